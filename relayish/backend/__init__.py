@@ -1,0 +1,1 @@
+"""Native code. The only layer that imports numba."""

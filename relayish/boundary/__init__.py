@@ -1,0 +1,1 @@
+"""How Python values enter a model, and how results leave it."""

@@ -1,0 +1,85 @@
+"""Reports as data: an `Error` holds diagnostics, and a diagnostic holds labelled spans."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from relayish.diagnostics import render
+from relayish.diagnostics.spans import Span, caller_span
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    span: Span
+    message: str = ""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Origin:
+    """Where a size, a rank or a dtype came from.
+
+    `what` names the thing there ("weight `u`"). A computed size lists what it was computed from.
+    """
+
+    span: Span
+    what: str = ""
+    parents: tuple[Origin, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnostic:
+    """One mistake. `code` names its entry in docs/errors.md, and the first label is the primary."""
+
+    code: str
+    message: str
+    labels: Sequence[Label] = ()
+    notes: Sequence[str] = ()
+    hint: str | None = None
+
+    def __str__(self) -> str:
+        return render.plain([self])
+
+
+class Error(Exception):
+    """Base of every relayish error. `str()` is the full report."""
+
+    def __init__(self, *diagnostics: Diagnostic | str) -> None:
+        self.diagnostics = [
+            Diagnostic("raised", d, [Label(caller_span())]) if isinstance(d, str) else d
+            for d in diagnostics
+        ]
+        super().__init__(*self.diagnostics)
+
+    def __str__(self) -> str:
+        return render.plain(self.diagnostics)
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback."""
+        return render.ansi(self.diagnostics).splitlines()
+
+    def _repr_html_(self) -> str:
+        return render.html(self.diagnostics)
+
+
+def error(
+    code: str,
+    message: str,
+    span: Span | None = None,
+    label: str = "",
+    *,
+    hint: str | None = None,
+    also: Iterable[Label] = (),
+    notes: Sequence[str] = (),
+) -> Error:
+    """An error with one diagnostic, at `span` or else at the user's current line."""
+    primary = Label(span or caller_span(), label)
+    return Error(Diagnostic(code, message, [primary, *also], list(notes), hint))
+
+
+def suggest(name: str, known: Iterable[Any]) -> str | None:
+    """A hint that names the nearest known spelling, if one is near."""
+    close = difflib.get_close_matches(name, [k for k in known if isinstance(k, str)], 1, 0.65)
+    return f"did you mean `{close[0]}`?" if close else None

@@ -1,0 +1,1 @@
+"""Joins the layers: from a function and its arguments to a result."""

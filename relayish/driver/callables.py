@@ -1,0 +1,144 @@
+"""What `ry.interpret` and `ry.compile` give: a model that Python can call."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from relayish.boundary.convert import convert
+from relayish.diagnostics import caller_span, error
+from relayish.driver.model import Model, is_option, is_type, snapshot
+from relayish.interp.machine import Machine, Observer
+from relayish.ir import nodes as ir
+from relayish.ir import types as ty
+from relayish.ir.data import record_items
+from relayish.ir.linker import option_key
+from relayish.ir.module import definition_of
+from relayish.passes.monomorphise import monomorphise
+from relayish.typeinfer.entry import Typed
+
+Runner = Callable[[Sequence[Any]], Any]
+_MOST_REMEMBERED = 4096
+_PLAIN = (np.ndarray, int, float, bool)
+
+
+class Runnable:
+    """Binds a call's arguments, and keeps a runner for each kind of call that it has seen."""
+
+    def __init__(
+        self, function: Any, params: Mapping[str, Any] | None, lenient: bool = False
+    ) -> None:
+        self._definition = definition = definition_of(function)
+        self._site, self._lenient = caller_span(), lenient
+        named = {} if params is None else record_items(params)
+        if named is None and hasattr(params, "keys"):
+            named = {key: params[key] for key in params.keys()}  # type: ignore[index,union-attr]
+        if named is None:
+            raise error("bad-argument", "`params` maps parameter names to values")
+        parameters = definition.parameters
+        self._params = snapshot(parameters.bind((), named, partial=True))
+        self._parameters = parameters.without(self._params)
+        self._models: dict[Hashable, Model] = {}
+        self._runners: dict[Hashable, Runner] = {}
+        self._lock = threading.RLock()
+        self._plain = self._model({})
+        self._count = len(self._plain.inputs)
+        if self._parameters.keyword_only or self._parameters.defaults:
+            self._count = -1
+
+    def _model(self, given: Mapping[str, Any]) -> Model:
+        """The program for a call that names `given`: which defaults and options it has matters."""
+        definition, everything = self._definition, {**self._params, **given}
+        options = {k: v for k, v in definition.parameters.defaults.items() if k not in everything}
+        options |= {k: v for k, v in everything.items() if is_option(definition, k, v)}
+        key = option_key(sorted(options.items()))
+        if key not in self._models:
+            weights = {k: v for k, v in self._params.items() if k not in options}
+            self._models[key] = Model(definition, options, weights, self._site, self._lenient)
+        return self._models[key]
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Model, list[Any]]:
+        given = self._parameters.bind(args, kwargs)
+        with self._lock:
+            model = self._model(given)
+        return model, [given[name] for name in model.inputs]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        model = self._plain
+        inputs: Sequence[Any] = args
+        if kwargs or len(args) != self._count or not all([type(a) in _PLAIN for a in args]):
+            model, inputs = self._bind(args, kwargs)
+        key = (
+            model,
+            *[
+                (x.shape, x.dtype) if type(x) is np.ndarray else model.describe(name, x)
+                for name, x in zip(model.inputs, inputs, strict=True)
+            ],
+        )
+        runner = self._runners.get(key)
+        if runner is None:
+            with self._lock:
+                if len(self._runners) >= _MOST_REMEMBERED:
+                    self._runners.clear()
+                runner = self._runners[key] = self._prepare(model, inputs)
+        return runner(inputs)
+
+    def _prepare(self, model: Model, inputs: Sequence[Any]) -> Runner:
+        raise NotImplementedError
+
+    def _check(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], general: bool = False
+    ) -> tuple[Model, Typed]:
+        """Type a call whose arguments may be annotations in place of values."""
+        types = {id(v): v for v in (*args, *kwargs.values()) if is_type(v)}
+        hidden = [_Hidden(v) if id(v) in types else v for v in args]
+        model, inputs = self._bind(
+            hidden, {k: _Hidden(v) if id(v) in types else v for k, v in kwargs.items()}
+        )
+        return model, model.check(
+            [v.type if isinstance(v, _Hidden) else v for v in inputs], general
+        )
+
+    def __repr__(self) -> str:
+        names = ", ".join(self._parameters.names)
+        return f"<{type(self).__name__.lower()} {self._definition.name}({names})>"
+
+
+class _Hidden:
+    """Keeps a type such as `int` from being taken for a dtype option."""
+
+    def __init__(self, type_: Any) -> None:
+        self.type = type_
+
+
+def core_of(typed: Typed) -> ir.Program:
+    program = monomorphise(typed)
+    main = program.main
+    if any(isinstance(part, ty.FuncType) for part in ty.parts(main.result or ty.UNIT)):
+        hint = "apply it inside the model, and return its result"
+        raise error(
+            "bad-argument", "a model cannot return a function to Python", main.span, hint=hint
+        )
+    return program
+
+
+class Interpreted(Runnable):
+    """Runs on the reference interpreter, with every size concrete."""
+
+    def _prepare(self, model: Model, inputs: Sequence[Any]) -> Runner:
+        program = core_of(model.check(inputs))
+        return lambda inputs: run_on(Machine(program, self._observer()), model, inputs)
+
+    def _observer(self) -> Observer | None:
+        return None
+
+
+def run_on(machine: Machine, model: Model, inputs: Sequence[Any]) -> Any:
+    main = machine.program.main
+    given = {**model.weights, **dict(zip(model.inputs, inputs, strict=True))}
+    pairs = zip(model.names, main.params, strict=True)
+    result = machine.run([model.convert(name, given[name], ir.type_of(p)) for name, p in pairs])
+    return convert(result, main.result or ty.UNIT, copy=True)

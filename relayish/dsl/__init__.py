@@ -1,0 +1,1 @@
+"""Reads Python source into IR, through `ast` and never `exec`."""

@@ -1,0 +1,279 @@
+"""DSL functions, and the reader that makes one IR function of each.
+
+A nested `def` or `lambda` becomes a global function that takes what it captures as leading
+parameters. Captures are looked up where the function is used, which is Python's late binding.
+"""
+
+from __future__ import annotations
+
+import ast
+import collections
+import functools
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from relayish.diagnostics import Error, Source, Span, caller_span, error
+from relayish.dsl import refusals, scopes, source
+from relayish.dsl.expressions import Poisoned
+from relayish.dsl.scopes import Key, Scope
+from relayish.dsl.source import FunctionNode, header_span
+from relayish.dsl.statements import Statements, display_name
+from relayish.ir import graph, walk
+from relayish.ir import nodes as ir
+from relayish.ir import types as ty
+from relayish.ir.data import as_type
+from relayish.ir.graph import Node
+from relayish.ir.linker import Definition, Linker, Parameters, option_key
+from relayish.ir.prune import prune
+
+
+@dataclass(eq=False)
+class Text:
+    """A function as written, and what its names mean."""
+
+    scope: Scope
+    source: Source
+    names: Mapping[str, Any]
+    defaults: Mapping[str, Any]
+    annotations: Mapping[str, Any]
+    """Those that Python has evaluated already."""
+    title: str
+    inputs: Sequence[str] | None = None
+    """The parameters' names, where those are not Python identifiers."""
+
+    @functools.cached_property
+    def parameters(self) -> Parameters:
+        node = self.scope.node
+        span = header_span(node, self.source)
+        if node.args.vararg or node.args.kwarg:
+            raise refusals.unsupported("`*args` or `**kwargs`", span, "take a tuple or a record")
+        if isinstance(node, ast.AsyncFunctionDef):
+            raise refusals.syntax(node, span)
+        names = tuple(self.inputs or (p.arg for p in scopes.parameters(node)))
+        if len(set(names)) != len(scopes.parameters(node)):
+            raise error("arity", "each parameter needs one name of its own", span)
+        keyword_only = frozenset(p.arg for p in node.args.kwonlyargs)
+        return Parameters(self.title, names, span, self.defaults, keyword_only)
+
+
+class DslFunction(Definition):
+    """What `@ry.function` gives. Calling it on plain values interprets it.
+
+    The source is read when the function is used, so it may call functions defined after it, and it
+    sees the values that its global names have then.
+    """
+
+    def __init__(self, name: str, text: Callable[[], Text], attrs: Mapping[str, Any]) -> None:
+        self.name, self._text, self._attrs = name, functools.cache(text), attrs
+
+    @property
+    def parameters(self) -> Parameters:
+        return self._text().parameters
+
+    def link(self, linker: Linker, options: Mapping[str, Any]) -> str:
+        text, attrs = self._text(), dict(self._attrs)
+        if "composite" in attrs:
+            attrs |= {
+                name: graph.plain_attribute(self.name, name, v) for name, v in options.items()
+            }
+        key = (self, option_key(sorted(options.items())))
+        return linker.function(
+            key, self.name, lambda name: _read(linker, text, {}, options, name, attrs)
+        )
+
+    def __repr__(self) -> str:
+        return f"<ry.function {self.name}>"
+
+    def __reduce__(self) -> Any:
+        return self.__dict__["__qualname__"]
+
+
+def function(definition: Callable[..., Any]) -> DslFunction:
+    """Make a model's function of a Python `def` or `lambda`. docs/language.md has the subset."""
+    return from_python(definition, {}, None)
+
+
+function.reads_source = True  # type: ignore[attr-defined]
+
+
+def composite(name: str) -> Callable[[Callable[..., Any]], DslFunction]:
+    """A DSL function that stays one named call. Its keyword-only parameters are its attributes."""
+    return lambda definition: from_python(definition, {"composite": name}, None)
+
+
+def from_python(
+    definition: Any, attrs: Mapping[str, Any], inputs: Sequence[str] | None
+) -> DslFunction:
+    if isinstance(definition, DslFunction):
+        return definition
+    if not isinstance(definition, FunctionType):
+        message = f"ry.function takes a `def` or a `lambda`, not a {type(definition).__name__}"
+        raise error("bad-argument", message)
+    code, span, text = definition.__code__, caller_span(), source.source_of(definition)
+    title = code.co_name.strip("<>")
+    # Quoted annotations may name locals that the function does not close over.
+    frame = sys._getframe(2)
+    around = {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
+
+    def read() -> Text:
+        positional = code.co_varnames[: code.co_argcount]
+        defaults = dict(zip(positional[::-1], (definition.__defaults__ or ())[::-1], strict=False))
+        return Text(
+            Scope(source.find(code, text, span)),
+            text,
+            collections.ChainMap(source.Names(definition), around),  # type: ignore[arg-type]
+            defaults | (definition.__kwdefaults__ or {}),
+            {k: v for k, v in definition.__annotations__.items() if not isinstance(v, str)},
+            title,
+            inputs,
+        )
+
+    made = DslFunction(title, read, attrs)
+    functools.update_wrapper(made, definition, updated=())
+    return made
+
+
+class _Local(Definition):
+    """A nested function, with what it captures as that stands at one use."""
+
+    def __init__(self, text: Text, env: Mapping[Key, Any]) -> None:
+        self.text, self.name = text, text.title
+        self.env: dict[Key, Any] = {}
+        pending = [text]
+        for current in pending:
+            for name in scopes.free_names(current.scope.node):
+                key = current.scope.key(name)
+                if key in env and key not in self.env:
+                    self.env[key] = env[key]
+                    if isinstance(env[key], Text) and env[key] not in pending:
+                        pending.append(env[key])
+        # A fixed order, so that a function and its siblings agree on it.
+        self.env = dict(sorted(self.env.items(), key=lambda item: _position(item[0])))
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.text.parameters
+
+    def captures(self) -> list[Node]:
+        found: list[Node] = []
+        _replace_nodes(list(self.env.values()), found.append)
+        return found
+
+    @property
+    def key(self) -> Hashable:
+        return self.text, tuple(self.env), option_key(_replace_nodes(list(self.env.values()), type))
+
+    def link(self, linker: Linker, options: Mapping[str, Any]) -> str:
+        key = (self.key, option_key(sorted(options.items())))
+        return linker.function(
+            key, self.name, lambda name: _read(linker, self.text, self.env, options, name, {})
+        )
+
+
+def _position(key: Key) -> tuple[int, int, str]:
+    return getattr(key[0], "lineno", 0), getattr(key[0], "col_offset", 0), key[1]
+
+
+def _replace_nodes(value: Any, change: Callable[[Node], Any]) -> Any:
+    if isinstance(value, Node):
+        return change(value)
+    if type(value) in (tuple, list) and graph.is_symbolic(value):
+        return type(value)(_replace_nodes(item, change) for item in value)
+    return value
+
+
+class _Reader(Statements):
+    def use(self, value: Any) -> Any:
+        return _Local(value, self.env) if isinstance(value, Text) else value
+
+    def store(self, value: Any) -> Any:
+        if isinstance(value, _Local) and value.captures():
+            return value.text
+        return value
+
+    def atom(self, value: Any, span: Span, name: str = "constant") -> ir.Atom:
+        return super().atom(self.use(value), span, name)
+
+    def local_function(self, node: FunctionNode) -> Text:
+        positional = [*node.args.posonlyargs, *node.args.args]
+        given = [
+            *zip(positional[::-1], node.args.defaults[::-1], strict=False),
+            *zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True),
+        ]
+        defaults = {param.arg: self.read(value) for param, value in given if value is not None}
+        if graph.is_symbolic(defaults.values()):
+            what, span = "a default that the model computes", header_span(node, self.source)
+            raise refusals.unsupported(what, span, "use the outer variable directly")
+        title = getattr(node, "name", "lambda")
+        return Text(Scope(node, self.scope), self.source, self.names, defaults, {}, title)
+
+
+def _read(
+    linker: Linker,
+    text: Text,
+    captured: Mapping[Key, Any],
+    options: Mapping[str, Any],
+    name: str,
+    attrs: Mapping[str, Any],
+) -> ir.Function:
+    reader, node = _Reader(linker, text.source, text.names), text.scope.node
+    span = text.parameters.span
+
+    def annotation(key: str, written: ast.expr | None) -> tuple[ty.Type | None, Span | None]:
+        if written is None:
+            return None, None
+        at = reader.span(written)
+        try:
+            if key in text.annotations:
+                return as_type(text.annotations[key], at, text.names, reader.type_variables), at
+            return reader.annotation(written), at
+        except Error as failure:
+            linker.report(failure)
+        except Poisoned:
+            pass
+        return None, None
+
+    def parameter(
+        label: str, at: Span, type_: ty.Type | None = None, type_span: Span | None = None
+    ) -> Node:
+        reader.params.append(ir.Var(display_name(label), type_, at, type_span))
+        return graph.wrap(reader.params[-1])
+
+    for key, value in captured.items():
+        reader.env[key] = _replace_nodes(value, lambda n, key=key: parameter(key[1], n.span))  # type: ignore[misc]
+    reader.scope = text.scope.parent
+    written = scopes.parameters(node)
+    annotations = [annotation(param.arg, param.annotation) for param in written]
+    result, result_span = annotation("return", getattr(node, "returns", None))
+    reader.scope = text.scope
+    for param, label, types in zip(written, text.parameters.names, annotations, strict=True):
+        value = options[label] if label in options else parameter(label, reader.span(param), *types)
+        reader.env[node, param.arg] = value
+    try:
+        ending = reader.statements(scopes.body_of(node))
+    except RecursionError:
+        raise error("limit", "an expression here is nested too deeply", span) from None
+    if ending is None:
+        if not reader.lost_return:
+            message = f"`{text.title}` can reach its end without returning a value"
+            linker.report(error("missing-return", message, span, hint="return on every path"))
+        ending = ir.Exit(ir.Jump.RETURN, (reader.poison(span),), span)
+    body = prune(ir.Block(tuple(reader.lets), ending), _is_scaffold)
+    if reader.absent:
+        for atom in dict.fromkeys(walk.operands(body)):
+            if failure := reader.absent.get(atom):
+                linker.report(failure)
+    return ir.Function(
+        name, tuple(reader.params), body, result, attrs, span, result_span, text.title
+    )
+
+
+def _is_scaffold(let: ir.Let) -> bool:
+    """What the reader made only to pass to a branch's or a loop's variables."""
+    if isinstance(let.expr, ir.Prim):
+        return let.expr.op == "poison"
+    plain = isinstance(let.expr, ir.Pack | ir.Construct | ir.Closure)
+    return plain and not let.targets[0].name and let.targets[0].type is None

@@ -1,0 +1,82 @@
+"""Python's scoping rules: which function owns each name."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from relayish.dsl.source import FunctionNode
+
+Key = tuple[ast.AST | None, str]
+"""A variable: the function that owns it, and its name."""
+
+
+def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Every node in order, without going inside nested functions and classes."""
+    stack = list(nodes)[::-1]
+    while stack:
+        node = stack.pop()
+        yield node
+        if not isinstance(node, FunctionNode | ast.ClassDef):
+            stack.extend(list(ast.iter_child_nodes(node))[::-1])
+
+
+def assigned(nodes: Iterable[ast.AST]) -> list[str]:
+    names: dict[str, None] = {}
+    for node in own_nodes(nodes):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names[node.id] = None
+        elif isinstance(node, ast.alias):
+            names[node.asname or node.name] = None
+        elif isinstance(node, _NAMED) and node.name:
+            names[node.name] = None
+    return list(names)
+
+
+_NAMED = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.MatchAs | ast.MatchStar
+
+
+def parameters(node: FunctionNode) -> list[ast.arg]:
+    return [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
+
+
+def body_of(node: FunctionNode) -> list[ast.stmt]:
+    if isinstance(node, ast.Lambda):
+        return [ast.copy_location(ast.Return(node.body), node.body)]
+    return node.body
+
+
+@functools.lru_cache(maxsize=4096)
+def local_names(node: FunctionNode) -> frozenset[str]:
+    shared = {
+        name
+        for inner in own_nodes(body_of(node))
+        if isinstance(inner, ast.Global | ast.Nonlocal)
+        for name in inner.names
+    }
+    return frozenset([*(p.arg for p in parameters(node)), *assigned(body_of(node))]) - shared
+
+
+@functools.lru_cache(maxsize=4096)
+def free_names(node: FunctionNode) -> tuple[str, ...]:
+    names: dict[str, None] = {}
+    for inner in own_nodes(body_of(node)):
+        if isinstance(inner, ast.Name):
+            names[inner.id] = None
+        elif isinstance(inner, FunctionNode):
+            names.update(dict.fromkeys(free_names(inner)))
+    return tuple(name for name in names if name not in local_names(node))
+
+
+@dataclass(frozen=True)
+class Scope:
+    node: FunctionNode
+    parent: Scope | None = None
+
+    def key(self, name: str) -> Key:
+        scope: Scope | None = self
+        while scope is not None and name not in local_names(scope.node):
+            scope = scope.parent
+        return (scope.node if scope else None), name

@@ -1,0 +1,156 @@
+"""Finds the syntax tree of a live Python function, and the names that it can see."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import functools
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from types import CodeType, FunctionType
+from typing import Any
+
+from relayish.diagnostics import Error, Source, Span, error
+from relayish.diagnostics.spans import cached_source
+
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+
+def source_of(function: FunctionType) -> Source:
+    file = function.__code__.co_filename
+    source = cached_source(file, function.__globals__)
+    if not source.lines and file == "<string>" and "-c" in sys.orig_argv[:-1]:
+        return Source.of_text(file, sys.orig_argv[sys.orig_argv.index("-c") + 1])
+    return source
+
+
+def span_of(node: ast.AST, source: Source) -> Span:
+    place: Any = node
+    return source.span(place.lineno, place.col_offset, place.end_lineno, place.end_col_offset)
+
+
+def header_span(node: ast.AST, source: Source) -> Span:
+    """The first line of a compound statement, without its colon or comment."""
+    span = span_of(node, source)
+    if span.end_line == span.line:
+        return span
+    text = source.line(span.line).split("#")[0].rstrip().removesuffix(":")
+    return Span(span.file, span.line, span.column, span.line, len(text) + 1, source)
+
+
+def syntax_error(cause: Exception, source: Source) -> Error:
+    line = getattr(cause, "lineno", None) or 1
+    column = getattr(cause, "offset", None) or 1
+    message = getattr(cause, "msg", None) or "this text is nested too deeply, or is not text"
+    return error("syntax", message, Span(source.name, line, column, line, column + 1, source))
+
+
+@functools.lru_cache(maxsize=64)
+def parse(source: Source) -> ast.Module:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse("\n".join(source.lines), source.name)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as cause:
+        raise syntax_error(cause, source) from None
+
+
+@functools.lru_cache(maxsize=64)
+def _functions_by_line(source: Source) -> dict[int, list[FunctionNode]]:
+    found: dict[int, list[FunctionNode]] = {}
+    for node in ast.walk(parse(source)):
+        if isinstance(node, FunctionNode):
+            first = min(n.lineno for n in (node, *getattr(node, "decorator_list", ())))
+            found.setdefault(first, []).append(node)
+    return found
+
+
+def find(code: CodeType, source: Source, defined_at: Span) -> FunctionNode:
+    candidates = [
+        node
+        for node in _functions_by_line(source).get(code.co_firstlineno, ())
+        if getattr(node, "name", "<lambda>") == code.co_name
+    ]
+    if len(candidates) > 1:
+        # Of several lambdas on a line, it is the smallest whose body holds all of its code.
+        places = [p for p in code.co_positions() if None not in p and (p[2], p[3]) != (0, 0)]
+
+        def holds(node: Any) -> bool:
+            body = node.body
+            start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+            return all(start <= (p[0], p[2]) and (p[1], p[3]) <= end for p in places)
+
+        candidates = [node for node in candidates if holds(node)]
+    if not candidates:
+        raise error(
+            "no-source",
+            f"the source of `{code.co_name}` is not available",
+            defined_at,
+            hint="define it in a file, a notebook or `relayish repl`, or use ry.ScopeBuilder",
+        )
+    return candidates[-1]
+
+
+@functools.lru_cache(maxsize=64)
+def assignments(source: Source) -> dict[str, list[tuple[ast.AST, ast.expr]]]:
+    """For each name, the expressions assigned to it, each with the module or `def` that does so."""
+    found: dict[str, list[tuple[ast.AST, ast.expr]]] = {}
+
+    def record(owner: ast.AST, target: ast.expr, value: ast.expr) -> None:
+        if isinstance(target, ast.Name):
+            found.setdefault(target.id, []).append((owner, value))
+        elif isinstance(target, ast.Tuple):
+            paired = isinstance(value, ast.Tuple) and len(value.elts) == len(target.elts)
+            for i, inner in enumerate(target.elts):
+                record(owner, inner, value.elts[i] if paired else value)  # type: ignore[attr-defined]
+
+    stack: list[tuple[ast.AST, ast.AST]] = [(parse(source), parse(source))]
+    while stack:
+        owner, node = stack.pop()
+        if isinstance(node, ast.Assign):
+            record(owner, node.targets[0], node.value)
+        elif not isinstance(node, ast.expr | ast.ClassDef):
+            owner = node if isinstance(node, FunctionNode) else owner
+            stack.extend((owner, child) for child in ast.iter_child_nodes(node))
+    return found
+
+
+def definition_span(name: str, source: Source, line: int) -> Span | None:
+    """Where the code around `line` gives `name` its value, if only one place does."""
+
+    def start(owner: Any) -> int:
+        return getattr(owner, "lineno", 0)
+
+    visible = [
+        (owner, value)
+        for owner, value in assignments(source).get(name, ())
+        if start(owner) <= line <= getattr(owner, "end_lineno", line)
+    ]
+    innermost = max((start(owner) for owner, _ in visible), default=0)
+    values = [value for owner, value in visible if start(owner) == innermost]
+    return span_of(values[0], source) if len(values) == 1 else None
+
+
+class Names(Mapping[str, Any]):
+    """A function's closure, globals and builtins as they are now, as Python would look them up."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self._cells = dict(
+            zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        )
+        self._globals = function.__globals__
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._cells:
+            try:
+                return self._cells[name].cell_contents
+            except ValueError:
+                raise KeyError(name) from None
+        return self._globals[name] if name in self._globals else vars(builtins)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({**self._cells, **self._globals})
+
+    def __len__(self) -> int:
+        return len({**self._cells, **self._globals})

@@ -1,0 +1,1 @@
+"""The intermediate representation: dimensions, types, nodes, traversal, builder and printer."""

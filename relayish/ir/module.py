@@ -1,0 +1,156 @@
+"""A module: functions, data types and weights, with one entry point."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from relayish.diagnostics import Error, caller_span, error, suggest
+from relayish.ir import graph, walk
+from relayish.ir import nodes as ir
+from relayish.ir import types as ty
+from relayish.ir.equality import same_program
+from relayish.ir.linker import Definition, Linker, Parameters, link
+from relayish.ir.lowering import Lowering, as_definition
+from relayish.ir.printer import Printer
+
+
+class Module(Definition):
+    """`Module(f)` gathers all that `f` reaches, as it is now. `params` binds arguments as weights.
+
+    Given a dict of functions, the entry is the one named `entry`. `str()` is the DSL source, and
+    two modules are equal if they differ only in names.
+    """
+
+    def __init__(
+        self, main: Any, params: Mapping[str, Any] | None = None, *, entry: str = "main"
+    ) -> None:
+        if isinstance(main, Mapping):
+            if entry not in main and len(main) != 1:
+                message = f"this module has no function `{entry}`"
+                raise error("unknown-name", message, hint=suggest(entry, main))
+            main = main[entry] if entry in main else next(iter(main.values()))
+        if isinstance(main, ir.Program):
+            self._program = main
+        else:
+            definition = definition_of(main)
+            if params:
+                definition = _Bound(definition, params)
+            self._program, problems = link(definition, definition.parameters.defaults)
+            if problems:
+                raise Error(*problems)
+        self.name = self._program.main.title or self._program.entry
+
+    @property
+    def parameters(self) -> Parameters:
+        main, taken = self._program.main, dict[str, None]()
+        for position, param in enumerate(main.params):
+            taken[walk.unique(param.name or f"_{position}", taken)] = None
+        return Parameters(self.name, tuple(taken), main.span)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The entry point's parameter names."""
+        return self.parameters.names
+
+    @property
+    def weights(self) -> dict[str, np.ndarray]:
+        """The constant tensors by name. They are read-only."""
+        found: dict[str, np.ndarray] = {}
+        for weight in walk.weights(self._program):
+            found[walk.unique(weight.name, found)] = weight.value
+        return found
+
+    @property
+    def types(self) -> SimpleNamespace:
+        """The classes of the module's data types and constructors: `module.types.Leaf(x)`."""
+        printer = Printer(self._program)
+        printer.text()
+        found: dict[str, Any] = {}
+        for thing in printer.globals:
+            if isinstance(thing, ty.Constructor) and thing.cls is not None:
+                found.setdefault(thing.data.name, thing.cls.__mro__[1])
+                found[thing.name] = thing.cls
+        return SimpleNamespace(**found)
+
+    def link(self, linker: Linker, options: Mapping[str, Any]) -> str:
+        if options:
+            name, value = next(iter(options.items()))
+            raise error(
+                "bad-argument", f"`{name}` of `{self.name}` cannot be {value!r}", graph.here()
+            )
+
+        def add(name: str) -> str:
+            function = self._program.functions[name]
+            return linker.function((id(self), name), name, lambda new: copy(function, new))
+
+        class Relinker(walk.Renamer):
+            def atom(self, atom: ir.Atom) -> ir.Atom:
+                if isinstance(atom, ir.Weight):
+                    return linker.weight(atom, atom.name, atom.span)
+                return super().atom(atom)
+
+            def expr(self, expr: ir.Expr) -> ir.Expr:
+                expr = super().expr(expr)
+                named = isinstance(expr, ir.Call | ir.Closure)
+                return replace(expr, function=add(expr.function)) if named else expr  # type: ignore[attr-defined,call-arg]
+
+        def copy(function: ir.Function, name: str) -> ir.Function:
+            return replace(Relinker().function(function), name=name)
+
+        return add(self._program.entry)
+
+    def __str__(self) -> str:
+        return Printer(self._program).text()
+
+    def __repr__(self) -> str:
+        return f"<Module {self.name}({', '.join(self.inputs)})>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Module) and same_program(self._program, other._program)
+
+    def __hash__(self) -> int:
+        return len(self._program.main.params)
+
+
+def definition_of(value: Any) -> Definition:
+    definition = as_definition(value)
+    if definition is None:
+        hint = None
+        if isinstance(value, graph.Node):
+            hint = "make it a function: ry.Function(ry.free_vars(body), body)"
+        elif callable(value):
+            hint = "decorate it with @ry.function"
+        message = f"expected a ry.function or a Module, not a {type(value).__name__}"
+        raise error("bad-argument", message, hint=hint)
+    return definition
+
+
+class _Bound(Definition):
+    """A function with some arguments fixed."""
+
+    def __init__(self, inner: Definition, given: Mapping[str, Any]) -> None:
+        self.inner, self.name, self.span = inner, inner.name, caller_span()
+        self.given = inner.parameters.bind((), given, partial=True)
+
+    @property
+    def parameters(self) -> Parameters:
+        inner = self.inner.parameters
+        names = tuple(n for n in inner.names if n not in self.given and n not in inner.defaults)
+        return Parameters(self.name, names, inner.span)
+
+    def link(self, linker: Linker, options: Mapping[str, Any]) -> str:
+        def build(name: str) -> ir.Function:
+            params = tuple(ir.Var(n, None, self.span) for n in self.parameters.names)
+            given = self.given | {param.name: graph.wrap(param) for param in params}
+            lowering = Lowering(linker)
+            with graph.staging(self.span):
+                result = lowering.call(self.inner, (), given, self.span)
+            body = ir.Block(tuple(lowering.lets), ir.Exit(ir.Jump.RETURN, (result,), self.span))
+            return ir.Function(name, params, body, span=self.span, title="main")
+
+        return linker.function(self, "main", build)

@@ -1,0 +1,251 @@
+"""IR nodes: flat blocks of bindings in single-assignment form, with Python's structured exits.
+
+Every operand is an atom. Functions are all global; a closure is one with its leading arguments
+given. Three forms share these classes:
+
+- *source*: polymorphic and higher-order. A variable's `type` is an optional annotation.
+- *core*: every variable and constant has a type with known rank and dtype.
+- *loop form*: core, first-order, with recursion turned into `Loop` wherever that is possible.
+
+Binding a value to a typed variable checks, at run time, each constant size that its source left
+unknown. No branch or loop has a result or a parameter that nothing reads.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from relayish.diagnostics import NOWHERE, Span
+from relayish.ir import types as ty
+
+Attrs: TypeAlias = Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Var:
+    """`name` is the user's, for display only; a temporary has none."""
+
+    name: str = ""
+    type: ty.Type | None = None
+    span: Span = field(default=NOWHERE, repr=False)
+    type_span: Span | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Const:
+    """A NumPy scalar, or a Python number, which takes the dtype of what it meets."""
+
+    value: Any
+    span: Span = field(default=NOWHERE, repr=False)
+
+    @property
+    def type(self) -> ty.TensorType | None:
+        if isinstance(self.value, np.generic):
+            return ty.TensorType(ty.SCALAR, ty.DType(self.value.dtype.name))
+        return None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Weight:
+    """A named constant tensor: C-ordered, read-only, and of rank 1 or more."""
+
+    name: str
+    value: np.ndarray = field(repr=False)
+    span: Span = field(default=NOWHERE, repr=False)
+
+    @property
+    def type(self) -> ty.TensorType:
+        return ty.tensor(self.value.shape, self.value.dtype.name)
+
+
+Atom: TypeAlias = Var | Const | Weight
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Expr:
+    args: tuple[Atom, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Prim(Expr):
+    """An operator, by its name in the registry."""
+
+    op: str
+    attrs: Attrs = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Call(Expr):
+    function: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Closure(Expr):
+    """`function` with its leading arguments given."""
+
+    function: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Apply(Expr):
+    """Calls the function value `args[0]` on the rest."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Pack(Expr):
+    """A tuple, or with `names` a record."""
+
+    names: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Unpack(Expr):
+    """Binds one target to each field of a tuple."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Construct(Expr):
+    constructor: ty.Constructor
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Copy(Expr):
+    """The same value, at the target's type."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class If(Expr):
+    then: Block
+    otherwise: Block
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Match(Expr):
+    arms: tuple[Arm, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Loop(Expr):
+    """Binds `params` to `args` and runs `body` until it breaks."""
+
+    params: tuple[Var, ...]
+    body: Block
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Wildcard:
+    span: Span = NOWHERE
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Destructure:
+    """A constructor's fields, or with no constructor a tuple's."""
+
+    constructor: ty.Constructor | None
+    fields: tuple[Pattern, ...]
+    span: Span = NOWHERE
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Alias:
+    """`pattern as var`."""
+
+    pattern: Pattern
+    var: Var
+    span: Span = NOWHERE
+
+
+Pattern: TypeAlias = Wildcard | Var | Const | Destructure | Alias
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Arm:
+    pattern: Pattern
+    body: Block
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Let:
+    """`aliases` are for the debugger: names given to existing values since the last binding."""
+
+    targets: tuple[Var, ...]
+    expr: Expr
+    span: Span = field(default=NOWHERE, repr=False)
+    aliases: tuple[tuple[str, Atom], ...] = field(default=(), repr=False)
+
+
+class Jump(enum.Enum):
+    YIELD = "yield"  # to the targets of the enclosing If or Match
+    BREAK = "break"  # to the targets of the innermost Loop
+    CONTINUE = "continue"  # to the parameters of the innermost Loop
+    RETURN = "return"
+    RAISE = "raise"
+    NONE = "none"  # control never gets past the last binding
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Exit:
+    jump: Jump
+    args: tuple[Atom, ...] = ()
+    span: Span = field(default=NOWHERE, repr=False)
+    message: str = ""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Block:
+    lets: tuple[Let, ...]
+    exit: Exit
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Function:
+    """`attrs` mark a composite (`composite="lstm"` and its options) or a fused kernel.
+
+    `title` is the name that the user knows it by, where `name` had to be made unique.
+    """
+
+    name: str
+    params: tuple[Var, ...]
+    body: Block
+    result: ty.Type | None = None
+    attrs: Attrs = field(default_factory=dict)
+    span: Span = NOWHERE
+    result_span: Span | None = None
+    title: str = ""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Program:
+    functions: Mapping[str, Function]
+    entry: str
+
+    @property
+    def main(self) -> Function:
+        return self.functions[self.entry]
+
+
+def type_of(atom: Atom) -> ty.Type:
+    """The type of an atom in core."""
+    found = atom.type
+    assert found is not None, f"{atom} has no type"
+    return found
+
+
+def tensor_of(atom: Atom) -> ty.TensorType:
+    found = atom.type
+    assert isinstance(found, ty.TensorType), f"{atom} is not a tensor"
+    return found
+
+
+def constant(value: Any, name: str = "constant", span: Span = NOWHERE) -> Const | Weight:
+    """A NumPy value as an atom, with its own copy of the data."""
+    array = np.array(value, order="C")
+    if array.ndim == 0:
+        return Const(array[()], span)
+    array.flags.writeable = False
+    return Weight(name, array, span)

@@ -1,0 +1,1 @@
+"""Transformations from IR to IR, one job a pass. `pipeline` gives their order."""

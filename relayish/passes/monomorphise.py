@@ -1,0 +1,166 @@
+"""Source to core: one function for each distinct instance, with every variable and literal typed.
+
+Code that no value can reach, such as a loop over a list that is always empty, has no types to
+give, and is replaced by a failure. Library code takes the place of the user's call that led to it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from relayish.diagnostics import Span, error
+from relayish.ir import nodes as ir
+from relayish.ir import types as ty
+from relayish.ir import walk
+from relayish.ir.prune import prune
+from relayish.typeinfer.entry import Typed
+from relayish.typeinfer.instance import Instance, Value
+
+UNREACHABLE = "the type of this is not known, because it depends on a list that is always empty"
+
+
+def monomorphise(typed: Typed) -> ir.Program:
+    names: dict[Instance, str] = {}
+    functions: dict[str, ir.Function] = {}
+    known: dict[Hashable, list[str]] = {}
+    taken: set[str] = set()
+    for group in walk.components(typed.root, lambda instance: instance.callees.values()):
+        for instance in group:
+            names[instance] = walk.unique(instance.function.name, taken)
+            taken.add(names[instance])
+        copiers = [_Copier(typed, instance, names, group) for instance in group]
+        made = [copier.copy() for copier in copiers]
+        key = tuple(tuple(copier.choices) for copier in copiers)
+        if key in known:
+            taken.difference_update(function.name for function in made)
+        else:
+            known[key] = [function.name for function in made]
+            functions.update((function.name, function) for function in made)
+        names.update(zip(group, known[key], strict=True))
+    return walk.reachable(ir.Program(functions, names[typed.root]))
+
+
+def _is_empty(type_: ty.Type | None) -> bool:
+    if isinstance(type_, ty.TupleType):
+        return any(map(_is_empty, type_.fields))
+    return isinstance(type_, ty.NeverType)
+
+
+class _Copier(walk.Renamer):
+    """`choices` lists all that this copy decided: copies with equal lists are the same code."""
+
+    def __init__(
+        self, typed: Typed, instance: Instance, names: dict[Instance, str], group: list[Instance]
+    ) -> None:
+        super().__init__()
+        self.typed, self.instance, self.names, self.group = typed, instance, names, group
+        function = instance.function
+        self.choices: list[Hashable] = [function.name, instance.place(function.span)]
+        self._grounded: dict[int, tuple[ty.Type, ty.Type]] = {}
+
+    def ground(self, type_: ty.Type) -> ty.Type:
+        head = self.typed.solver.head(type_)
+        if id(head) not in self._grounded:
+            self._grounded[id(head)] = (head, self.typed.ground(head))
+        self.choices.append(found := self._grounded[id(head)][1])
+        return found
+
+    def copy(self) -> ir.Function:
+        function = self.instance.function
+        params = tuple(map(self.bind, function.params))
+        body = prune(self.entered(params, function.body, function.span))
+        result = self.ground(self.instance.result)
+        return replace(
+            function, name=self.names[self.instance], params=params, body=body, result=result
+        )
+
+    def bind(self, var: ir.Var) -> ir.Var:
+        self.mapping[var] = fresh = ir.Var(
+            var.name, self.ground(self.instance.values[var].type), var.span
+        )
+        return fresh
+
+    def dead_end(self, lets: Iterable[ir.Let], span: Span) -> ir.Block:
+        return ir.Block(
+            tuple(lets), ir.Exit(ir.Jump.RAISE, (), self.instance.place(span), UNREACHABLE)
+        )
+
+    def entered(self, bound: Iterable[ir.Var], block: ir.Block, span: Span) -> ir.Block:
+        return (
+            self.dead_end((), span) if any(_is_empty(v.type) for v in bound) else self.block(block)
+        )
+
+    def constant(self, atom: ir.Const, value: Value) -> ir.Const:
+        type_ = self.ground(value.type)
+        assert isinstance(type_, ty.TensorType)
+        span = self.instance.place(atom.span)
+        try:
+            with np.errstate(over="ignore"):
+                return ir.Const(np.dtype(type_.element).type(atom.value), span)
+        except OverflowError:
+            raise error(
+                "dtype-mismatch", f"{atom.value} does not fit in {type_.element}", span
+            ) from None
+
+    def operands(
+        self, site: ir.Let | ir.Exit, atoms: tuple[ir.Atom, ...], lets: list[ir.Let]
+    ) -> tuple[ir.Atom, ...]:
+        result: list[ir.Atom] = []
+        for atom, value in zip(atoms, self.instance.operands[site], strict=True):
+            new = self.constant(atom, value) if isinstance(atom, ir.Const) else self.atom(atom)
+            if isinstance(atom, ir.Var) and value is not self.instance.values[atom]:
+                # A size or a counter takes the dtype that it meets.
+                type_ = self.ground(value.type)
+                if type_ != new.type and isinstance(type_, ty.TensorType):
+                    cast = ir.Prim((new,), "astype", {"dtype": ty.DType(type_.element)})
+                    lets.append(ir.Let((new := ir.Var("", type_, atom.span),), cast, site.span))
+            result.append(new)
+        return tuple(result)
+
+    def pattern(self, pattern: ir.Pattern) -> ir.Pattern:
+        if isinstance(pattern, ir.Const):
+            return self.constant(pattern, self.instance.operands[pattern][0])
+        return super().pattern(pattern)
+
+    def block(self, block: ir.Block) -> ir.Block:
+        instance = self.instance
+        lets: list[ir.Let] = []
+        for let in block.lets:
+            if let in instance.stuck:
+                return self.dead_end(lets, let.span)
+            expr, args = let.expr, self.operands(let, let.expr.args, lets)
+            if isinstance(expr, ir.Call | ir.Closure):
+                callee = instance.callees[let]
+                self.choices.append(
+                    self.group.index(callee) if callee in self.group else self.names[callee]
+                )
+                expr = type(expr)(args, self.names[callee])
+            elif isinstance(expr, ir.Match):
+                arms = []
+                for arm in expr.arms:
+                    pattern = self.pattern(arm.pattern)
+                    arms.append(
+                        ir.Arm(
+                            pattern,
+                            self.entered(walk.pattern_vars(pattern), arm.body, pattern.span),
+                        )
+                    )
+                expr = ir.Match(args, tuple(arms))
+            elif isinstance(expr, ir.Prim):
+                expr = ir.Prim(args, expr.op, expr.attrs)
+            else:
+                expr = replace(self.expr(replace(expr, args=())), args=args)
+            aliases = tuple((name, self.atom(atom)) for name, atom in let.aliases)
+            lets.append(
+                ir.Let(tuple(map(self.bind, let.targets)), expr, instance.place(let.span), aliases)
+            )
+            if any(_is_empty(target.type) for target in lets[-1].targets):
+                return self.dead_end(lets, let.span)
+        exit_ = block.exit
+        args = self.operands(exit_, exit_.args, lets)
+        return ir.Block(
+            tuple(lets), ir.Exit(exit_.jump, args, instance.place(exit_.span), exit_.message)
+        )

@@ -1,0 +1,1 @@
+"""Finds every type, shape and dtype, and checks that matches are exhaustive."""

@@ -1,0 +1,264 @@
+"""Inference from an entry point: in general, for given arguments, and for all that are like them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from relayish.diagnostics import Diagnostic, Error, Origin, Span
+from relayish.ir import nodes as ir
+from relayish.ir import types as ty
+from relayish.ir import walk
+from relayish.ir.data import with_origin
+from relayish.ir.dims import Dim, DimVar, Symbol
+from relayish.ir.lists import list_of
+from relayish.typeinfer.infer import Inference
+from relayish.typeinfer.instance import Instance, Value
+from relayish.typeinfer.rules import Rule
+from relayish.typeinfer.solver import Clash, Solver, default_dtype
+
+_MOST_REPORTED = 25
+_OPEN_DTYPES = {"float": ty.FLOATS, "int": ty.NUMBERS}
+
+
+@dataclass(frozen=True)
+class Argument:
+    """`type` is a description from `boundary`, whose dtypes may be converted, unless `exact`.
+
+    The sizes of a `fixed` argument, a weight, are never generalised.
+    """
+
+    type: ty.Type
+    origin: Origin
+    fixed: bool = False
+    exact: bool = False
+    number: int | None = None
+
+
+class Typed:
+    """A finished inference. `free` lists, in order, the sizes of the arguments that it left open."""
+
+    def __init__(
+        self,
+        program: ir.Program,
+        arguments: Sequence[Argument | None],
+        site: Span,
+        keep: int | None = None,
+        cast_integers: bool = False,
+    ) -> None:
+        """With `keep`, argument sizes become variables, except those equal to it."""
+        self.program, self.arguments = program, arguments
+        self.inference = Inference(program)
+        self.solver = self.inference.solver
+        self.free: list[Dim] = []
+        self._integers: list[ty.DTypeVar] = []
+        self._symbols: dict[DimVar, Dim] = {}
+        self._names: set[str] = set()
+        self._keep, self._cast_integers = keep, cast_integers
+        self._shared: dict[object, object] = {}
+        values = [argument and self._value(argument) for argument in arguments]
+        self.root: Instance = self.inference.run(program.entry, values, site)
+        # An integer array becomes a float one only because the model itself says so.
+        self.converts_plainly = all(
+            isinstance(dtype := self.solver.head(v), ty.DType) or dtype.allowed & ty.INTS
+            for v in self._integers
+        )
+        if None not in arguments:
+            self.inference.default_dtypes()
+        self.problems = self.inference.problems
+
+    def _value(self, argument: Argument) -> Value:
+        def size(given: Dim) -> Dim:
+            if self._keep is not None and not argument.fixed:
+                if not given.unknown and given != self._keep:
+                    given = Dim.of(DimVar(), given.origin)
+                self.free.append(given)
+            return given
+
+        def opened(part: ty.Type) -> ty.Type:
+            if isinstance(part, ty.NeverType):
+                return ty.TypeVar()
+            part = ty.map_children(ty.map_dims(part, size), opened)
+            if not isinstance(part, ty.TensorType) or part.element == "bool":
+                return part
+            name, origin = part.element, argument.origin
+            dtype = ty.DTypeVar(
+                _OPEN_DTYPES.get(name, ty.FLOATS), origin, name if name in ty.FLOATS else None
+            )
+            if name in ty.INTS:
+                dtype = ty.DTypeVar(ty.NUMBERS if self._cast_integers else ty.INTS, origin, name)
+                self._integers.append(dtype)
+            return ty.TensorType(part.extent, dtype)
+
+        placed = with_origin(argument.type, argument.origin)
+        if argument.exact:
+            return Value(self.inference.instantiate(placed, self._shared, rigid=True))
+        value = Value(opened(placed), weak=argument.type == ty.tensor((), "int"))
+        if (number := argument.number) is not None:
+            value.static = lambda: Dim.of(number, argument.origin)
+        return value
+
+    def named(self, type_: ty.Type) -> ty.Type:
+        """The type as far as it is known, with a name for each size that is still open."""
+
+        def symbol(variable: Symbol | DimVar) -> Dim | None:
+            if not isinstance(variable, DimVar):
+                return None
+            if variable not in self._symbols:
+                name = walk.unique(variable.name or f"n{len(self._symbols)}", self._names)
+                self._names.add(name)
+                self._symbols[variable] = Dim.of(Symbol(name))
+            return self._symbols[variable]
+
+        def name(part: ty.Type) -> ty.Type:
+            return ty.map_dims(ty.map_children(part, name), lambda size: size.substitute(symbol))
+
+        return name(self.solver.resolve(type_))
+
+    def ground(self, type_: ty.Type) -> ty.Type:
+        """The type in core. What is still unknown at the end belongs to no value."""
+
+        def settle(part: ty.Type) -> ty.Type:
+            if isinstance(part, ty.TensorType) and isinstance(part.extent, ty.Shape):
+                return ty.TensorType(part.extent, default_dtype(part.dtype))
+            if isinstance(part, ty.TypeVar | ty.TensorType):
+                return ty.NEVER
+            return ty.map_children(part, settle)
+
+        return settle(self.named(type_))
+
+    def signature(self) -> ty.FuncType:
+        """For people: dtypes that no parameter decides get their defaults."""
+        self._assume_lists()
+        params = tuple(self.root.values[param].type for param in self.root.function.params)
+        whole = self.named(ty.FuncType(params, self.root.result))
+        assert isinstance(whole, ty.FuncType)
+        pairs = zip(whole.params, self.arguments, strict=True)
+        open_params = [param for param, argument in pairs if argument is None]
+        chosen = {p.dtype for t in open_params for p in ty.parts(t) if isinstance(p, ty.TensorType)}
+
+        def settle(part: ty.Type) -> ty.Type:
+            if isinstance(part, ty.TensorType) and part.dtype not in chosen:
+                return ty.TensorType(part.extent, default_dtype(part.dtype))
+            return ty.map_children(part, settle)
+
+        return settle(whole)  # type: ignore[return-value]
+
+    def _assume_lists(self) -> None:
+        """What is only looped over may be a list or a tensor; a signature shows it as a list."""
+        solver = self.solver
+        while looped := [
+            variable
+            for variable, jobs in solver.waiting.items()
+            if isinstance(variable, ty.TypeVar)
+            and any(isinstance(job, Rule) and job.op.name == "unstack" for job in jobs)
+        ]:
+            solver.bind(looped[0], list_of(ty.TypeVar()))
+            solver.settle()
+
+    def guard(self) -> Guard:
+        solver = self.solver
+        pairs = [(solver.size(e.given), solver.size(e.wanted)) for e in solver.equations]
+        given = [a.type for a in self.arguments if a and not a.fixed]
+        sizes = [solver.size(size) for size in self.free]
+        return Guard(given, sizes if self._keep is not None else None, pairs)
+
+
+@dataclass
+class Guard:
+    """Decides whether other arguments fit the same code: the same form, and sizes that solve."""
+
+    forms: list[ty.Type]
+    sizes: list[Dim] | None
+    equations: list[tuple[Dim, Dim]]
+
+    def accepts(self, given: Sequence[ty.Type]) -> bool:
+        expected = [size for form in self.forms for size in ty.dims_in(form)]
+        sizes = iter(expected if self.sizes is None else self.sizes)
+        pairs: list[tuple[Dim, Dim]] = []
+        if not all(
+            _align(g, form, sizes, pairs) for g, form in zip(given, self.forms, strict=True)
+        ):
+            return False
+        solver = Solver()
+        try:
+            for actual, pattern in pairs:
+                if actual.unknown and not pattern.unknown:
+                    return False
+                solver.equate(actual, pattern)
+            for left, right in self.equations:
+                solver.equate(left, right)
+            solver.settle()
+        except Clash:
+            return False
+        return True
+
+
+def _align(
+    given: ty.Type, form: ty.Type, sizes: Iterator[Dim], pairs: list[tuple[Dim, Dim]]
+) -> bool:
+    if isinstance(given, ty.NeverType):
+        # An empty list fits any element type.
+        for _ in zip(ty.dims_in(form), sizes, strict=False):
+            pass
+        return True
+    bare = [ty.without_sizes(ty.map_children(t, lambda _: ty.UNIT)) for t in (given, form)]
+    if bare[0] != bare[1]:
+        return False
+    pairs += zip(ty.dims_in(ty.map_children(given, lambda _: ty.UNIT)), sizes, strict=False)
+    inner = zip(ty.children(given), ty.children(form), strict=True)
+    return all(_align(a, b, sizes, pairs) for a, b in inner)
+
+
+def infer(
+    program: ir.Program, arguments: Sequence[Argument | None], site: Span, keep: int | None = None
+) -> Typed:
+    """Infer without raising: the caller reads `problems`."""
+    typed = Typed(program, arguments, site, keep)
+    if any(d.code in ("dtype-mismatch", "loop-state", "branch-mismatch") for d in typed.problems):
+        relaxed = Typed(program, arguments, site, keep, cast_integers=True)
+        if not relaxed.problems and relaxed.converts_plainly:
+            return relaxed
+    return typed
+
+
+def generalised(program: ir.Program, arguments: Sequence[Argument], site: Span) -> Typed:
+    """The most general typing that these arguments fit, so that one compile serves many sizes."""
+    given = [argument.type for argument in arguments if not argument.fixed]
+    for keep in (-1, 1):
+        typed = infer(program, arguments, site, keep)
+        if not typed.problems and typed.guard().accepts(given):
+            return typed
+    return infer(program, arguments, site)
+
+
+def structural_problems(typed: Typed) -> list[Diagnostic]:
+    """Mistakes that no choice of arguments mends: in matches, and between named sizes."""
+    found = typed.inference.check_matches()
+    program = typed.program
+    for name in typed.inference.walked if not typed.problems else ():
+        function = program.functions[name]
+        written = (size for type_ in walk.annotations(function) for size in ty.dims_in(type_))
+        named = any(isinstance(v, Symbol) for size in written for v in size.variables())
+        if named and (name != program.entry or any(typed.arguments)):
+            alone = ir.Program(program.functions, name)
+            found += Typed(alone, [None] * len(function.params), function.span).problems
+    return found
+
+
+def raise_problems(*groups: Sequence[Diagnostic]) -> None:
+    unique: dict[object, Diagnostic] = {}
+    for problem in (problem for group in groups for problem in group):
+        unique.setdefault((problem.code, problem.labels[0].span), problem)
+    if unique:
+        places = sorted(
+            unique.values(), key=lambda d: (d.labels[0].span.file, d.labels[0].span.line)
+        )
+        raise Error(*places[:_MOST_REPORTED])
+
+
+def check(program: ir.Program) -> Typed:
+    """Check a program of any form by itself, as the tests do after every pass."""
+    typed = Typed(program, [None] * len(program.main.params), program.main.span)
+    raise_problems(typed.problems, typed.inference.check_matches())
+    return typed

@@ -1,0 +1,483 @@
+"""Walks a program from its entry and gives every variable of every call a type.
+
+Polymorphism is by instance: each call from outside a recursive cycle walks the callee afresh, with
+the argument types already in place, so a clash shows at the operator that has it, however deep.
+Inside a cycle, functions are monomorphic. A function value is walked when it is first applied.
+Calls are followed on an explicit stack.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from relayish.diagnostics import Diagnostic, Error, Label, Origin, Span, error
+from relayish.ir import nodes as ir
+from relayish.ir import types as ty
+from relayish.ir import walk
+from relayish.ir.data import with_origin
+from relayish.ir.dims import Dim, DimVar
+from relayish.ops.record import REGISTRY, Family, Static
+from relayish.ops.structure import MEASURES
+from relayish.typeinfer.exhaustive import check_matches
+from relayish.typeinfer.instance import Instance, Value
+from relayish.typeinfer.reports import Reporter
+from relayish.typeinfer.rules import Rule
+from relayish.typeinfer.solver import Clash, Solver, Wait, default_dtype
+
+Walk = Iterator[Instance]
+MOST_INSTANCES = 50_000
+_SHARE_AFTER = 32  # instances of one function, before calls with equal types begin to share one
+_MOST_STATIC_COST = 120
+
+
+@dataclass
+class _Join:
+    """Where the values of an exit go."""
+
+    place: str
+    names: list[str]
+    types: list[ty.Type]
+    span: Span
+    first: list[Span] = field(default_factory=list)
+
+
+class Inference:
+    def __init__(self, program: ir.Program) -> None:
+        self.program = program
+        self.solver = Solver()
+        self.reporter = Reporter(self.solver)
+        self.cycles = walk.recursive_groups(program)
+        self.walked: dict[str, None] = {}
+        self._unchanged: dict[str, set[int]] = {}
+        self._counts: Counter[str] = Counter()
+        self._total = 0
+        self._shared: dict[Hashable, Instance] = {}
+        self._delayed: dict[int, tuple[ty.FuncType, Instance]] = {}
+        self._weights: dict[ir.Weight, Value] = {}
+        self._rigid: Instance | None = None
+
+    def run(self, name: str, args: Sequence[Value | None], site: Span) -> Instance:
+        """Infer `name` called on `args`. For None, the named sizes of its annotation are rigid."""
+        root = Instance(self.program.functions[name], None, site)
+        self._rigid = root if all(arg is None for arg in args) else None
+        self._start(root, args)
+        pending = [root]
+        while pending:
+            stack = [self._walk(pending.pop())]
+            while stack:
+                callee = next(stack[-1], None)
+                if callee is None:
+                    stack.pop()
+                else:
+                    stack.append(self._walk(callee))
+            if self._delayed:
+                pending.append(self._delayed.pop(next(iter(self._delayed)))[1])
+        return root
+
+    def default_dtypes(self) -> None:
+        """Give each open dtype that a rule is waiting for its default."""
+        solver = self.solver
+        while waited := [v for v in solver.waiting if isinstance(v, ty.DTypeVar)]:
+            for variable in waited:
+                if variable in solver.waiting:
+                    solver.bind(variable, default_dtype(variable))
+                    solver.settle()
+
+    @property
+    def problems(self) -> list[Diagnostic]:
+        return self.reporter.problems
+
+    def check_matches(self) -> list[Diagnostic]:
+        """Skips a match whose patterns are of mixed types: that is already reported."""
+        mixed = any(d.message.startswith("this pattern") for d in self.problems)
+        functions = [] if mixed else [self.program.functions[name] for name in self.walked]
+        return [d for function in functions for d in check_matches(function)]
+
+    def _flow(
+        self,
+        given: ty.Type,
+        wanted: ty.Type,
+        place: str,
+        instance: Instance,
+        span: Span,
+        subject: str = "",
+        other: Label | None = None,
+    ) -> bool:
+        def report(clash: Clash) -> None:
+            self.reporter.flow(place, instance, span, subject, clash, (given, wanted), other)
+
+        self.solver.report = report
+        try:
+            self.solver.flow(given, wanted)
+        except Clash as clash:
+            report(clash)
+            return False
+        finally:
+            self.solver.settle()
+        return True
+
+    def instantiate(
+        self, type_: ty.Type, variables: dict[Any, Any], rigid: bool = False
+    ) -> ty.Type:
+        """A written type, with `variables` giving this use its own copy of each variable."""
+
+        def own(variable: Any, make: Any) -> Any:
+            if variable not in variables:
+                variables[variable] = make()
+            return variables[variable]
+
+        def size(given: Dim) -> Dim:
+            return given.substitute(lambda v: own(v, lambda: Dim.of(DimVar(v.name, rigid))))
+
+        def copy(part: ty.Type) -> ty.Type:
+            if isinstance(part, ty.TypeVar):
+                return own(part.name or part, ty.TypeVar)  # type: ignore[no-any-return]
+            if isinstance(part, ty.DataType) and part.sizes is None and part.data.sizes:
+                # A bare `Tree` leaves its sizes open; it does not share the function's names.
+                sizes = ty.Shape(tuple(Dim.of(DimVar(s.name)) for s in part.data.sizes))
+                return ty.DataType(part.data, tuple(map(copy, part.args)), sizes, part.origin)
+            part = ty.map_dims(ty.map_children(part, copy), size)
+            if isinstance(part, ty.TensorType):
+                extent, dtype = part.extent, part.dtype
+                if isinstance(extent, ty.ShapeVar):
+                    extent = ty.ShapeVar()
+                if isinstance(dtype, ty.DTypeVar):
+                    dtype = ty.DTypeVar(dtype.allowed)
+                return ty.TensorType(extent, dtype)
+            return part
+
+        return copy(type_)
+
+    def _annotation(self, instance: Instance, type_: ty.Type, span: Span, what: str) -> ty.Type:
+        placed = with_origin(type_, Origin(instance.place(span), what))
+        return self.instantiate(placed, instance.variables, instance is self._rigid)
+
+    def _declared(self, instance: Instance, var: ir.Var) -> ty.Type:
+        if var.type is None:
+            return ty.TypeVar()
+        what = f"the annotation of `{var.name}`" if var.name else ""
+        return self._annotation(instance, var.type, var.type_span or var.span, what)
+
+    def _define(self, instance: Instance, var: ir.Var, value: Value, span: Span) -> None:
+        if var.type is not None:
+            declared = self._declared(instance, var)
+            name = f"`{var.name}`" if var.name else "this value"
+            self._flow(value.type, declared, "annotation", instance, span, name)
+            value = Value(declared, value.static, value.cost)
+        instance.values[var] = value
+
+    def value(self, instance: Instance, atom: ir.Atom) -> Value:
+        if isinstance(atom, ir.Var):
+            return instance.values[atom]
+        if isinstance(atom, ir.Weight):
+            if atom not in self._weights:
+                what = "" if atom.name.startswith("constant") else f"weight `{atom.name}`"
+                origin = Origin(instance.place(atom.span), what)
+                self._weights[atom] = Value(with_origin(atom.type, origin))
+            return self._weights[atom]
+        return literal(atom.value, Origin(instance.place(atom.span)))
+
+    def _start(self, instance: Instance, args: Sequence[Value | None]) -> None:
+        """Give a new instance its parameters. Those past the end of `args` are not known yet."""
+        function, caller = instance.function, instance.caller or instance
+        cycle = self.cycles.get(function.name)
+        if cycle:
+            instance.group[function.name] = instance
+            if function.name not in self._unchanged:
+                alone = len(cycle) == 1
+                self._unchanged[function.name] = walk.unchanged_params(function) if alone else set()
+        for position, param in enumerate(function.params):
+            arg = args[position] if position < len(args) else None
+            fixed = not cycle or position in self._unchanged[function.name]
+            if arg is not None and fixed and param.type is None:
+                instance.values[param] = arg
+                continue
+            declared = self._declared(instance, param)
+            instance.values[param] = value = Value(declared)
+            if arg is not None:
+                subject = f"argument `{param.name}` of `{instance.title}`"
+                self._flow(arg.type, declared, "argument", caller, instance.site, subject)
+                if fixed:
+                    value.static, value.cost = arg.static, arg.cost
+        if function.result is not None:
+            span = function.result_span or function.span
+            instance.result = self._annotation(instance, function.result, span, "the annotation")
+
+    def _callee(self, caller: Instance, let: ir.Let, args: list[Value]) -> Instance:
+        assert isinstance(let.expr, ir.Call | ir.Closure)
+        name = let.expr.function
+        function = self.program.functions[name]
+        if name in caller.group:
+            callee = caller.group[name]
+            for arg, param in zip(args, function.params, strict=False):
+                place = "loop" if param.type is None else "argument"
+                wanted = callee.values[param].type
+                self._flow(arg.type, wanted, place, caller, let.span, f"`{param.name}`")
+            return callee
+        key = None
+        self._counts[name] += 1
+        if self._counts[name] > _SHARE_AFTER and isinstance(let.expr, ir.Call):
+            key = self._sharing_key(name, args)
+            if (shared := self._shared.get(key)) is not None:
+                for arg, param in zip(args, function.params, strict=True):
+                    self._flow(arg.type, shared.values[param].type, "call", caller, let.span)
+                return shared
+        self._total += 1
+        if self._total > MOST_INSTANCES:
+            raise TooManyInstances(let.span)
+        same_cycle = name in self.cycles.get(caller.function.name, ())
+        callee = Instance(function, caller, let.span, caller.group if same_cycle else {}, let)
+        self._start(callee, args)
+        if key is not None and name not in self.cycles:
+            self._shared[key] = callee
+        return callee
+
+    def _sharing_key(self, name: str, args: list[Value]) -> Hashable:
+        try:
+            known = tuple(arg.static() if arg.static else None for arg in args)
+        except Wait:
+            return object()
+        return name, tuple((self.solver.resolve(a.type), a.weak) for a in args), known
+
+    def _walk(self, instance: Instance) -> Walk:
+        if not instance.walked:
+            instance.walked = True
+            function = instance.function
+            self.walked[function.name] = None
+            place = "branch" if function.result is None else "annotation"
+            join = _Join(place, ["the result"], [instance.result], function.span)
+            yield from self._block(instance, function.body, {ir.Jump.RETURN: join})
+
+    def _block(self, instance: Instance, block: ir.Block, joins: dict[ir.Jump, _Join]) -> Walk:
+        for let in block.lets:
+            expr = let.expr
+            args = instance.operands[let] = [self.value(instance, atom) for atom in expr.args]
+            if isinstance(expr, ir.Prim):
+                results = [self.prim(instance, let, args)]
+            elif isinstance(expr, ir.If | ir.Match | ir.Loop):
+                yield from self._control(instance, let, args, joins)
+                continue
+            elif isinstance(expr, ir.Call):
+                callee = instance.callees[let] = self._callee(instance, let, args)
+                yield callee
+                results = [callee.returned or Value(callee.result)]
+            elif isinstance(expr, ir.Apply):
+                results = [Value(ty.TypeVar())]
+                wanted = ty.FuncType(tuple(arg.type for arg in args[1:]), results[0].type)
+                self._flow(args[0].type, wanted, "call", instance, let.span)
+                if delayed := self._delayed.pop(id(self.solver.head(args[0].type)), None):
+                    yield delayed[1]
+            else:
+                results = self._data(instance, let, args)
+            for target, result in zip(let.targets, results, strict=True):
+                self._define(instance, target, result, let.span)
+        exit_ = block.exit
+        args = instance.operands[exit_] = [self.value(instance, atom) for atom in exit_.args]
+        if exit_.jump in joins:
+            function = instance.function
+            only_exit = block is function.body and not joins[exit_.jump].first
+            self._arrive(instance, exit_, args, joins[exit_.jump])
+            if only_exit and not instance.group:
+                weak = args[0].weak and function.result is None
+                instance.returned = Value(instance.result, args[0].static, args[0].cost, weak)
+
+    def _arrive(self, instance: Instance, exit_: ir.Exit, args: list[Value], join: _Join) -> None:
+        spans = []
+        for i, (atom, arg) in enumerate(zip(exit_.args, args, strict=True)):
+            # A variable set inside the branch or the loop is best shown where it was set.
+            inside = atom.span.file == join.span.file and atom.span.line >= join.span.line
+            assigned = (
+                inside and exit_.jump is not ir.Jump.RETURN and not isinstance(atom, ir.Weight)
+            )
+            spans.append(atom.span if assigned else exit_.span)
+            other = None
+            if join.first and join.first[i] != spans[-1]:
+                what = "it starts here" if join.place == "loop" else "the other branch"
+                other = Label(join.first[i], what)
+            self._flow(
+                arg.type, join.types[i], join.place, instance, spans[-1], join.names[i], other
+            )
+        join.first = join.first or spans
+
+    def _join(
+        self, instance: Instance, place: str, variables: Sequence[ir.Var], span: Span
+    ) -> _Join:
+        for var in variables:
+            instance.values[var] = Value(self._declared(instance, var))
+        names = [f"`{var.name}`" if var.name else "the result" for var in variables]
+        return _Join(place, names, [instance.values[var].type for var in variables], span)
+
+    def _control(
+        self, instance: Instance, let: ir.Let, args: list[Value], joins: dict[ir.Jump, _Join]
+    ) -> Walk:
+        expr = let.expr
+        after = self._join(instance, "branch", let.targets, let.span)
+        if isinstance(expr, ir.Loop):
+            again = self._join(instance, "loop", expr.params, let.span)
+            for arg, wanted, name in zip(args, again.types, again.names, strict=True):
+                self._flow(arg.type, wanted, "annotation", instance, let.span, name)
+            again.first = [atom.span for atom in expr.args]
+            for position in _counters(expr):
+                param = expr.params[position]
+                instance.values[param].weak = args[position].weak and param.type is None
+            inner = {ir.Jump.BREAK: after, ir.Jump.CONTINUE: again}
+            yield from self._block(instance, expr.body, {**joins, **inner})
+            return
+        joins = {**joins, ir.Jump.YIELD: after}
+        if isinstance(expr, ir.If):
+            self._flow(args[0].type, ty.BOOL, "condition", instance, let.span)
+            yield from self._block(instance, expr.then, joins)
+            yield from self._block(instance, expr.otherwise, joins)
+            return
+        assert isinstance(expr, ir.Match)
+        fits = True
+        for arm in expr.arms:
+            fits = (
+                self._pattern(instance, arm.pattern, args[0].type if fits else ty.TypeVar())
+                and fits
+            )
+            yield from self._block(instance, arm.body, joins)
+
+    def _pattern(self, instance: Instance, pattern: ir.Pattern, subject: ty.Type) -> bool:
+        match pattern:
+            case ir.Var():
+                self._define(instance, pattern, Value(subject), pattern.span)
+            case ir.Alias():
+                self._pattern(instance, pattern.var, subject)
+                return self._pattern(instance, pattern.pattern, subject)
+            case ir.Const():
+                (value,) = instance.operands[pattern] = [self.value(instance, pattern)]
+                return self._flow(subject, value.type, "pattern", instance, pattern.span)
+            case ir.Destructure(constructor, fields):
+                origin = Origin(instance.place(pattern.span))
+                known = self.solver.head(subject)
+                wanted: ty.Type
+                if constructor is None:
+                    names = getattr(known, "names", None)
+                    wanted = ty.TupleType(tuple(ty.TypeVar() for _ in fields), names, origin)
+                    types = wanted.fields
+                else:
+                    wanted = self._fresh_data(constructor.data, origin)
+                    types = wanted.fields(constructor)
+                fits = self._flow(subject, wanted, "pattern", instance, pattern.span)
+                inner = [self._pattern(instance, f, t) for f, t in zip(fields, types, strict=True)]
+                return fits and all(inner)
+        return True
+
+    def _fresh_data(self, data: ty.DataDef, origin: Origin) -> ty.DataType:
+        sizes = tuple(Dim.of(DimVar(size.name)) for size in data.complete().sizes)
+        args = tuple(ty.TypeVar() for _ in data.params)
+        return ty.DataType(data, args, ty.Shape(sizes) if sizes else None, origin)
+
+    def _data(self, instance: Instance, let: ir.Let, args: list[Value]) -> list[Value]:
+        expr, origin = let.expr, Origin(instance.place(let.span))
+        if isinstance(expr, ir.Copy):
+            return args
+        if isinstance(expr, ir.Pack):
+            packed = Value(ty.TupleType(tuple(arg.type for arg in args), expr.names, origin))
+            packed.cost += sum(arg.cost for arg in args if arg.static)
+            if any(arg.static for arg in args) and packed.cost < _MOST_STATIC_COST:
+                packed.static = lambda: tuple(arg.static() if arg.static else None for arg in args)
+            packed.weak = bool(args) and all(arg.weak for arg in args)
+            return [packed]
+        if isinstance(expr, ir.Unpack):
+            (whole,) = args
+            known = self.solver.head(whole.type)
+            fields: tuple[ty.Type, ...] = tuple(ty.TypeVar() for _ in let.targets)
+            if isinstance(known, ty.TupleType) and len(known.fields) == len(fields):
+                fields = known.fields
+            else:
+                wanted, count = ty.TupleType(fields), f"{len(fields)} names"
+                self._flow(whole.type, wanted, "unpack", instance, let.span, count)
+            return [_item(whole, i, type_) for i, type_ in enumerate(fields)]
+        if isinstance(expr, ir.Construct):
+            constructor = expr.constructor
+            made = self._fresh_data(constructor.data, origin)
+            named = zip(args, made.fields(constructor), constructor.field_names, strict=True)
+            # Last field first: the list that is extended then decides, and the new item must fit.
+            for arg, field_type, name in reversed(list(named)):
+                subject = f"`{name}` of `{constructor.name}`"
+                self._flow(arg.type, field_type, "field", instance, let.span, subject)
+            return [Value(made)]
+        callee = instance.callees[let] = self._callee(instance, let, args)
+        rest = callee.function.params[len(args) :]
+        closure = ty.FuncType(tuple(callee.values[param].type for param in rest), callee.result)
+        self._delayed[id(closure)] = (closure, callee)
+        return [Value(closure)]
+
+    def prim(self, instance: Instance, let: ir.Let, args: list[Value]) -> Value:
+        assert isinstance(let.expr, ir.Prim)
+        op = REGISTRY[let.expr.op]
+        weak = op.name in MEASURES or (op.name == "getitem" and bool(args) and args[0].weak)
+        if op.family is Family.ELEMENTWISE and op.name != "astype":
+            if "int64" in op.allowed and all(arg.weak for arg in args):
+                weak = op.static is not None or op.name in ("abs", "power")
+            else:
+                for i, (atom, arg) in enumerate(zip(let.expr.args, args, strict=True)):
+                    if arg.weak and isinstance(atom, ir.Var) and self._is_scalar(arg):
+                        converted = literal(0, Origin(instance.place(atom.span))).type
+                        args[i] = Value(converted, arg.static, arg.cost)
+        rule = Rule(self.reporter, instance, let, args)
+        rule.run()
+        self.solver.settle()
+        result = Value(rule.result, weak=weak)
+        if op.static is not None and (op.name in MEASURES or all(arg.static for arg in args)):
+            cost = 1 if op.name in MEASURES else 1 + sum(arg.cost for arg in args)
+            if cost < _MOST_STATIC_COST:
+                result.static, result.cost = rule.value, cost
+        return result
+
+    def _is_scalar(self, value: Value) -> bool:
+        return not isinstance(self.solver.head(value.type), ty.TupleType)
+
+
+class TooManyInstances(Error):
+    def __init__(self, span: Span) -> None:
+        message = f"this program uses its functions at more than {MOST_INSTANCES} different types"
+        super().__init__(*error("limit", message, span, hint="use a loop").diagnostics)
+
+
+def literal(number: Any, origin: Origin) -> Value:
+    """A Python number takes the dtype that it meets; a NumPy scalar keeps its own."""
+    dtype: ty.DType | ty.DTypeVar
+    if isinstance(number, np.generic | bool):
+        dtype = ty.DType("bool" if isinstance(number, bool) else number.dtype.name, origin)
+    elif isinstance(number, float):
+        dtype = ty.DTypeVar(ty.FLOATS, origin)
+    else:
+        dtype = ty.DTypeVar(ty.NUMBERS, origin)
+    value = Value(ty.TensorType(ty.Shape((), origin), dtype), weak=type(number) is int)
+    if isinstance(number, int | np.integer) and not isinstance(number, bool):
+        value.static = lambda: Dim.of(int(number), origin)
+    return value
+
+
+def _item(whole: Value, position: int, type_: ty.Type) -> Value:
+    def static() -> Static:
+        known = whole.static() if whole.static else None
+        return known[position] if isinstance(known, tuple) and position < len(known) else None
+
+    return Value(type_, static if whole.static else None, whole.cost + 1, whole.weak)
+
+
+def _counters(loop: ir.Loop) -> Iterator[int]:
+    """The parameters that the loop only ever moves by a literal integer."""
+    made: dict[ir.Atom, ir.Expr] = {
+        let.targets[0]: let.expr for let in walk.all_lets(loop.body) if len(let.targets) == 1
+    }
+    again = list(walk.exits(loop.body, ir.Jump.CONTINUE))
+
+    def moves(param: ir.Var, step: ir.Expr | None) -> bool:
+        if not isinstance(step, ir.Prim) or step.op not in ("add", "subtract"):
+            return False
+        amount = step.args[-1]
+        return step.args[0] is param and isinstance(amount, ir.Const) and type(amount.value) is int
+
+    for position, param in enumerate(loop.params):
+        if all(moves(param, made.get(exit_.args[position])) for exit_ in again):
+            yield position

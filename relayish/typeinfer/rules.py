@@ -1,0 +1,257 @@
+"""Runs operators' type rules as jobs, which suspend until what they need is known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from relayish.diagnostics import Origin
+from relayish.ir import nodes as ir
+from relayish.ir import types as ty
+from relayish.ir.dims import UNKNOWN, Dim, DimVar
+from relayish.ops.record import REGISTRY, Element, Family, Operand, Static
+from relayish.typeinfer.instance import Instance, Value
+from relayish.typeinfer.reports import Reporter, describe_dtype
+from relayish.typeinfer.solver import Clash, Job, Solver, Wait, candidates
+
+
+class _Rejected(Exception):
+    """The rule has reported a mistake. Its result stays unknown, which silences what follows."""
+
+
+class Rule(Job):
+    """One use of an operator: the `ops.record.Context` that its rule is given."""
+
+    __slots__ = (
+        "attrs", "count", "early", "failed", "instance", "let", "made", "op", "reporter",
+        "result", "solver", "values",
+    )  # fmt: skip
+
+    def __init__(
+        self, reporter: Reporter, instance: Instance, let: ir.Let, values: list[Value]
+    ) -> None:
+        super().__init__()
+        assert isinstance(let.expr, ir.Prim)
+        self.solver: Solver = reporter.solver
+        self.reporter, self.instance, self.let, self.values = reporter, instance, let, values
+        self.op, self.attrs, self.count = REGISTRY[let.expr.op], let.expr.attrs, len(values)
+        self.result: ty.Type = ty.TypeVar()
+        self.early: Element | None = None
+        self.made: ty.DTypeVar | None = None
+        self.failed = False
+
+    def run(self) -> None:
+        if self.failed:
+            return
+        solver = self.solver
+        solver.reader = self
+        result: ty.Type | None = None
+        try:
+            self._validate()
+            result = self._with_origins(self.op.rule(self))
+            self.instance.stuck.discard(self.let)
+        except Wait as wait:
+            self.instance.stuck.add(self.let)
+            solver.waiting[wait.variable].append(self)
+            if self.early is not None:
+                result = ty.TensorType(self._early_shape(), self._placed(self.early))
+        except _Rejected:
+            self.failed = True
+        if result is not None:
+            solver.report = self._misfit
+            try:
+                solver.flow(result, self.result)
+            except Clash as clash:
+                self._misfit(clash)
+
+    def _validate(self) -> None:
+        op = self.op
+        if self.count != op.arity and (op.arity is not None or not self.count):
+            self.fail("arity", f"`{op.name}` cannot take {self.count} operands")
+        if self.attrs.keys() != op.attrs.keys():
+            self.fail("bad-attribute", f"`{op.name}` takes the attributes {list(op.attrs)}")
+        for name, valid in op.attrs.items():
+            if not valid(self.attrs[name]):
+                what = (
+                    "a step of 0 or a second `...`" if name == "index" else repr(self.attrs[name])
+                )
+                self.fail("bad-attribute", f"`{name}` of `{op.name}` cannot be {what}")
+
+    def _early_shape(self) -> ty.Shape | ty.ShapeVar:
+        """An elementwise result has the shape of its only operand that may have axes."""
+        if self.op.name in ("len", "size", "ndim"):
+            return ty.SCALAR
+        if self.op.family is Family.ELEMENTWISE:
+            extents = [self.solver.resolve(v.type).extent for v in self.values]  # type: ignore[attr-defined]
+            others = {extent for extent in extents if extent != ty.SCALAR}
+            if len(others) == 1:
+                return others.pop()  # type: ignore[no-any-return]
+        return ty.ShapeVar()
+
+    def _misfit(self, clash: Clash) -> None:
+        self.failed = True
+        self.reporter.flow("result", self.instance, self.let.span, "", clash)
+
+    def origin(self, parents: tuple[Origin, ...] = ()) -> Origin:
+        return Origin(self.instance.place(self.let.span), "", parents)
+
+    def _placed(self, dtype: Element) -> Element:
+        bare = isinstance(dtype, ty.DType) and dtype.origin is None
+        return ty.DType(dtype.name, self.origin()) if bare else dtype  # type: ignore[union-attr]
+
+    def _with_origins(self, result: ty.Type) -> ty.Type:
+        """What the operator itself decided comes from here, and from the sizes that it used up."""
+        if isinstance(result, ty.TupleType) and result.origin is None:
+            fields = tuple(map(self._with_origins, result.fields))
+            return ty.TupleType(fields, result.names, self.origin())
+        if not isinstance(result, ty.TensorType) or not isinstance(result.extent, ty.Shape):
+            return result
+        shape = result.extent
+        if shape.origin is None:
+            given = [self.solver.head(value.type) for value in self.values]
+            known = (self.solver.shape(t.extent) for t in given if isinstance(t, ty.TensorType))
+            shapes = [s for s in known if s is not None]
+            sizes = shape.dims
+            if any(size.origin is None for size in sizes):
+                kept = {size.origin for size in sizes}
+                used = {d.origin: None for s in shapes for d in s.dims if d.origin}
+                origin = self.origin(tuple(o for o in used if o not in kept)[:4])
+                sizes = tuple(size if size.origin else size.at(origin) for size in sizes)
+            alike = (s.origin for s in shapes if len(s.dims) == len(sizes))
+            shape = ty.Shape(sizes, next(alike, None) or self.origin())
+        return ty.TensorType(shape, self._placed(result.dtype))
+
+    def _term(self, operand: Operand) -> Any:
+        return self.solver.head(self.values[operand].type if isinstance(operand, int) else operand)
+
+    def type(self, operand: Operand) -> ty.Type:
+        term: ty.Type = self._term(operand)
+        if isinstance(term, ty.TypeVar | ty.NeverType):
+            raise Wait(term)
+        if isinstance(term, ty.DataType) and term.sizes is not None:
+            sizes = self.solver.shape(term.sizes, self.solver.reader)
+            return ty.DataType(term.data, term.args, sizes, term.origin)
+        return term
+
+    def _as_tensor(self, operand: Operand) -> ty.TensorType:
+        term = self._term(operand)
+        if isinstance(term, ty.TypeVar):
+            self.solver.bind(term, term := ty.TensorType(ty.ShapeVar(), ty.DTypeVar()))
+        elif isinstance(term, ty.NeverType):
+            raise Wait(term)
+        elif not isinstance(term, ty.TensorType):
+            message = f"`{self.op.name}` needs a tensor, but is given {self.reporter.show(term)}"
+            hint = None
+            if isinstance(term, ty.DataType) and term.data.name == "List":
+                hint = "ops.stack turns a list of tensors into one tensor"
+            elif self.op.name in ("shape", "size", "ndim"):
+                hint = f'for a field of that name, write value["{self.op.name}"]'
+            self.fail("type-mismatch", message, term, hint=hint)
+        return term  # type: ignore[no-any-return]
+
+    def tensor(self, operand: Operand, allowed: frozenset[str] = ty.ALL_DTYPES) -> ty.TensorType:
+        term = self._as_tensor(operand)
+        if allowed is not ty.ALL_DTYPES:
+            self.dtype(term, allowed=allowed)
+        shape = self.solver.shape(term.extent, self.solver.reader)
+        if shape is None:
+            raise Wait(self.solver.root(term.extent))  # type: ignore[arg-type]
+        return ty.TensorType(shape, self.solver.head(term.dtype))
+
+    def dtype(self, *operands: Operand, allowed: frozenset[str] = ty.ALL_DTYPES) -> Element:
+        first, *others = [self._as_tensor(operand).dtype for operand in operands]
+        for other in others:
+            try:
+                self.solver.unify_dtypes(first, other)
+            except Clash as clash:
+                pair = f"{describe_dtype(clash.given)} and {describe_dtype(clash.wanted)}"
+                hint = "dtypes never promote: cast one side, as in x.astype(ry.float32)"
+                message = f"the dtypes here differ: {pair}"
+                self.fail("dtype-mismatch", message, clash.given, clash.wanted, hint=hint)
+        found: Element = self.solver.head(first)
+        if not candidates(found) <= allowed:
+            try:
+                self.solver.unify_dtypes(found, ty.DTypeVar(allowed))
+            except Clash:
+                wanted = describe_dtype(ty.DTypeVar(allowed))
+                message = (
+                    f"`{self.op.name}` needs {wanted} here, but is given {describe_dtype(found)}"
+                )
+                example = next(n for n in ("float32", "int64", "bool") if n in allowed)
+                hint = f"cast it, as in x.astype(ry.{example})"
+                if self.op.name == "divide":
+                    hint += ", or use // for whole numbers"
+                self.fail("dtype-mismatch", message, found, hint=hint)
+        return self.solver.head(first)  # type: ignore[no-any-return]
+
+    def candidates(self, dtype: Element, wait: bool = False) -> frozenset[str]:
+        dtype = self.solver.head(dtype)
+        if wait:
+            raise Wait(dtype)
+        return candidates(dtype)
+
+    def fresh(self, allowed: frozenset[str]) -> Element:
+        self.made = self.made or ty.DTypeVar(allowed, self.origin())
+        return self.made
+
+    def gives(self, dtype: Element) -> None:
+        self.early = dtype
+
+    def _equate(self, left: Dim, right: Dim, complain: Callable[[Clash], None]) -> None:
+        self.solver.report = complain
+        try:
+            self.solver.equate(left, right)
+        except Clash as clash:
+            complain(clash)
+            raise _Rejected from None
+
+    def same(self, left: Dim, right: Dim, what: str, hint: str | None = None) -> Dim:
+        if left.value is None or left.value != right.value:
+
+            def complain(clash: Clash) -> None:
+                message = f"{what} differ: {clash.given} and {clash.wanted}"
+                self._report("shape-mismatch", message, (clash.given, clash.wanted), hint)
+
+            self._equate(left, right, complain)
+            left, right = self.solver.size(left), self.solver.size(right)
+        return right if left.unknown or (left.value is None and right.value is not None) else left
+
+    def multiple(self, size: Dim, factor: Dim, code: str, message: str) -> Dim:
+        if factor == 0:
+            self.fail(code, message, size, factor)
+        quotient = size.divide(factor)
+        if quotient is None:
+            quotient = size // factor
+            if isinstance(variable := size.factor, DimVar) and not variable.rigid and factor.value:
+                quotient = Dim.of(DimVar())
+                self.solver.bind(variable, quotient * factor)
+            else:
+                evidence = (size, factor) if factor.origin else (size,)
+                self._equate(
+                    size, quotient * factor, lambda _: self._report(code, message, evidence)
+                )
+        return quotient.at(self.origin(tuple(d.origin for d in (size, factor) if d.origin)))
+
+    def static(self, operand: int) -> Static:
+        known = self.values[operand].static
+        return known() if known else None
+
+    def value(self) -> Static:
+        """The static value of this operator's result."""
+        assert self.op.static is not None
+        if self.failed:
+            raise Wait(self.result)
+        known = self.op.static(self)
+        if isinstance(known, Dim) and known is not UNKNOWN and known.origin is None:
+            sizes = [self.static(i) for i in range(self.count)]
+            parents = tuple(s.origin for s in sizes if isinstance(s, Dim) and s.origin)
+            return known.at(self.origin(parents))
+        return known
+
+    def _report(self, code: str, message: str, evidence: Any, hint: str | None = None) -> None:
+        self.failed = True
+        self.reporter.operator(self.instance, self.let, self.values, code, message, evidence, hint)
+
+    def fail(self, code: str, message: str, *evidence: Any, hint: str | None = None) -> NoReturn:
+        self._report(code, message, evidence, hint)
+        raise _Rejected
