@@ -1,0 +1,42 @@
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Compile into a cache of this run's own, which worker processes inherit."""
+    if "RELAYISH_CACHE" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="relayish-tests-")
+        os.environ["RELAYISH_CACHE"] = folder.name
+        config.add_cleanup(folder.cleanup)
+
+
+@pytest.fixture(scope="session")
+def assets():
+    folder = Path(os.environ.get("RELAYISH_ASSETS", ROOT.parent / "shared"))
+    if not (folder / "models").is_dir():
+        reason = f"no published models in {folder}: set RELAYISH_ASSETS"
+        pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
+    return folder
+
+
+@pytest.fixture
+def normal():
+    """Seeded float32 arrays: `normal(2, 3)`."""
+    rng = np.random.default_rng(0)
+    return lambda *shape: rng.standard_normal(shape).astype(np.float32)
