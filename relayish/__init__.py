@@ -4,8 +4,11 @@ The names in `__all__` here, in `ops`, in `prelude` and in `nn` are the interfac
 internal.
 """
 
+import importlib as _importlib
+import typing as _typing
+
 from relayish import ops, prelude
-from relayish.api import compile, infer, interpret, parse
+from relayish.api import compile, infer, interpret, load, parse, save
 from relayish.diagnostics import Error
 from relayish.dsl.functions import function
 from relayish.ir.builder import Function, ScopeBuilder, free_vars, var
@@ -21,5 +24,18 @@ __version__ = "0.1.0"
 __all__ = [
     "Cons", "Data", "Error", "Function", "List", "Module", "Nil", "Nothing", "Option", "Record",
     "ScopeBuilder", "Some", "Tensor", "bool", "compile", "dims", "float32", "float64", "free_vars",
-    "function", "infer", "int32", "int64", "interpret", "ops", "parse", "prelude", "var",
+    "function", "infer", "int32", "int64", "interpret", "load", "ops", "parse", "prelude", "save",
+    "var",
 ]  # fmt: skip
+
+_ON_USE = ("nn", "workloads")
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name in _ON_USE:
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_ON_USE, "__version__"})

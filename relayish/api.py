@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from relayish import formats
 from relayish.driver.callables import Interpreted
 from relayish.dsl import text
 from relayish.ir import types as ty
 from relayish.ir.builder import Function
 from relayish.ir.graph import Node
 from relayish.ir.linker import Definition, as_array
-from relayish.ir.module import Module
+from relayish.ir.module import Module, definition_of
 
 if TYPE_CHECKING:
     from relayish.driver.compiled import Compiled
@@ -48,6 +50,20 @@ def compile(
 def parse(source: str, weights: Mapping[str, Any] | None = None) -> Module:
     """Read printed IR, or other DSL source, without running it. The last function is the entry."""
     return Module(text.parse(source, {k: as_array(v) for k, v in (weights or {}).items()}))
+
+
+def save(m: Any, path: str | os.PathLike[str], recurrence: str = "fused") -> None:
+    """Write a module or a function, with its weights, in the format that the extension names.
+
+    `recurrence` is the form of recurrent layers: "fused", "loop" or "unrolled". If saving fails,
+    the file that was at `path` is left whole.
+    """
+    formats.save(m if isinstance(m, Module) else Module(definition_of(m)), path, recurrence)
+
+
+def load(path: str | os.PathLike[str]) -> Module:
+    """Read a model file, in the format that its extension names. No code from it is run."""
+    return formats.load(path)
 
 
 Definition.run = lambda f, args, kwargs: Interpreted(f, None, lenient=True)(*args, **kwargs)

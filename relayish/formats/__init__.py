@@ -1,0 +1,50 @@
+"""Model files. The extension chooses the format, whose module is imported on first use."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from pathlib import Path
+from types import ModuleType
+
+from relayish.diagnostics import error, suggest
+from relayish.ir.module import Module
+
+RECURRENCES = ("fused", "loop", "unrolled")
+_FORMATS = {".rly": "relayish.formats.rly"}
+"""Each has `load(path) -> Module` and `save(module, path, recurrence)`."""
+_UNSUPPORTED = {".onnx": "ONNX", ".tflite": "TFLite", ".circle": "Circle", ".keras": "Keras"}
+
+
+def load(path: str | os.PathLike[str]) -> Module:
+    file = _as_path(path)
+    module: Module = _format(file, "read").load(file)
+    return module
+
+
+def save(module: Module, path: str | os.PathLike[str], recurrence: str) -> None:
+    file = _as_path(path)
+    if not isinstance(recurrence, str) or recurrence not in RECURRENCES:
+        message = f'`recurrence` is "fused", "loop" or "unrolled", not {recurrence!r}'
+        raise error("bad-argument", message, hint=suggest(str(recurrence), RECURRENCES))
+    _format(file, "write").save(module, file, recurrence)
+
+
+def _as_path(path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+        raise error("bad-argument", f"a file's path is needed, not this {type(path).__name__}")
+    return Path(os.path.expanduser(os.fsdecode(path)))
+
+
+def _format(path: Path, action: str) -> ModuleType:
+    extension = path.suffix.lower()
+    if extension in _FORMATS:
+        return importlib.import_module(_FORMATS[extension])
+    if extension in _UNSUPPORTED:
+        cause = f"this version of relayish does not {action} {_UNSUPPORTED[extension]} files"
+    elif extension:
+        cause = f"`{path.suffix}` is not the extension of a model file"
+    else:
+        cause = "it has no extension to choose a format by"
+    hint = f"the formats are: {', '.join(_FORMATS)}"
+    raise error("bad-file", f"cannot {action} {path}: {cause}", hint=hint)

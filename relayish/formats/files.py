@@ -1,0 +1,72 @@
+"""Opening and replacing files, with the failures that all formats share as reports."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from relayish.diagnostics import Error, error, suggest
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def unreadable(path: Path, cause: str, hint: str | None = None) -> Error:
+    return error("bad-file", f"cannot read {path}: {cause}", hint=hint)
+
+
+def read_start(path: Path, count: int = 64) -> bytes:
+    """The first bytes of a file, once it is known to be a real one that holds something."""
+    try:
+        if path.exists() and not path.is_file():
+            raise unreadable(path, "it is a folder" if path.is_dir() else "it is not a plain file")
+        with path.open("rb") as file:
+            start = file.read(count)
+    except FileNotFoundError:
+        raise unreadable(path, "there is no such file", _similar(path)) from None
+    except OSError as cause:
+        raise unreadable(path, _reason(cause)) from None
+    if not start:
+        raise unreadable(path, "it is empty")
+    if start.startswith(_LFS_POINTER):
+        raise unreadable(path, "it is a Git LFS pointer, not the file", "run `git lfs pull`")
+    return start
+
+
+def _similar(path: Path) -> str | None:
+    try:
+        return suggest(path.name, os.listdir(path.parent))
+    except OSError:
+        return None
+
+
+def _reason(cause: OSError) -> str:
+    return (cause.strerror or str(cause)).lower()
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once all of it is on the disk."""
+    target = Path(os.path.realpath(path))  # a link keeps pointing at the file
+    draft = target.parent / f".relayish-{secrets.token_hex(8)}.tmp"
+    try:
+        if target.exists() and not target.is_file():
+            what = "a folder" if target.is_dir() else "not a plain file"
+            raise error("bad-file", f"cannot write {path}: it is {what}")
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    except OSError as cause:
+        reason = _reason(cause) if os.path.isdir(target.parent) else "its folder does not exist"
+        raise error("bad-file", f"cannot write {path}: {reason}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
