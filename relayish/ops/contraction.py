@@ -55,6 +55,12 @@ def _matmul_add_rule(c: Context) -> ty.Type:
     return result
 
 
+def _prepack_rule(c: Context) -> ty.Type:
+    if c.tensor(0, ty.NUMBERS).rank != 2:
+        c.fail("rank-mismatch", "`prepack` takes a matrix", c.tensor(0).extent)
+    return c.tensor(0)
+
+
 def _matmul_add(a: Any, b: Any, start: Any) -> Any:
     result = np.matmul(a, b)
     if start.shape != result.shape[-start.ndim :]:
@@ -63,6 +69,8 @@ def _matmul_add(a: Any, b: Any, start: Any) -> Any:
 
 
 define("matmul", Family.CONTRACTION, _matmul_rule, np.matmul, arity=2)
+# The same matrix. Native code lays a copy out for the products that read it.
+define("prepack", Family.VIEW, _prepack_rule, lambda matrix: matrix)
 define("matmul_add", Family.CONTRACTION, _matmul_add_rule, _matmul_add, arity=3)
 define(
     "dense", Family.CONTRACTION, _dense_rule, lambda x, weight: np.matmul(x, weight.T),

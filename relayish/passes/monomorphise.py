@@ -15,6 +15,7 @@ from relayish.diagnostics import Span, error
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
+from relayish.ir.dims import Dim
 from relayish.ir.prune import prune
 from relayish.typeinfer.entry import Typed
 from relayish.typeinfer.instance import Instance, Value
@@ -120,6 +121,13 @@ class _Copier(walk.Renamer):
             result.append(new)
         return tuple(result)
 
+    def position(self, value: Value) -> ir.Const:
+        """A tuple's index, which its type rule has found to be a constant."""
+        known = value.static and value.static()
+        assert isinstance(known, Dim) and known.value is not None
+        self.choices.append(known.value)
+        return ir.Const(np.int64(known.value))
+
     def pattern(self, pattern: ir.Pattern) -> ir.Pattern:
         if isinstance(pattern, ir.Const):
             return self.constant(pattern, self.instance.operands[pattern][0])
@@ -150,6 +158,8 @@ class _Copier(walk.Renamer):
                     )
                 expr = ir.Match(args, tuple(arms))
             elif isinstance(expr, ir.Prim):
+                if expr.op == "getitem" and isinstance(args[0].type, ty.TupleType):
+                    args = (args[0], *map(self.position, instance.operands[let][1:]))
                 expr = ir.Prim(args, expr.op, expr.attrs)
             else:
                 expr = replace(self.expr(replace(expr, args=())), args=args)

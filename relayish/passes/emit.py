@@ -1,0 +1,74 @@
+"""Writes new typed code for a pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from relayish.diagnostics import Span
+from relayish.ir import graph, walk
+from relayish.ir import nodes as ir
+from relayish.ir import types as ty
+from relayish.ir.linker import Linker
+from relayish.ir.lowering import Lowering
+from relayish.passes.monomorphise import monomorphise
+from relayish.typeinfer.entry import Typed, raise_problems
+
+
+def integer(number: int) -> ir.Const:
+    return ir.Const(np.int64(number))
+
+
+class Emitter:
+    def __init__(self, span: Span) -> None:
+        self.span = span
+        self.lets: list[ir.Let] = []
+
+    def let(self, expr: ir.Expr, type_: ty.Type, name: str = "") -> ir.Var:
+        var = ir.Var(name, type_, self.span)
+        self.lets.append(ir.Let((var,), expr, self.span))
+        return var
+
+    def prim(self, op: str, args: Sequence[ir.Atom], type_: ty.Type, **attrs: Any) -> ir.Var:
+        return self.let(ir.Prim(tuple(args), op, attrs), type_)
+
+    def unpack(self, whole: ir.Atom) -> tuple[ir.Var, ...]:
+        fields = tuple(ir.Var("", t, self.span) for t in ty.children(ir.type_of(whole)))
+        self.lets.append(ir.Let(fields, ir.Unpack((whole,)), self.span))
+        return fields
+
+    def copy(self, target: ir.Var, value: ir.Atom) -> None:
+        """Bind `target`, in place of the last new temporary if that is the value."""
+        if (
+            self.lets
+            and self.lets[-1].targets == (value,)
+            and isinstance(self.lets[-1].expr, ir.Prim)
+        ):
+            self.lets[-1] = replace(self.lets[-1], targets=(target,))
+        else:
+            self.lets.append(ir.Let((target,), ir.Copy((value,)), self.span))
+
+    def block(self, jump: ir.Jump, *args: ir.Atom) -> ir.Block:
+        return ir.Block(tuple(self.lets), ir.Exit(jump, args, self.span))
+
+    def inferred(self, build: Callable[..., Any], atoms: Sequence[ir.Atom]) -> ir.Atom | None:
+        """Emit what `build` makes of nodes for `atoms`, typed by inference. None passes through."""
+        params = tuple(dict.fromkeys(atom for atom in atoms if isinstance(atom, ir.Var)))
+        lowering = Lowering(Linker())
+        with graph.staging(self.span):
+            made = build(*(graph.wrap(atom, self.span) for atom in atoms))
+            if made is None:
+                return None
+            result = lowering.atom(made, self.span)
+        body = ir.Block(tuple(lowering.lets), ir.Exit(ir.Jump.RETURN, (result,), self.span))
+        function = ir.Function("main", params, body, span=self.span)
+        typed = Typed(ir.Program({"main": function}, "main"), [None] * len(params), self.span)
+        typed.inference.default_dtypes()
+        raise_problems(typed.problems)
+        core = monomorphise(typed).main
+        body = walk.Renamer(dict(zip(core.params, params, strict=True))).block(core.body)
+        self.lets += body.lets
+        return body.exit.args[0]

@@ -1,0 +1,83 @@
+"""Leaves only primitive operators, and only constant or unknown sizes.
+
+Named sizes have done their work once a program is checked: native code compares at run time every
+two sizes that are not both constant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from relayish.ir import nodes as ir
+from relayish.ir import types as ty
+from relayish.ir import walk
+from relayish.ir.dims import UNKNOWN
+from relayish.ops.indexing import keyed
+from relayish.ops.record import REGISTRY
+from relayish.passes.emit import Emitter
+
+
+def expand(program: ir.Program) -> ir.Program:
+    def change(function: ir.Function) -> ir.Function:
+        function = _Expander().function(function)
+        return replace(function, result=function.result and _unnamed(function.result))
+
+    return walk.map_functions(program, change)
+
+
+def _unnamed(type_: ty.Type) -> ty.Type:
+    if all(size.value is not None for size in ty.dims_in(type_)):
+        return type_
+    type_ = ty.map_children(type_, _unnamed)
+    return ty.map_dims(type_, lambda size: UNKNOWN if size.value is None else size)
+
+
+class _Expander(walk.Renamer):
+    def bind(self, var: ir.Var) -> ir.Var:
+        self.mapping[var] = fresh = ir.Var(var.name, _unnamed(ir.type_of(var)), var.span)
+        return fresh
+
+    def let(self, let: ir.Let) -> Iterable[ir.Let]:
+        return [new for copied in super().let(let) for new in _expanded(copied)]
+
+
+def _expanded(let: ir.Let) -> list[ir.Let]:
+    expr = let.expr
+    if not isinstance(expr, ir.Prim):
+        return [let]
+    out, op, (target,) = Emitter(let.span), REGISTRY[expr.op], let.targets
+    types = [ir.type_of(arg) for arg in expr.args]
+    if op.name == "field" or (op.name == "getitem" and isinstance(types[0], ty.TupleType)):
+        out.copy(target, _projection(out, expr, ir.type_of(target)))
+        return out.lets
+    if op.expand is None:
+        return [let]
+    extra: dict[str, Any] = {"result": target.type} if op.sees_type else {}
+    expansion = op.expand
+    result = out.inferred(lambda *x: expansion(*x, types=types, **expr.attrs, **extra), expr.args)
+    if result is None:
+        return [let]
+    out.copy(target, result)
+    return [new for inner in out.lets for new in _expanded(inner)]
+
+
+def _projection(out: Emitter, expr: ir.Prim, result: ty.Type) -> ir.Atom:
+    whole = expr.args[0]
+    type_ = ir.type_of(whole)
+    if isinstance(type_, ty.DataType):
+        (constructor,) = type_.data.constructors
+        fields = tuple(ir.Var("", t, out.span) for t in type_.fields(constructor))
+        picked = fields[constructor.field_names.index(expr.attrs["key"])]
+        body = Emitter(out.span).block(ir.Jump.YIELD, picked)
+        return out.let(
+            ir.Match((whole,), (ir.Arm(ir.Destructure(constructor, fields), body),)), result
+        )
+    fields = out.unpack(whole)
+    if expr.op == "field":
+        assert isinstance(type_, ty.TupleType) and type_.names
+        return fields[type_.names.index(expr.attrs["key"])]
+    numbers = [int(arg.value) for arg in expr.args[1:] if isinstance(arg, ir.Const)]
+    (key,) = keyed(expr.attrs["index"], numbers)
+    return out.let(ir.Pack(fields[key]), result) if isinstance(key, slice) else fields[key]

@@ -1,0 +1,75 @@
+"""The order of the passes. Each stage is a program that the checker and the interpreter accept."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from relayish.ir import nodes as ir
+from relayish.ir import walk
+from relayish.passes import traits
+from relayish.passes.batch import batch
+from relayish.passes.contract import contract
+from relayish.passes.expand import expand
+from relayish.passes.fuse import fuse
+from relayish.passes.hoist import hoist
+from relayish.passes.inline import inline
+from relayish.passes.loops import make_loops
+from relayish.passes.notes import Notes
+from relayish.passes.patterns import flatten_patterns
+from relayish.passes.simplify import simplify
+from relayish.passes.specialise import specialise
+
+STAGES = ("source", "core", "loops", "optimised")
+_MOST_ROUNDS = 8
+
+
+def required(program: ir.Program) -> ir.Program:
+    """All that the backend needs. Every other pass only makes its code faster."""
+    return flatten_patterns(expand(program))
+
+
+def steps(program: ir.Program, notes: Notes) -> Iterator[tuple[str, ir.Program]]:
+    """The program after each pass in turn, from core on. A stage's name marks where it is reached."""
+    yield "core", program
+    yield "required", (program := required(program))  # derived operators, nested patterns
+    yield "simplify", (program := simplify(program))
+    for _ in range(_MOST_ROUNDS):
+        before = _outline(program)
+        if len(before) == 1 and not walk.callees(program.main):
+            break
+        yield "make_loops", (program := make_loops(program, notes))  # linear recursion
+        yield "inline", (program := inline(program))  # calls, and with them closures
+        yield "specialise", (program := specialise(program))  # known arguments of the calls left
+        yield "simplify", (program := simplify(program))
+        if _outline(program) == before:
+            break
+    _note_recursion(program, notes)
+    yield "loops", program
+    if any(
+        isinstance(let.expr, ir.Loop) or traits.is_op(let.expr, "matmul") for let in _lets(program)
+    ):
+        yield "hoist", (program := hoist(program, notes))  # invariant work
+        yield "contract", (program := contract(program, notes))  # additions after products
+        yield "batch", (program := batch(program, notes))  # per-element products
+        yield "simplify", (program := simplify(program))
+    yield "optimised", fuse(program, notes)  # elementwise temporaries
+
+
+def advance(program: ir.Program, stage: str, notes: Notes | None = None) -> ir.Program:
+    """Take a core program to a later stage."""
+    return next(result for name, result in steps(program, notes or Notes()) if name == stage)
+
+
+def _lets(program: ir.Program) -> Iterator[ir.Let]:
+    return (let for function in program.functions.values() for let in walk.all_lets(function.body))
+
+
+def _outline(program: ir.Program) -> dict[str, int]:
+    return {name: traits.size(function.body) for name, function in program.functions.items()}
+
+
+def _note_recursion(program: ir.Program, notes: Notes) -> None:
+    for name, group in walk.recursive_groups(program).items():
+        for let in walk.all_lets(program.functions[name].body):
+            if isinstance(let.expr, ir.Call) and let.expr.function in group:
+                notes.add(let.span, "runs on the heap stack: this recursion is not a simple chain")
