@@ -1,0 +1,30 @@
+"""Layers, written in the DSL, with PyTorch's names, layouts and gate orders. See docs/nn.md.
+
+A layer takes its weights as one record. `__all__` is the interface.
+"""
+
+from relayish.nn.activations import activate
+from relayish.nn.attending import attention, cached_attention, empty_cache, multi_head_attention
+from relayish.nn.cells import gru, gru_cell, lstm, lstm_cell, rnn, rnn_cell
+from relayish.nn.combinators import bidirectional, recurrent, stacked
+from relayish.nn.decoding import beam_search, ctc_decode, greedy_decode
+from relayish.nn.feedforward import batch_norm, conv, conv_transpose, dense, embedding, layer_norm
+from relayish.nn.stacks import GRU, LSTM, RNN
+from relayish.nn.trees import (
+    BinaryTree,
+    Branch,
+    Leaf,
+    child_sum_tree_lstm,
+    tree_lstm,
+    tree_lstm_branch,
+    tree_lstm_leaf,
+)
+from relayish.nn.weights import load_weights
+
+__all__ = [
+    "GRU", "LSTM", "RNN", "BinaryTree", "Branch", "Leaf", "activate", "attention", "batch_norm",
+    "beam_search", "bidirectional", "cached_attention", "child_sum_tree_lstm", "conv",
+    "conv_transpose", "ctc_decode", "dense", "embedding", "empty_cache", "greedy_decode", "gru",
+    "gru_cell", "layer_norm", "load_weights", "lstm", "lstm_cell", "multi_head_attention",
+    "recurrent", "rnn", "rnn_cell", "stacked", "tree_lstm", "tree_lstm_branch", "tree_lstm_leaf",
+]  # fmt: skip
