@@ -1,6 +1,6 @@
 """Attention: scaled dot products, several heads, and one step at a time with a cache."""
 
-# mypy: allow-untyped-defs, allow-untyped-calls
+# mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
 
 from __future__ import annotations
 

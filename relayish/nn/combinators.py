@@ -13,16 +13,14 @@ from typing import Any
 
 from relayish import ops
 from relayish.diagnostics import error
-from relayish.dsl.functions import function
 from relayish.dsl.statics import at_read_time
 from relayish.ir import graph
 from relayish.ir.linker import Definition
-from relayish.ir.lists import Cons, Nil
 from relayish.nn.cells import fields
 from relayish.nn.definitions import Wiring
 from relayish.nn.options import check
-from relayish.nn.sequences import in_order, live_steps, sequence, zero_state
-from relayish.ops.nested import first_tensor, where_rows, with_fields
+from relayish.nn.sequences import in_order, run_cell, zero_state
+from relayish.ops.nested import with_fields
 from relayish.ops.record import is_int
 
 _SHARED = ("return_sequences", "time_major", "reverse", "fill")
@@ -32,27 +30,6 @@ _MERGE: dict[str, Callable[[Any, Any], Any]] = {
     "product": ops.multiply,
     "mean": lambda a, b: (a + b) / 2,
 }
-
-
-@function
-def run_cell(  # type: ignore[no-untyped-def]
-    cell, xs, w, state, lengths, mask, *,
-    return_sequences=True, time_major=True, reverse=False, fill="zero",
-):  # fmt: skip
-    steps = in_order(xs, time_major=time_major, reverse=reverse)
-    live = None
-    if lengths is not None or mask is not None:
-        live = live_steps(steps, lengths, mask, time_major=time_major, reverse=reverse)
-    ys = Nil()
-    for t, x in enumerate(steps):
-        new = cell(x, state, w)
-        state = new if live is None else where_rows(live[t], new, state)
-        if return_sequences:
-            ys = Cons(first_tensor(state), ys)
-    last = first_tensor(state)
-    if not return_sequences:
-        return last, state
-    return sequence(ys, last, steps, live, time_major=time_major, reverse=reverse, fill=fill), state
 
 
 def _unwrapped(part: Any) -> Any:
@@ -159,7 +136,8 @@ def stacked(*layers: Any) -> Any:
     def body(
         xs: Any, w: Any, state: Any = None, lengths: Any = None, mask: Any = None, **options: Any
     ) -> Any:
-        count, finals = len(parts), []
+        count = len(parts)
+        finals: list[Any] = []
         states = [None] * count if state is None else fields(state, count)
         for part, weights, first in zip(parts, fields(w, count), states, strict=True):
             inner = {"return_sequences": True} if len(finals) + 1 < count else {}

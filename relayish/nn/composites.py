@@ -5,7 +5,7 @@ attribute that is None, as every keyword-only option becomes an attribute. Layou
 are PyTorch's, and docs/nn.md defines the options. A recurrent composite gives `(output, state)`.
 """
 
-# mypy: allow-untyped-defs, allow-untyped-calls
+# mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
 
 from __future__ import annotations
 

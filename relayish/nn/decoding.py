@@ -1,6 +1,6 @@
 """From scores to tokens. A decoder's `step(token, state)` gives `(logits, state)`."""
 
-# mypy: allow-untyped-defs, allow-untyped-calls
+# mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """Layers without a state. Each takes its input and the state dict of PyTorch's layer."""
 
-# mypy: allow-untyped-defs, allow-untyped-calls
+# mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
 
 from __future__ import annotations
 

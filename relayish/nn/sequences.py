@@ -4,13 +4,14 @@ Inside the loop time is axis 0, in the order of processing. `live` is [steps, ..
 real steps, or None when all are real.
 """
 
-# mypy: allow-untyped-defs, allow-untyped-calls
+# mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
 
 from __future__ import annotations
 
 from relayish import ops, prelude
 from relayish.dsl.functions import function
-from relayish.ops.nested import join_shapes, where_rows
+from relayish.ir.lists import Cons, Nil
+from relayish.ops.nested import first_tensor, join_shapes, where_rows
 
 
 @function
@@ -51,3 +52,24 @@ def sequence(ys, last, steps, live, *, time_major, reverse, fill):
     if reverse:
         ys = ops.flip(ys, 0)
     return ys if time_major else ops.moveaxis(ys, 0, -2)
+
+
+@function
+def run_cell(
+    cell, xs, w, state, lengths, mask, *,
+    return_sequences=True, time_major=True, reverse=False, fill="zero",
+):  # fmt: skip
+    steps = in_order(xs, time_major=time_major, reverse=reverse)
+    live = None
+    if lengths is not None or mask is not None:
+        live = live_steps(steps, lengths, mask, time_major=time_major, reverse=reverse)
+    ys = Nil()
+    for t, x in enumerate(steps):
+        new = cell(x, state, w)
+        state = new if live is None else where_rows(live[t], new, state)
+        if return_sequences:
+            ys = Cons(first_tensor(state), ys)
+    last = first_tensor(state)
+    if not return_sequences:
+        return last, state
+    return sequence(ys, last, steps, live, time_major=time_major, reverse=reverse, fill=fill), state

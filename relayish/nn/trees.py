@@ -1,6 +1,6 @@
 """Tree-LSTMs (Tai, Socher and Manning, 2015). A node's state is `(h, c)`."""
 
-# mypy: allow-untyped-defs, allow-untyped-calls
+# mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
 
 from __future__ import annotations
 

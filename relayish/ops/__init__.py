@@ -123,4 +123,4 @@ __all__ = [
     "subtract", "sum", "swapaxes", "take", "take_along_axis", "tanh", "top_k", "transpose",
     "unstack", "var", "where", "zeros", "zeros_like",
 ]  # fmt: skip
-_printer.PUBLIC_OPERATORS.update(__all__)
+_printer.PUBLIC_OPERATORS.update({name: globals()[name] for name in __all__})
