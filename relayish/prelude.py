@@ -1,7 +1,7 @@
 """Lists, options and trees, written in the DSL. Where a list is read, a tensor's rows will do."""
 
 # A DSL function's types are inferred, so it carries no Python annotations.
-# mypy: allow-untyped-defs, allow-untyped-calls
+# mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
 
 from __future__ import annotations
 

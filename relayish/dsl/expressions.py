@@ -1,13 +1,13 @@
-"""Reads expressions. Each gives a plain Python value if it is known now, and else a graph node."""
+"""Reads expressions. Each gives a plain Python value if it is known now, and else a graph node.
+
+The reader is one object, built up by job: `Expressions`, `Calls`, `Statements`, `Branches`, `Loops`.
+"""
 
 from __future__ import annotations
 
 import ast
-import builtins
 import functools
-import inspect
-import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,17 +16,16 @@ from relayish import ops
 from relayish.diagnostics import Error, Source, Span, error, suggest
 from relayish.dsl import refusals, statics
 from relayish.dsl.scopes import Key, Scope
-from relayish.dsl.source import FunctionNode, definition_span, span_of
+from relayish.dsl.source import FunctionNode, Sealed, definition_span, span_of
 from relayish.dsl.statics import is_plain, placed
 from relayish.ir import graph
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
-from relayish.ir.data import Data, Record, as_type, bind_fields
+from relayish.ir.data import Record, as_type
 from relayish.ir.dims import Dim, Symbol
 from relayish.ir.graph import Node
-from relayish.ir.linker import Definition, Linker, is_array
+from relayish.ir.linker import Linker, is_array
 from relayish.ir.lowering import Lowering
-from relayish.ops.create import typed
 
 
 class Poisoned(Exception):
@@ -53,6 +52,11 @@ class Expressions(Lowering):
 
     def local_function(self, node: FunctionNode) -> Any:
         raise refusals.unsupported("a function", self.span(node), "define it with `def`")
+
+    def names_attribute(self, owner: Any, name: str) -> bool:
+        if isinstance(self.names, Sealed):
+            return name in self.names.attributes(owner)
+        return not name.startswith("__") and hasattr(owner, name)
 
     def use(self, value: Any) -> Any:
         """A variable's value, as an expression sees it."""
@@ -113,9 +117,8 @@ class Expressions(Lowering):
         try:
             inner = ast.parse(node.value.strip(), mode="eval").body
         except (SyntaxError, ValueError):
-            raise error(
-                "bad-annotation", "this annotation is not Python", self.span(node)
-            ) from None
+            message = "this annotation is not Python"
+            raise error("bad-annotation", message, self.span(node)) from None
         for part in ast.walk(inner):
             ast.copy_location(part, node)
         return self.unquoted(inner)
@@ -161,22 +164,40 @@ class Expressions(Lowering):
             self.linker.weight(value, ast.unparse(node), span)
         return placed(value, span)
 
-    def _read_tuple(self, node: ast.Tuple | ast.List) -> Any:
-        items: list[Any] = []
-        for item in node.elts:
-            if isinstance(item, ast.Starred):
-                items += self._spread(item)
+    def _read_tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
+        return tuple(self.spread(node.elts))
+
+    def _read_list(self, node: ast.List) -> list[Any]:
+        return self.spread(node.elts)
+
+    def spread(self, nodes: Sequence[ast.expr]) -> list[Any]:
+        found: list[Any] = []
+        for node in nodes:
+            if not isinstance(node, ast.Starred):
+                found.append(self.read(node))
+            elif (items := self.items(self.read(node.value), self.span(node))) is not None:
+                found += items
             else:
-                items.append(self.read(item))
-        return tuple(items) if isinstance(node, ast.Tuple) else items
+                raise refusals.syntax(node, self.span(node))
+        return found
 
-    _read_list = _read_tuple
+    def items(self, value: Any, span: Span) -> list[Any] | None:
+        """The items of a sequence, if their number is known now."""
+        if isinstance(value, Node):
+            return list(self.emit(span, tuple, value)) if value.length else None
+        return list(value) if isinstance(value, tuple | list) else None
 
-    def _spread(self, node: ast.Starred) -> list[Any]:
-        value = self.read(node.value)
-        if isinstance(value, tuple | list) or (isinstance(value, Node) and value.length):
-            return list(self.emit(self.span(node), tuple, value))
-        raise refusals.syntax(node, self.span(node))
+    def entries(self, node: ast.Dict) -> list[tuple[str, ast.expr]]:
+        keys = [key and self.read(key) for key in node.keys]
+        if not all(isinstance(key, str) for key in keys):
+            raise error("bad-annotation", "the keys here must be strings", self.span(node))
+        return list(zip(map(str, keys), node.values, strict=True))
+
+    def _read_dict(self, node: ast.Dict) -> Node:
+        if not node.keys or not all(isinstance(key, ast.Constant) for key in node.keys):
+            raise refusals.syntax(node, self.span(node))
+        fields = {key: self.read(value) for key, value in self.entries(node)}
+        return graph.wrap(self.operand(fields, self.span(node)))
 
     def _read_slice(self, node: ast.Slice) -> slice:
         return slice(*(part and self.read(part) for part in (node.lower, node.upper, node.step)))
@@ -195,14 +216,16 @@ class Expressions(Lowering):
 
     def operate(self, operator: ast.AST, args: list[Any], span: Span) -> Any:
         name, function = statics.OPERATORS[type(operator)]
+        if name == "add" and any(isinstance(a, tuple | list) for a in args):
+            # `pair + (x,)` joins, though `pair` is a value of the model.
+            args = [tuple(self.items(a, span) or ()) if _is_tuple(a) else a for a in args]
         sequences = any(isinstance(a, tuple | list) for a in args) and name in ("add", "multiply")
         known = all(is_plain(a) or isinstance(a, tuple | list) for a in args)
-        sizes = any(isinstance(a, Dim) for a in args)
         if known and (sequences or not graph.is_symbolic(args)):
-            if not sizes or isinstance(
-                operator, ast.Add | ast.Sub | ast.Mult | ast.FloorDiv | ast.USub
-            ):
+            if isinstance(operator, _ON_SIZES) or not any(isinstance(a, Dim) for a in args):
                 return statics.compute(function, args, span)
+        if sequences and name == "add":
+            raise refusals.joining(args, span)
         if not name:
             raise refusals.unsupported("a bit shift", span, "multiply or divide by a power of 2")
         return self.emit(span, graph.prim, name, *args)
@@ -233,20 +256,29 @@ class Expressions(Lowering):
                 raise refusals.unsupported("`is`", span, "compare with `==`, or use `match`")
             return (left is right) == isinstance(operator, ast.Is)
         if isinstance(operator, ast.In | ast.NotIn):
-            if not is_plain(left) or not isinstance(right, tuple | list | Mapping):
+            if not isinstance(right, tuple | list | Mapping):
                 raise refusals.unsupported("`in`", span, "write ops.any(xs == x), or use `or`")
-            return (left in right) == isinstance(operator, ast.In)
+            tests = [self.operate(ast.Eq(), [left, item], span) for item in right]
+            if not any(map(is_dynamic, tests)):
+                return any(tests) == isinstance(operator, ast.In)
+            found = self.emit(span, functools.reduce, ops.logical_or, tests)
+            return (
+                found if isinstance(operator, ast.In) else self.emit(span, ops.logical_not, found)
+            )
         return self.operate(operator, [left, right], span)
 
     def _read_boolop(self, node: ast.BoolOp) -> Any:
         value, span = self.read(node.values[0]), self.span(node)
         for operand in node.values[1:]:
-            settled = not isinstance(node.op, ast.And) if is_dynamic(value) else value
-            sides = [functools.partial(self.read, operand), lambda settled=settled: settled]
-            value = self.choose(
-                value, *(sides[::-1] if isinstance(node.op, ast.Or) else sides), span
-            )  # type: ignore[call-arg,arg-type]
+            value = self._unless_settled(value, isinstance(node.op, ast.Or), operand, span)
         return value
+
+    def _unless_settled(self, left: Any, settles: bool, right: ast.expr, span: Span) -> Any:
+        if not is_dynamic(left):
+            return left if bool(left) == settles else self.read(right)
+        if settles:
+            return self.choose(left, lambda: True, lambda: self.read(right), span)
+        return self.choose(left, lambda: self.read(right), lambda: False, span)
 
     def _read_ifexp(self, node: ast.IfExp) -> Any:
         then, otherwise = (functools.partial(self.read, side) for side in (node.body, node.orelse))
@@ -264,6 +296,12 @@ class Expressions(Lowering):
             blocks.append(ir.Block(tuple(lets), ir.Exit(ir.Jump.YIELD, (result,), span)))
         return graph.wrap(self.bind(ir.If((condition,), *blocks), span))
 
+    def require(self, test: Any, message: str, span: Span) -> None:
+        """The running model fails here unless `test` holds."""
+        onward = ir.Block((), ir.Exit(ir.Jump.YIELD, (), span))
+        failure = ir.Block((), ir.Exit(ir.Jump.RAISE, (), span, message))
+        self.lets.append(ir.Let((), ir.If((self.operand(test, span),), onward, failure), span))
+
     def _read_attribute(self, node: ast.Attribute) -> Any:
         return self._attribute(self.read(node.value), node)
 
@@ -271,29 +309,25 @@ class Expressions(Lowering):
         name, span = node.attr, self.span(node)
         if is_dynamic(owner):
             if is_array(owner) and name in ("shape", "ndim", "size", "dtype"):
-                weight = self.operand(owner, span)
-                return _placed_all(getattr(weight.value, name), weight.span)  # type: ignore[union-attr]
+                weight = self.linker.weight(owner, "constant", span)
+                return _placed_all(getattr(weight.value, name), weight.span)
             if name in Node.properties:
                 return self.emit(span, Node.properties[name], graph.wrap(self.operand(owner, span)))
             return self.emit(span, graph.prim, "field", owner, key=name)
         if isinstance(owner, Mapping) and name in owner:
             return self._captured(owner[name], node)
-        if not name.startswith("__") and hasattr(owner, name):
+        if self.names_attribute(owner, name):
             return self._captured(getattr(owner, name), node)
-        known = getattr(owner, "__all__", None) or (
-            owner.keys() if hasattr(owner, "keys") else dir(owner)
-        )
+        is_record = isinstance(owner, Mapping | Record)
+        known = owner.keys() if is_record else getattr(owner, "__all__", dir(owner))
         message = f"`{ast.unparse(node.value)}` has no `{name}`"
         raise error("unknown-name", message, span, hint=suggest(name, known))
 
     def _read_subscript(self, node: ast.Subscript) -> Any:
         owner, span = self.read(node.value), self.span(node)
         if owner is Record and isinstance(node.slice, ast.Dict):
-            pairs = zip(node.slice.keys, node.slice.values, strict=True)
-            fields = {key and self.read(key): self.annotation(value) for key, value in pairs}
-            if not all(isinstance(key, str) for key in fields):
-                raise error("bad-annotation", "the fields of a record are named by strings", span)
-            return ty.TupleType(tuple(fields.values()), tuple(fields))  # type: ignore[arg-type]
+            fields = {key: self.annotation(value) for key, value in self.entries(node.slice)}
+            return ty.TupleType(tuple(fields.values()), tuple(fields))
         key = self.read(node.slice)
         items = [key.start, key.stop, key.step] if isinstance(key, slice) else [key]
         if is_dynamic(owner) or (any(map(is_dynamic, items)) and owner is not ty.Tensor):
@@ -306,139 +340,18 @@ class Expressions(Lowering):
             raise error(cause.code, cause.message, span, hint=cause.hint) from None
         except KeyError:
             message = f"`{ast.unparse(node.value)}` has no item {key!r}"
-            raise error(
-                "unknown-name", message, span, hint=suggest(str(key), owner.keys())
-            ) from None
+            hint = suggest(str(key), owner.keys())
+            raise error("unknown-name", message, span, hint=hint) from None
         except IndexError:
             message = f"index {key} is out of range for {len(owner)} items"
             raise error("index-out-of-range", message, span) from None
         except (TypeError, ValueError) as cause:
             raise error("type-mismatch", str(cause), span) from None
 
-    def arguments(self, node: ast.Call) -> tuple[list[Any], dict[str, Any]]:
-        args = list(self._read_tuple(ast.Tuple(node.args)))
-        kwargs: dict[str, Any] = {}
-        for keyword in node.keywords:
-            if keyword.arg is not None:
-                kwargs[keyword.arg] = self.read(keyword.value)
-            elif isinstance(keyword.value, ast.Dict) and all(keyword.value.keys):
-                pairs = zip(keyword.value.keys, keyword.value.values, strict=True)
-                kwargs |= {str(self.read(key)): self.read(value) for key, value in pairs}  # type: ignore[arg-type]
-            elif isinstance(more := self.read(keyword.value), Mapping | Record):
-                kwargs |= dict(more)
-            else:
-                raise refusals.unsupported("`**` here", self.span(keyword), "name each argument")
-        return args, kwargs
-
-    def _read_call(self, node: ast.Call) -> Any:
-        span = self.span(node)
-        if isinstance(node.func, ast.Attribute):
-            owner, name = self.read(node.func.value), node.func.attr
-            if is_dynamic(owner) and name in Node.methods:
-                args, kwargs = self.arguments(node)
-                return self._macro(Node.methods[name], name, [owner, *args], kwargs, span)
-            if is_dynamic(owner) or isinstance(owner, list):
-                if hint := refusals.method_hint(name) or suggest(name, Node.methods):
-                    raise refusals.unsupported(f"the method `{name}`", span, hint)
-            callee = self._attribute(owner, node.func)
-        else:
-            callee = self.read(node.func)
-        if not is_dynamic(callee) and not _is_callable(callee):
-            raise refusals.call(callee, ast.unparse(node.func), span)
-        args, kwargs = self.arguments(node)
-        while isinstance(callee, functools.partial):
-            args, kwargs = [*callee.args, *args], callee.keywords | kwargs
-            callee = callee.func
-        result = self._call(callee, args, kwargs, span)
-        if result is NotImplemented:
-            raise refusals.call(callee, ast.unparse(node.func), span)
-        return result
-
-    def _call(self, callee: Any, args: list[Any], kwargs: dict[str, Any], span: Span) -> Any:
-        if isinstance(callee, Definition):
-            return self.emit(span, graph.call, callee, args, kwargs)
-        if is_dynamic(callee):
-            if kwargs:
-                what = "a keyword argument to a function value"
-                raise refusals.unsupported(what, span, "pass it by position")
-            return self.emit(span, graph.simple, ir.Apply, callee, *args)
-        if isinstance(callee, type) and issubclass(callee, Data):
-            if (constructor := callee._constructor) is None:
-                names = " or ".join(c.name for c in callee._data.constructors)
-                message = f"`{callee.__name__}` is a type, not a constructor"
-                raise error("arity", message, span, hint=f"build a value with {names}")
-            fields = bind_fields(constructor, args, kwargs, span)
-            return self.emit(span, graph.simple, lambda a: ir.Construct(a, constructor), *fields)
-        if callee is Record and not args:
-            return self.emit(
-                span, graph.simple, lambda a: ir.Pack(a, tuple(kwargs) or None), *kwargs.values()
-            )
-        if callee is functools.partial and args and not is_dynamic(args[0]) and callable(args[0]):
-            value = functools.partial(*args, **kwargs)
-            return (
-                graph.wrap(self.operand(value, span))
-                if graph.is_symbolic(args) or args[1:]
-                else value
-            )
-        if hasattr(callee, "operands") or hasattr(callee, "at_read_time"):
-            return self._macro(callee, callee.__name__, args, kwargs, span)
-        return NotImplemented if kwargs else self._builtin(callee, args, span)
-
-    def _macro(
-        self, body: Any, name: str, args: list[Any], kwargs: dict[str, Any], span: Span
-    ) -> Any:
-        signature = _signature(body)
-        try:
-            signature.bind(*args, **kwargs)
-        except TypeError as cause:
-            stray = [key for key in kwargs if key not in signature.parameters]
-            hint = (
-                suggest(_SYNONYMS.get(stray[0], stray[0]), signature.parameters) if stray else None
-            )
-            takes = ", ".join(
-                str(p.replace(annotation=p.empty)) for p in signature.parameters.values()
-            )
-            notes = [f"`{name}` takes ({takes})"]
-            raise error("arity", f"`{name}`: {cause}", span, hint=hint, notes=notes) from None
-        try:
-            return self.emit(span, body, *args, **kwargs)
-        except (TypeError, ValueError, IndexError, AttributeError, ArithmeticError) as cause:
-            raise error(
-                "bad-attribute", f"`{name}` cannot take these arguments: {cause}", span
-            ) from None
-
-    def _builtin(self, callee: Any, args: list[Any], span: Span) -> Any:
-        plain = all(is_plain(arg) and not isinstance(arg, Dim) for arg in args)
-        if (dtype := ty.as_dtype(callee)) is not None and len(args) == 1:
-            if not plain:
-                return self.emit(span, ops.astype, args[0], dtype)
-            if callee in (int, float, bool):
-                return statics.compute(callee, args, span)
-            return statics.compute(typed, [args[0], dtype], span)
-        if callee is len and len(args) == 1:
-            if isinstance(args[0], tuple | list | Mapping):
-                return placed(len(args[0]), span)
-            return self.emit(span, graph.prim, "len", args[0])
-        if callee is tuple and len(args) == 1 and isinstance(args[0], tuple | list):
-            return tuple(args[0])
-        if isinstance(callee, types.MethodType) and isinstance(callee.__self__, Dim | ty.DType):
-            result = statics.compute(callee, args, span)
-            return np.asarray(result) if isinstance(result, np.generic) else result
-        if plain and (callee in (abs, min, max, round) or statics.is_math(callee)):
-            return statics.compute(callee, args, span)
-        if callee is abs and len(args) == 1:
-            return self.emit(span, ops.abs, args[0])
-        if callee in (min, max) and len(args) > 1:
-            return self.emit(
-                span, functools.reduce, ops.minimum if callee is min else ops.maximum, args
-            )
-        return NotImplemented
-
 
 _PLACED = (statics.PlacedInt, statics.PlacedFloat)
+_ON_SIZES = ast.Add | ast.Sub | ast.Mult | ast.FloorDiv | ast.USub
 _EXPORTS = ("Cons", "Nil", "Some", "Nothing", "List", "Option", "Tensor", "ops", "nn")
-_SYNONYMS = {"dim": "axis", "keepdim": "keepdims"}
-_signature = functools.lru_cache(maxsize=1024)(inspect.signature)
 
 
 def is_dynamic(value: Any) -> bool:
@@ -446,16 +359,11 @@ def is_dynamic(value: Any) -> bool:
     return isinstance(value, Node | ir.Weight | np.generic) or is_array(value)
 
 
-def _is_callable(value: Any) -> bool:
-    """Whether a call of it may make sense, so that its arguments are worth reading."""
-    name = getattr(value, "__name__", "")
-    builtin = getattr(builtins, name, None) is value
-    return callable(value) and not (
-        builtin and name in ("print", "range", "sum", "map", "zip", "list")
-    )
-
-
 def _placed_all(value: Any, span: Span) -> Any:
-    return (
-        tuple(placed(v, span) for v in value) if isinstance(value, tuple) else placed(value, span)
-    )
+    if isinstance(value, tuple):
+        return tuple(placed(item, span) for item in value)
+    return placed(value, span)
+
+
+def _is_tuple(value: Any) -> bool:
+    return isinstance(value, Node) and bool(value.length)

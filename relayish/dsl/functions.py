@@ -7,7 +7,6 @@ parameters. Captures are looked up where the function is used, which is Python's
 from __future__ import annotations
 
 import ast
-import collections
 import functools
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -18,9 +17,10 @@ from typing import Any
 from relayish.diagnostics import Error, Source, Span, caller_span, error
 from relayish.dsl import refusals, scopes, source
 from relayish.dsl.expressions import Poisoned
+from relayish.dsl.loops import Loops
 from relayish.dsl.scopes import Key, Scope
 from relayish.dsl.source import FunctionNode, header_span
-from relayish.dsl.statements import Statements, display_name
+from relayish.dsl.statements import display_name
 from relayish.ir import graph, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -28,6 +28,7 @@ from relayish.ir.data import as_type
 from relayish.ir.graph import Node
 from relayish.ir.linker import Definition, Linker, Parameters, option_key
 from relayish.ir.prune import prune
+from relayish.ops.elementwise import DTypeOf
 
 
 @dataclass(eq=False)
@@ -96,7 +97,7 @@ def function(definition: Callable[..., Any]) -> DslFunction:
     return from_python(definition, {}, None)
 
 
-function.reads_source = True  # type: ignore[attr-defined]
+vars(function)["reads_source"] = True
 
 
 def composite(name: str) -> Callable[[Callable[..., Any]], DslFunction]:
@@ -124,7 +125,7 @@ def from_python(
         return Text(
             Scope(source.find(code, text, span)),
             text,
-            collections.ChainMap(source.Names(definition), around),  # type: ignore[arg-type]
+            source.Names(definition, around),
             defaults | (definition.__kwdefaults__ or {}),
             {k: v for k, v in definition.__annotations__.items() if not isinstance(v, str)},
             title,
@@ -139,8 +140,8 @@ def from_python(
 class _Local(Definition):
     """A nested function, with what it captures as that stands at one use."""
 
-    def __init__(self, text: Text, env: Mapping[Key, Any]) -> None:
-        self.text, self.name = text, text.title
+    def __init__(self, text: Text, env: Mapping[Key, Any], made_in: object = None) -> None:
+        self.text, self.name, self.made_in = text, text.title, made_in
         self.env: dict[Key, Any] = {}
         pending = [text]
         for current in pending:
@@ -164,7 +165,7 @@ class _Local(Definition):
 
     @property
     def key(self) -> Hashable:
-        return self.text, tuple(self.env), option_key(_replace_nodes(list(self.env.values()), type))
+        return self.text, tuple(self.env), _outline(list(self.env.values()))
 
     def link(self, linker: Linker, options: Mapping[str, Any]) -> str:
         key = (self.key, option_key(sorted(options.items())))
@@ -173,24 +174,38 @@ class _Local(Definition):
         )
 
 
+def _outline(value: Any) -> Hashable:
+    """Equal for captures that differ only in the parts that the model computes."""
+    if isinstance(value, DTypeOf):
+        return DTypeOf, _outline(value.tensor)
+    if type(value) in (tuple, list):
+        return type(value), tuple(map(_outline, value))
+    return ("computed", value.length) if isinstance(value, Node) else option_key(value)
+
+
 def _position(key: Key) -> tuple[int, int, str]:
     return getattr(key[0], "lineno", 0), getattr(key[0], "col_offset", 0), key[1]
 
 
 def _replace_nodes(value: Any, change: Callable[[Node], Any]) -> Any:
+    """A copy of what a function captures, with `change` of each part that the model computes."""
     if isinstance(value, Node):
         return change(value)
-    if type(value) in (tuple, list) and graph.is_symbolic(value):
+    if isinstance(value, DTypeOf):
+        return DTypeOf(_replace_nodes(value.tensor, change))
+    if isinstance(value, _Local):
+        return _Local(value.text, {k: _replace_nodes(v, change) for k, v in value.env.items()})
+    if type(value) in (tuple, list):
         return type(value)(_replace_nodes(item, change) for item in value)
     return value
 
 
-class _Reader(Statements):
+class _Reader(Loops):
     def use(self, value: Any) -> Any:
-        return _Local(value, self.env) if isinstance(value, Text) else value
+        return _Local(value, self.env, self) if isinstance(value, Text) else value
 
     def store(self, value: Any) -> Any:
-        if isinstance(value, _Local) and value.captures():
+        if isinstance(value, _Local) and value.made_in is self:
             return value.text
         return value
 
@@ -242,8 +257,13 @@ def _read(
         reader.params.append(ir.Var(display_name(label), type_, at, type_span))
         return graph.wrap(reader.params[-1])
 
+    def capture(label: str, outer: Node) -> Node:
+        inner = parameter(label, outer.span)
+        inner.length = outer.length
+        return inner
+
     for key, value in captured.items():
-        reader.env[key] = _replace_nodes(value, lambda n, key=key: parameter(key[1], n.span))  # type: ignore[misc]
+        reader.env[key] = _replace_nodes(value, functools.partial(capture, key[1]))
     reader.scope = text.scope.parent
     written = scopes.parameters(node)
     annotations = [annotation(param.arg, param.annotation) for param in written]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,9 +14,9 @@ import numpy as np
 from relayish import ops
 from relayish.diagnostics import Span, error
 from relayish.dsl import refusals
-from relayish.dsl.expressions import Expressions, is_dynamic
+from relayish.dsl.calls import Calls
+from relayish.dsl.expressions import is_dynamic
 from relayish.ir import graph
-from relayish.ir import nodes as ir
 from relayish.ir.graph import Node
 from relayish.ir.lists import List
 
@@ -32,11 +33,12 @@ class Step:
 @dataclass
 class Plan:
     steps: list[Step]
+    length: Callable[[], Any]
     item: Callable[[Iterator[Any]], Any] = next
     """Puts the loop's item together from the cursors' items."""
 
 
-def iteration(reader: Expressions, node: ast.expr, backwards: bool = False) -> Plan | list[Any]:
+def iteration(reader: Calls, node: ast.expr, backwards: bool = False) -> Plan | list[Any]:
     """A plan for a loop, or for a tuple, whose items may differ in type, the items themselves."""
     span = reader.span(node)
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
@@ -49,29 +51,50 @@ def iteration(reader: Expressions, node: ast.expr, backwards: bool = False) -> P
         if callee is builtins.reversed and len(node.args) == 1:
             return iteration(reader, node.args[0], not backwards)
         if (callee is builtins.zip or callee is builtins.enumerate) and node.args:
-            if backwards or (callee is builtins.zip and node.keywords):
-                what = f"this use of `{callee.__name__}`"
-                raise refusals.unsupported(what, span, "reverse each input, and give no `strict`")
+            if backwards:
+                what = f"reversing `{callee.__name__}`"
+                raise refusals.unsupported(what, span, "reverse each of its inputs")
             if callee is builtins.zip:
-                return _zip(reader, [iteration(reader, arg) for arg in node.args], span)
+                parts = [iteration(reader, arg) for arg in node.args]
+                if any(k.arg == "strict" and reader.read(k.value) is True for k in node.keywords):
+                    _check_lengths(reader, parts, span)
+                return _zip(reader, parts, span)
             extra = [*node.args[1:], *(keyword.value for keyword in node.keywords)]
             start, inner = reader.read(extra[0]) if extra else 0, iteration(reader, node.args[0])
             if isinstance(inner, list):
-                return [
-                    (reader.operate(ast.Add(), [start, i], span), x) for i, x in enumerate(inner)
-                ]
-            return _zip(reader, [Plan([Step(start, lambda _: True)]), inner], span)
+                counts = [reader.operate(ast.Add(), [start, i], span) for i in range(len(inner))]
+                return list(zip(counts, inner, strict=True))
+            return _zip(reader, [Plan([Step(start, lambda _: True)], inner.length), inner], span)
     value = reader.read(node)
     if isinstance(value, range):
         return _range(reader, [value.start, value.stop, value.step], backwards, span)
     if isinstance(value, Node) and value.length:
-        value = reader.emit(span, tuple, value)
+        value = tuple(reader.items(value, span) or ())
     if isinstance(value, tuple) or (isinstance(value, list) and not _uniform(value)):
         return list(value)[:: -1 if backwards else 1]
     if not is_dynamic(value) and not isinstance(value, list | List):
         what = f"a loop over a Python {type(value).__name__.removeprefix('Placed').lower()}"
         raise refusals.unsupported(what, span, "loop over a List, a tensor, a tuple or a range")
-    return Plan([Step(reader.emit(span, ops.unstack, value, reverse=backwards))])
+    return _cells(reader, value, backwards, span)
+
+
+def _cells(reader: Calls, value: Any, backwards: bool, span: Span) -> Plan:
+    cells = reader.emit(span, ops.unstack, value, reverse=backwards)
+    return Plan([Step(cells)], lambda: reader.emit(span, graph.prim, "len", cells))
+
+
+def _check_lengths(reader: Calls, parts: list[Plan | list[Any]], span: Span) -> None:
+    first, *others = [len(part) if isinstance(part, list) else part.length() for part in parts]
+    for other in others:
+        same = reader.operate(ast.Eq(), [first, other], span)
+        _require(reader, same, "shape-mismatch", "the inputs of `zip` differ in length", span)
+
+
+def _require(reader: Calls, test: Any, code: str, message: str, span: Span) -> None:
+    if is_dynamic(test):
+        reader.require(test, message, span)
+    elif not test:
+        raise error(code, message, span)
 
 
 def _uniform(items: list[Any]) -> bool:
@@ -82,35 +105,31 @@ def _uniform(items: list[Any]) -> bool:
     return len(kinds) == 1 and all(isinstance(x, np.ndarray | int | float) for x in items)
 
 
-def _zip(reader: Expressions, parts: list[Plan | list[Any]], span: Span) -> Plan | list[Any]:
-    if all(isinstance(part, list) for part in parts):
-        return list(zip(*parts, strict=False))  # type: ignore[arg-type]
-    plans = [
-        Plan([Step(reader.emit(span, ops.unstack, p))]) if isinstance(p, list) else p for p in parts
-    ]
-    steps = [step for plan in plans for step in plan.steps]
-    return Plan(steps, lambda items: tuple([plan.item(items) for plan in plans]))
+def _zip(reader: Calls, parts: list[Plan | list[Any]], span: Span) -> Plan | list[Any]:
+    if len(written := [part for part in parts if isinstance(part, list)]) == len(parts):
+        return list(zip(*written, strict=False))
+    plans = [_cells(reader, p, False, span) if isinstance(p, list) else p for p in parts]
+    return Plan(
+        [step for plan in plans for step in plan.steps],
+        lambda: reader.emit(span, functools.reduce, ops.minimum, [p.length() for p in plans]),
+        lambda items: tuple([plan.item(items) for plan in plans]),
+    )
 
 
-def _range(reader: Expressions, args: list[Any], backwards: bool, span: Span) -> Plan:
+def _range(reader: Calls, args: list[Any], backwards: bool, span: Span) -> Plan:
     start, stop, step = {1: [0, *args, 1], 2: [*args, 1], 3: args}[len(args)]
     if any(isinstance(bound, float) for bound in args):
         raise error("dtype-mismatch", "`range` takes integers", span, hint="use ops.arange or //")
-    if isinstance(step, int) and step == 0:
-        raise error("arithmetic", _ZERO_STEP, span)
-    if not isinstance(step, int):
-        zero = reader.operand(reader.emit(span, ops.equal, step, 0), span)
-        failure = ir.Block((), ir.Exit(ir.Jump.RAISE, (), span, _ZERO_STEP))
-        onward = ir.Block((), ir.Exit(ir.Jump.YIELD, (), span))
-        reader.lets.append(ir.Let((), ir.If((zero,), failure, onward), span))
 
     def apply(operator: type[ast.AST], *operands: Any) -> Any:
         return reader.operate(operator(), list(operands), span)
 
+    def count() -> Any:
+        return apply(ast.USub, apply(ast.FloorDiv, apply(ast.Sub, start, stop), step))
+
+    _require(reader, apply(ast.NotEq, step, 0), "arithmetic", "the step of `range` is 0", span)
     if backwards:
-        back = apply(ast.USub, step)
-        count = apply(ast.USub, apply(ast.FloorDiv, apply(ast.Sub, start, stop), step))
-        end = apply(ast.Add, start, apply(ast.Mult, count, step))
+        back, end = apply(ast.USub, step), apply(ast.Add, start, apply(ast.Mult, count(), step))
         start, stop, step = apply(ast.Add, end, back), apply(ast.Add, start, back), back
 
     def more(count: Any) -> Any:
@@ -118,7 +137,4 @@ def _range(reader: Expressions, args: list[Any], backwards: bool, span: Span) ->
             return graph.prim("less" if step > 0 else "greater", count, stop)
         return ops.where(ops.greater(step, 0), count < stop, count > stop)
 
-    return Plan([Step(start, more, step)])
-
-
-_ZERO_STEP = "the step of `range` is 0"
+    return Plan([Step(start, more, step)], lambda: reader.emit(span, ops.maximum, count(), 0))

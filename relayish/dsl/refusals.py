@@ -10,6 +10,7 @@ from relayish.diagnostics import Error, Span, error
 
 _MAP = "use prelude.map(lambda x: ..., xs), or a `for` loop that builds a List with Cons"
 _STATE = "pass the value in as an argument, and return the new one"
+_LIBRARIES = ("numpy", "torch", "jax", "scipy")
 _OUTSIDE = "move it outside the function"
 _SYNTAX: dict[type, tuple[str, str]] = {
     ast.ListComp: ("a list comprehension", _MAP),
@@ -17,7 +18,7 @@ _SYNTAX: dict[type, tuple[str, str]] = {
     ast.SetComp: ("a set comprehension", _MAP),
     ast.DictComp: ("a dict comprehension", _MAP),
     ast.Set: ("a set", "use a tuple or a List"),
-    ast.Dict: ("a dict", "write ry.Record(name=value), or use a tuple"),
+    ast.Dict: ("this dict", "write each key out as a string, or use ry.Record(name=value)"),
     ast.JoinedStr: ("an f-string", "a model holds no text: format its results outside it"),
     ast.Yield: ("`yield`", "return a List: Cons(item, rest), or prelude.unfold"),
     ast.YieldFrom: ("`yield from`", "return a List, joined with prelude.concat"),
@@ -50,6 +51,8 @@ _CALLS = {
     "enumerate": "loop over it with `for`",
     "reversed": "loop over it with `for`, or use prelude.reverse or ops.flip",
     "list": "use ops.unstack for a tensor's rows",
+    "all": "use ops.all on a tensor, or `and`",
+    "any": "use ops.any on a tensor, or `or`",
     "isinstance": "use `match`",
     "dict": "write ry.Record(name=value)",
 }
@@ -77,17 +80,23 @@ def call(function: Any, written: str, span: Span) -> Error:
     module = getattr(function, "__module__", None) or ""
     if module == "builtins" and name in _CALLS:
         hint = _CALLS[name]
-    elif (
-        name in ops.__all__
-        and not hasattr(function, "__code__")
-        or (name in ops.__all__ and module.startswith(("numpy", "torch", "jax", "scipy")))
-    ):
-        hint = f"write ops.{name}"
-    elif hasattr(function, "__code__") and not module.startswith(("numpy", "torch", "jax")):
+    elif hasattr(function, "__code__") and not module.startswith(_LIBRARIES):
         hint = f"decorate `{name}` with @ry.function, or call it outside the model"
+    elif name in ops.__all__:
+        hint = f"write ops.{name}"
+    elif not callable(function):
+        hint = f"`{written}` is not a function"
     else:
         hint = "compute it outside the model and pass it in, or write it with relayish.ops"
     return error("unsupported-python", f"a model cannot call `{written}`", span, hint=hint)
+
+
+def joining(operands: list[Any], span: Span) -> Error:
+    if any(isinstance(operand, list) for operand in operands):
+        hint = "write Cons(x, xs) or prelude.concat(xs, ys); for numbers, ops.array([...])"
+        return unsupported("adding a list to a computed value", span, hint)
+    hint = "write the items out: (x.shape[0], n)"
+    return unsupported("joining a tuple whose length is not known yet", span, hint)
 
 
 def method_hint(name: str) -> str | None:

@@ -7,12 +7,15 @@ import builtins
 import functools
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
-from types import CodeType, FunctionType
+from collections import ChainMap
+from collections.abc import Collection, Iterator, Mapping
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 from relayish.diagnostics import Error, Source, Span, error
 from relayish.diagnostics.spans import cached_source
+from relayish.ir.dims import Dim
+from relayish.ir.types import DType
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -132,14 +135,29 @@ def definition_span(name: str, source: Source, line: int) -> Span | None:
     return span_of(values[0], source) if len(values) == 1 else None
 
 
-class Names(Mapping[str, Any]):
-    """A function's closure, globals and builtins as they are now, as Python would look them up."""
+class Sealed(dict[str, Any]):
+    """The names of text that nobody has run. No attribute leads from them to other objects."""
 
-    def __init__(self, function: FunctionType) -> None:
-        self._cells = dict(
-            zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        )
+    @staticmethod
+    def attributes(owner: Any) -> Collection[str]:
+        if isinstance(owner, SimpleNamespace):
+            return vars(owner)
+        if isinstance(owner, Dim):
+            return ("min", "max")
+        return ("from_bits",) if isinstance(owner, DType) else ()
+
+
+class Names(Mapping[str, Any]):
+    """A function's closure, globals and builtins as they are now, as Python would look them up.
+
+    `around` holds the locals where it was defined, which its quoted annotations may name.
+    """
+
+    def __init__(self, function: FunctionType, around: Mapping[str, Any]) -> None:
+        cells = function.__closure__ or ()
+        self._cells = dict(zip(function.__code__.co_freevars, cells, strict=True))
         self._globals = function.__globals__
+        self._others = ChainMap(self._globals, dict(around), vars(builtins))
 
     def __getitem__(self, name: str) -> Any:
         if name in self._cells:
@@ -147,7 +165,7 @@ class Names(Mapping[str, Any]):
                 return self._cells[name].cell_contents
             except ValueError:
                 raise KeyError(name) from None
-        return self._globals[name] if name in self._globals else vars(builtins)[name]
+        return self._others[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter({**self._cells, **self._globals})

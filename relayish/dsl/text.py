@@ -20,7 +20,8 @@ from relayish import ops
 from relayish.diagnostics import Error, Source, Span, error, suggest
 from relayish.dsl import refusals
 from relayish.dsl import source as sources
-from relayish.dsl.expressions import Expressions, Poisoned
+from relayish.dsl.calls import Calls
+from relayish.dsl.expressions import Poisoned
 from relayish.dsl.functions import DslFunction, Text, function
 from relayish.dsl.scopes import Scope
 from relayish.dsl.statics import at_read_time
@@ -87,9 +88,9 @@ def _modules() -> dict[str, SimpleNamespace]:
 _BUILTINS = (float, int, bool, tuple, len, abs, min, max, range, zip, enumerate, reversed)
 
 
-class _ModuleReader(Expressions):
+class _ModuleReader(Calls):
     def __init__(self, source: Source, weights: Mapping[str, np.ndarray]) -> None:
-        self.space: dict[str, Any] = {builtin.__name__: builtin for builtin in _BUILTINS}
+        self.space = sources.Sealed({builtin.__name__: builtin for builtin in _BUILTINS})
         super().__init__(Linker(), source, self.space)
         self.weights, self.modules = weights, _modules()
         self.fields: list[tuple[type, list[ast.AnnAssign]]] = []

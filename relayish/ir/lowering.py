@@ -154,16 +154,27 @@ class Lowering:
         options = {k: v for k, v in parameters.defaults.items() if k not in given}
         options |= {k: v for k, v in given.items() if parameters.bakes(k, v)}
         passed = [name for name in parameters.names if name not in options]
-        if any(name not in given for name in passed[: len(given.keys() - options.keys())]):
-            message = "only the leading arguments of a function can be given ahead"
-            raise error("arity", message, span, hint="use a lambda")
-        values = [*definition.captures(), *(given[name] for name in passed if name in given)]
-        names = [""] * len(definition.captures()) + passed
-        atoms = tuple(
-            self.atom(v, span, n or "constant") for v, n in zip(values, names, strict=False)
-        )
+        captured = [self.atom(value, span) for value in definition.captures()]
+        atoms = (*captured, *(self.atom(given[n], span, n) for n in passed if n in given))
         function = definition.link(self.linker, options)
+        given_first = sorted(passed, key=lambda name: name not in given)
+        if given_first != passed:
+            function = self._reordered(function, len(captured), passed, given_first, span)
         return self.bind((ir.Closure if partial else ir.Call)(atoms, function), span)
+
+    def _reordered(
+        self, function: str, captures: int, names: list[str], order: list[str], span: Span
+    ) -> str:
+        """`function`, taking its parameters in another order: a closure gives the leading ones."""
+        leading = [ir.Var("", None, span) for _ in range(captures)]
+        params, result = {name: ir.Var(name, None, span) for name in order}, ir.Var("", None, span)
+        call = ir.Call((*leading, *(params[name] for name in names)), function)
+        body = ir.Block((ir.Let((result,), call, span),), ir.Exit(ir.Jump.RETURN, (result,), span))
+        return self.linker.function(
+            (function, tuple(order), span),
+            f"partial_{function}",
+            lambda name: ir.Function(name, (*leading, *params.values()), body, span=span),
+        )
 
 
 def _describe(value: Any) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from relayish.ir import nodes as ir
@@ -48,8 +49,7 @@ def prune(body: ir.Block, removable: Callable[[ir.Let], bool] = lambda let: Fals
         lets = []
         for let in block.lets:
             if walk.blocks_of(let.expr):
-                inner = _enter(let, joins)
-                let = walk.map_blocks(let, lambda b, inner=inner: sweep(b, inner))  # type: ignore[misc]
+                let = walk.map_blocks(let, partial(sweep, joins=_enter(let, joins)))
                 expr = let.expr
                 if isinstance(expr, ir.Loop):
                     params = expr.params

@@ -1,10 +1,9 @@
 """Traversals. They recurse into nested blocks, whose depth is limited, never along a block."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from relayish.ir import nodes as ir
@@ -125,7 +124,7 @@ def map_exits(
     lets = []
     for let in block.lets:
         if blocks_of(let.expr) and (passing := _passing(let, jumps)):
-            let = map_blocks(let, lambda b, passing=passing: map_exits(b, passing, change))  # type: ignore[misc]
+            let = map_blocks(let, partial(map_exits, jumps=passing, change=change))
         lets.append(let)
     block = ir.Block(tuple(lets), block.exit)
     return change(block) if block.exit.jump in jumps else block

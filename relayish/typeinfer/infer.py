@@ -27,7 +27,7 @@ from relayish.typeinfer.exhaustive import check_matches
 from relayish.typeinfer.instance import Instance, Value
 from relayish.typeinfer.reports import Reporter
 from relayish.typeinfer.rules import Rule
-from relayish.typeinfer.solver import Clash, Solver, Wait, default_dtype
+from relayish.typeinfer.solver import Clash, Once, Solver, Wait, default_dtype
 
 Walk = Iterator[Instance]
 MOST_INSTANCES = 50_000
@@ -60,6 +60,7 @@ class Inference:
         self._delayed: dict[int, tuple[ty.FuncType, Instance]] = {}
         self._weights: dict[ir.Weight, Value] = {}
         self._rigid: Instance | None = None
+        self._unpacking: list[tuple[ty.TypeVar, Once]] = []
 
     def run(self, name: str, args: Sequence[Value | None], site: Span) -> Instance:
         """Infer `name` called on `args`. For None, the named sizes of its annotation are rigid."""
@@ -75,7 +76,9 @@ class Inference:
                     stack.pop()
                 else:
                     stack.append(self._walk(callee))
-            if self._delayed:
+            if not self._delayed:
+                self._assume_tuples()
+            else:
                 pending.append(self._delayed.pop(next(iter(self._delayed)))[1])
         return root
 
@@ -392,8 +395,7 @@ class Inference:
             if isinstance(known, ty.TupleType) and len(known.fields) == len(fields):
                 fields = known.fields
             else:
-                wanted, count = ty.TupleType(fields), f"{len(fields)} names"
-                self._flow(whole.type, wanted, "unpack", instance, let.span, count)
+                self._unpack(instance, let, whole.type, fields)
             return [_item(whole, i, type_) for i, type_ in enumerate(fields)]
         if isinstance(expr, ir.Construct):
             constructor = expr.constructor
@@ -409,6 +411,30 @@ class Inference:
         closure = ty.FuncType(tuple(callee.values[param].type for param in rest), callee.result)
         self._delayed[id(closure)] = (closure, callee)
         return [Value(closure)]
+
+    def _unpack(
+        self, instance: Instance, let: ir.Let, whole: ty.Type, fields: tuple[ty.Type, ...]
+    ) -> None:
+        """A record unpacks as a tuple does, so this waits to learn which it is given."""
+
+        def finish() -> None:
+            names = getattr(self.solver.head(whole), "names", None)
+            wanted = ty.TupleType(fields, names if names and len(names) == len(fields) else None)
+            self._flow(whole, wanted, "unpack", instance, let.span, f"{len(fields)} names")
+
+        if isinstance(unknown := self.solver.head(whole), ty.TypeVar):
+            self._unpacking.append((unknown, job := Once(finish)))
+            self.solver.waiting[unknown].append(job)
+        else:
+            finish()
+
+    def _assume_tuples(self) -> None:
+        """What is unpacked and still unknown is a tuple, unless a field of it is read by name."""
+        unpacking, self._unpacking = self._unpacking, []
+        for whole, job in unpacking:
+            others = self.solver.waiting.get(self.solver.head(whole), ())
+            if not any(isinstance(rule, Rule) and rule.op.name == "field" for rule in others):
+                job.run()
 
     def prim(self, instance: Instance, let: ir.Let, args: list[Value]) -> Value:
         assert isinstance(let.expr, ir.Prim)

@@ -47,6 +47,19 @@ class Job:
         raise NotImplementedError
 
 
+class Once(Job):
+    __slots__ = ("action",)
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        super().__init__()
+        self.action: Callable[[], None] | None = action
+
+    def run(self) -> None:
+        action, self.action = self.action, None
+        if action is not None:
+            action()
+
+
 class _Edge(Job):
     """Passes a widening on from one shape to another."""
 
