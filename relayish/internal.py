@@ -9,7 +9,7 @@ from relayish.diagnostics import error
 from relayish.dsl import functions, text
 from relayish.ops.record import REGISTRY
 
-value = text.value
+value, float_from_bits = text.value, text.float_from_bits
 
 
 def function(inputs: Sequence[str] | None = None, /, **attrs: Any) -> Callable[[Any], Any]:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import itertools
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from types import TracebackType
 from typing import Any
 
 from relayish.diagnostics import render
-from relayish.diagnostics.spans import Span, caller_span
+from relayish.diagnostics.spans import Span, caller_span, is_library
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,9 +56,15 @@ class Error(Exception):
             for d in diagnostics
         ]
         super().__init__(*self.diagnostics)
+        if not _Uncaught.installed:
+            sys.excepthook = _Uncaught(sys.excepthook)
 
     def __str__(self) -> str:
         return render.plain(self.diagnostics)
+
+    def at(self, span: Span) -> Error:
+        """The same error, with its primary labels moved to `span`."""
+        return Error(*(replace(d, labels=[Label(span), *d.labels[1:]]) for d in self.diagnostics))
 
     def _render_traceback_(self) -> list[str]:
         """IPython shows this in place of a traceback."""
@@ -62,6 +72,32 @@ class Error(Exception):
 
     def _repr_html_(self) -> str:
         return render.html(self.diagnostics)
+
+
+class _Uncaught:
+    """Shows an uncaught `Error` under the user's own frames only. `python -X dev` shows them all.
+
+    It takes over `sys.excepthook` when the first `Error` is made, and passes all else on.
+    """
+
+    installed = False
+
+    def __init__(self, previous: Callable[..., Any]) -> None:
+        self.previous = previous
+        _Uncaught.installed = True
+
+    def __call__(self, kind: type, cause: BaseException, trace: TracebackType | None) -> None:
+        default = self.previous is sys.__excepthook__
+        if not isinstance(cause, Error) or not default or sys.flags.dev_mode:
+            self.previous(kind, cause, trace)
+            return
+        frames = traceback.extract_tb(trace)
+        own = list(itertools.takewhile(lambda frame: not is_library(frame.filename), frames))
+        if own:
+            print("Traceback (most recent call last):", file=sys.stderr)
+            print("".join(traceback.format_list(own)), end="", file=sys.stderr)
+        print("relayish.Error:", file=sys.stderr)
+        render.show(cause.diagnostics, sys.stderr)
 
 
 def error(

@@ -14,6 +14,10 @@ from types import CodeType, FrameType
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 
 
+def is_library(file: str) -> bool:
+    return file.startswith(_PACKAGE)
+
+
 class Source:
     """The text of one file or cell, kept so that a report shows what was read."""
 
@@ -55,7 +59,7 @@ class Span:
     @property
     def in_library(self) -> bool:
         """True for relayish's own code, which reports leave out."""
-        return self.line == 0 or self.file.startswith(_PACKAGE)
+        return self.line == 0 or is_library(self.file)
 
     def __str__(self) -> str:
         return f"{self.short_file}:{self.line}:{self.column}" if self.line else self.short_file
@@ -76,7 +80,7 @@ def caller_span() -> Span:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         file = frame.f_code.co_filename
-        if not file.startswith(_PACKAGE) and frame.f_globals.get("__name__") != "contextlib":
+        if not is_library(file) and frame.f_globals.get("__name__") != "contextlib":
             return _position(file, frame.f_code, frame.f_lasti)
         frame = frame.f_back
     return NOWHERE

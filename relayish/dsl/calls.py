@@ -57,6 +57,7 @@ class Calls(Expressions):
                 args, kwargs = self.arguments(node)
                 return self._macro(Node.methods[name], name, [owner, *args], kwargs, span)
             if is_dynamic(owner) or isinstance(owner, list):
+                # Any other name may be a record's field that holds a function.
                 if hint := refusals.method_hint(name) or suggest(name, Node.methods):
                     raise refusals.unsupported(f"the method `{name}`", span, hint)
             callee = self._attribute(owner, node.func)
@@ -132,9 +133,10 @@ class Calls(Expressions):
             return self.emit(span, graph.prim, "len", args[0])
         if callee is tuple and len(args) == 1 and (items := self.items(args[0], span)) is not None:
             return tuple(items)
-        if isinstance(callee, types.MethodType) and isinstance(callee.__self__, Dim | ty.DType):
-            result = statics.compute(callee, args, span)
-            return np.asarray(result) if isinstance(result, np.generic) else result
+        if isinstance(callee, types.MethodType) and isinstance(callee.__self__, Dim):
+            return statics.compute(callee, args, span)
+        if isinstance(callee, types.MethodType) and isinstance(callee.__self__, ty.DType):
+            return statics.compute(lambda *bits: np.asarray(callee(*bits)), args, span)
         if plain and (callee in (abs, min, max, round) or statics.is_math(callee)):
             return statics.compute(callee, args, span)
         if callee is abs and len(args) == 1:

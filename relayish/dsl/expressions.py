@@ -1,6 +1,6 @@
 """Reads expressions. Each gives a plain Python value if it is known now, and else a graph node.
 
-The reader is one object, built up by job: `Expressions`, `Calls`, `Statements`, `Branches`, `Loops`.
+The reader is one object, in layers: `Expressions`, `Calls`, `Statements`, `Branches`, `Loops`.
 """
 
 from __future__ import annotations
@@ -336,8 +336,7 @@ class Expressions(Lowering):
             with graph.staging(span):
                 return self._captured(owner[key], node)
         except Error as failure:
-            (cause,) = failure.diagnostics
-            raise error(cause.code, cause.message, span, hint=cause.hint) from None
+            raise failure.at(span) from None
         except KeyError:
             message = f"`{ast.unparse(node.value)}` has no item {key!r}"
             hint = suggest(str(key), owner.keys())

@@ -213,12 +213,7 @@ class _Reader(Loops):
         return super().atom(self.use(value), span, name)
 
     def local_function(self, node: FunctionNode) -> Text:
-        positional = [*node.args.posonlyargs, *node.args.args]
-        given = [
-            *zip(positional[::-1], node.args.defaults[::-1], strict=False),
-            *zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True),
-        ]
-        defaults = {param.arg: self.read(value) for param, value in given if value is not None}
+        defaults = {name: self.read(value) for name, value in scopes.default_values(node).items()}
         if graph.is_symbolic(defaults.values()):
             what, span = "a default that the model computes", header_span(node, self.source)
             raise refusals.unsupported(what, span, "use the outer variable directly")
@@ -254,7 +249,9 @@ def _read(
     def parameter(
         label: str, at: Span, type_: ty.Type | None = None, type_span: Span | None = None
     ) -> Node:
-        reader.params.append(ir.Var(display_name(label), type_, at, type_span))
+        reader.params.append(
+            ir.Var(label if text.inputs else display_name(label), type_, at, type_span)
+        )
         return graph.wrap(reader.params[-1])
 
     def capture(label: str, outer: Node) -> Node:

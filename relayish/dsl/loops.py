@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 from relayish.diagnostics import Source, Span
@@ -37,6 +38,8 @@ class Loops(Branches):
         super().__init__(linker, source, names)
         self.loop: _Loop | tuple[str, str] = _OUTSIDE
         """The loop that `break` would leave, or why it cannot be used here and what to do."""
+        self._unset: set[ir.Atom] = set()
+        """Parameters for names that had no value before their loop."""
 
     def _inside(self, loop: _Loop | tuple[str, str], body: Callable[[], Ending]) -> Ending:
         outer, self.loop = self.loop, loop
@@ -74,9 +77,10 @@ class Loops(Branches):
         first = self.current(keys, span)
         # An annotation just above the loop is for its parameter if the name has a value already,
         # and else for its result.
-        unset = [key for key in keys if key in self.declared and key not in self.env]
-        declared = {key: self.declared.pop(key) for key in unset}
+        unset = [atom in self.absent or atom in self._unset for atom in first]
+        declared = {k: self.declared.pop(k) for k in compress(keys, unset) if k in self.declared}
         params = tuple(self.variable(key, span) for key in keys)
+        self._unset.update(compress(params, unset))
         self.env.update(zip(keys, map(graph.wrap, params), strict=True))
         loop = _Loop(keys, node.orelse)
         with self.nested(span) as lets:

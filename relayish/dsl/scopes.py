@@ -13,19 +13,27 @@ Key = tuple[ast.AST | None, str]
 """A variable: the function that owns it, and its name."""
 
 
-def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """Every node in order, without going inside nested functions and classes."""
+_CLOSED = FunctionNode | ast.ClassDef | ast.Name | ast.Constant
+
+
+def own_nodes(nodes: Iterable[ast.AST], values: bool = True) -> Iterator[ast.AST]:
+    """Every node in order, without going inside nested functions and classes.
+
+    `values=False` also skips what is assigned, which is most of a long function.
+    """
     stack = list(nodes)[::-1]
     while stack:
         node = stack.pop()
         yield node
-        if not isinstance(node, FunctionNode | ast.ClassDef):
+        if not values and type(node) is ast.Assign:
+            stack.extend(node.targets[::-1])
+        elif not isinstance(node, _CLOSED):
             stack.extend(list(ast.iter_child_nodes(node))[::-1])
 
 
 def assigned(nodes: Iterable[ast.AST]) -> list[str]:
     names: dict[str, None] = {}
-    for node in own_nodes(nodes):
+    for node in own_nodes(nodes, values=False):
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             names[node.id] = None
         elif isinstance(node, ast.alias):
@@ -42,6 +50,15 @@ def parameters(node: FunctionNode) -> list[ast.arg]:
     return [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
 
 
+def default_values(node: FunctionNode) -> dict[str, ast.expr]:
+    positional = [*node.args.posonlyargs, *node.args.args]
+    given = [
+        *zip(positional[::-1], node.args.defaults[::-1], strict=False),
+        *zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True),
+    ]
+    return {param.arg: value for param, value in given if value is not None}
+
+
 def body_of(node: FunctionNode) -> list[ast.stmt]:
     if isinstance(node, ast.Lambda):
         return [ast.copy_location(ast.Return(node.body), node.body)]
@@ -52,7 +69,7 @@ def body_of(node: FunctionNode) -> list[ast.stmt]:
 def local_names(node: FunctionNode) -> frozenset[str]:
     shared = {
         name
-        for inner in own_nodes(body_of(node))
+        for inner in own_nodes(body_of(node), values=False)
         if isinstance(inner, ast.Global | ast.Nonlocal)
         for name in inner.names
     }

@@ -59,20 +59,26 @@ def parse(source: Source) -> ast.Module:
         raise syntax_error(cause, source) from None
 
 
-@functools.lru_cache(maxsize=64)
-def _functions_by_line(source: Source) -> dict[int, list[FunctionNode]]:
-    found: dict[int, list[FunctionNode]] = {}
-    for node in ast.walk(parse(source)):
-        if isinstance(node, FunctionNode):
-            first = min(n.lineno for n in (node, *getattr(node, "decorator_list", ())))
-            found.setdefault(first, []).append(node)
-    return found
+def _functions_at(line: int, source: Source) -> Iterator[FunctionNode]:
+    """The functions that start on a line, outermost first."""
+    around: list[ast.AST] = [parse(source)]
+    for node in around:
+        if isinstance(node, FunctionNode) and _first_line(node) == line:
+            yield node
+        for child in ast.iter_child_nodes(node):
+            if _first_line(child) <= line <= getattr(child, "end_lineno", line):
+                around.append(child)
+
+
+def _first_line(node: ast.AST) -> int:
+    decorators = getattr(node, "decorator_list", None)
+    return getattr(decorators[0] if decorators else node, "lineno", 0)
 
 
 def find(code: CodeType, source: Source, defined_at: Span) -> FunctionNode:
     candidates = [
         node
-        for node in _functions_by_line(source).get(code.co_firstlineno, ())
+        for node in _functions_at(code.co_firstlineno, source)
         if getattr(node, "name", "<lambda>") == code.co_name
     ]
     if len(candidates) > 1:

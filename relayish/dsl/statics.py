@@ -99,6 +99,6 @@ def is_math(function: Any) -> bool:
 
 
 def at_read_time(function: Any) -> Any:
-    """Mark a library function that makes models' parts from options, so that a model may call it."""
+    """Let a model call this library function, which makes models' parts from options."""
     function.at_read_time = True
     return function

@@ -23,7 +23,7 @@ from relayish.dsl import source as sources
 from relayish.dsl.calls import Calls
 from relayish.dsl.expressions import Poisoned
 from relayish.dsl.functions import DslFunction, Text, function
-from relayish.dsl.scopes import Scope
+from relayish.dsl.scopes import Scope, default_values
 from relayish.dsl.statics import at_read_time
 from relayish.ir import graph, lists
 from relayish.ir import nodes as ir
@@ -57,7 +57,14 @@ def _dims(names: str) -> Any:
 
 @at_read_time
 def _type_variable(name: str) -> Any:
-    return typing.TypeVar(name)  # type: ignore[misc]
+    make: Any = typing.TypeVar
+    return make(name)
+
+
+@at_read_time
+def float_from_bits(bits: int) -> float:
+    """How a Python float is spelt if it is a NaN with a payload."""
+    return float(ty.float64.from_bits(bits))
 
 
 def _marker() -> None:
@@ -69,23 +76,28 @@ def _modules() -> dict[str, SimpleNamespace]:
     operators = SimpleNamespace(**{name: getattr(ops, name) for name in ops.__all__})
     internal = SimpleNamespace(
         **{name: operator(name) for name in REGISTRY if name != "poison"},
-        value=value, weight=_marker, function=_marker,
+        value=value, float_from_bits=float_from_bits, weight=_marker, function=_marker,
     )  # fmt: skip
     dtypes = {name: ty.DType(name) for name in ty.ALL_DTYPES}
-    generic = ("Any", "Callable", "Generic", "Never")
+    generic = {name: getattr(typing, name) for name in ("Any", "Callable", "Generic", "Never")}
     return {
         "relayish": SimpleNamespace(
             **data, **dtypes, Tensor=ty.Tensor, Record=Record, Data=Data, Error=Error,
             dims=_dims, function=function, ops=operators, internal=internal,
         ),
         "relayish.prelude": SimpleNamespace(**data, Tree=lists.Tree, Rose=lists.Rose),
-        "typing": SimpleNamespace(**{n: getattr(typing, n) for n in generic}, TypeVar=_type_variable),
+        "typing": SimpleNamespace(**generic, TypeVar=_type_variable),
         "functools": SimpleNamespace(partial=functools.partial),
         "math": SimpleNamespace(inf=math.inf, nan=math.nan, pi=math.pi, e=math.e, sqrt=math.sqrt),
     }  # fmt: skip
 
 
 _BUILTINS = (float, int, bool, tuple, len, abs, min, max, range, zip, enumerate, reversed)
+
+
+def _is_text(node: ast.stmt) -> bool:
+    """A docstring, or `...`."""
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
 class _ModuleReader(Calls):
@@ -101,9 +113,8 @@ class _ModuleReader(Calls):
         match node:
             case ast.Import():
                 for alias in node.names:
-                    self.space[alias.asname or alias.name] = self._member(
-                        self.modules, alias.name, span
-                    )
+                    module = self._member(self.modules, alias.name, span)
+                    self.space[alias.asname or alias.name] = module
             case ast.ImportFrom():
                 module = vars(self._member(self.modules, node.module or "", span))
                 for alias in node.names:
@@ -118,7 +129,7 @@ class _ModuleReader(Calls):
                 self._class(node, span)
             case ast.FunctionDef():
                 self._function(node, span)
-            case ast.Expr(value=ast.Constant()):
+            case _ if _is_text(node):
                 pass
             case _:
                 hint = "a module holds only imports, sizes, weights, classes and functions"
@@ -128,21 +139,15 @@ class _ModuleReader(Calls):
 
     def _member(self, members: Mapping[str, Any], name: str, span: Span) -> Any:
         if name not in members:
-            raise error(
-                "unknown-name",
-                f"`{name}` cannot be imported here",
-                span,
-                hint=suggest(name, members),
-            )
+            message = f"`{name}` cannot be imported here"
+            raise error("unknown-name", message, span, hint=suggest(name, members))
         return members[name]
 
     def _assign(self, target: ast.expr, given: Any, span: Span) -> None:
         if isinstance(target, ast.Name):
             self.space[target.id] = given
-        elif (
-            isinstance(target, ast.Tuple)
-            and isinstance(given, tuple)
-            and len(given) == len(target.elts)
+        elif isinstance(target, ast.Tuple) and len(self.items(given, span) or ()) == len(
+            target.elts
         ):
             for inner, item in zip(target.elts, given, strict=True):
                 self._assign(inner, item, span)
@@ -163,16 +168,18 @@ class _ModuleReader(Calls):
 
     def _class(self, node: ast.ClassDef, span: Span) -> None:
         fields = [s for s in node.body if isinstance(s, ast.AnnAssign)]
-        names = [getattr(field.target, "id", "_") for field in fields]
+        names = [getattr(field.target, "id", "__") for field in fields]
         bases = tuple(map(self.read, node.bases))
         root = typing.get_origin(bases[0]) or bases[0] if bases else None
-        if not (isinstance(root, type) and issubclass(root, Data)) or any(
-            name.startswith("_") for name in names
-        ):
-            raise error(
-                "bad-annotation", "a class here is a ry.Data type, with plain field names", span
-            )
+        generic = all(typing.get_origin(base) is typing.Generic for base in bases[1:])
+        if not (isinstance(root, type) and issubclass(root, Data) and generic):
+            raise error("bad-annotation", "a class here is a ry.Data type or a constructor", span)
+        for statement in node.body:
+            if not isinstance(statement, ast.AnnAssign | ast.Pass) and not _is_text(statement):
+                hint = "a class here holds only fields"
+                raise refusals.unsupported("this statement", self.span(statement), hint)
         annotations = dict.fromkeys(names, Any)
+        cls: Any
         try:
             if root is Data:
                 body = {"__annotations__": annotations}
@@ -181,7 +188,9 @@ class _ModuleReader(Calls):
                 cls = add_constructor(root, node.name, annotations)
         except TypeError as cause:
             raise error("bad-annotation", str(cause), span) from None
-        cls._span = span  # type: ignore[attr-defined]
+        except Error as cause:
+            raise cause.at(span) from None
+        cls._span = span
         self.space[node.name] = cls
         self.fields.append((cls, fields))
 
@@ -200,10 +209,7 @@ class _ModuleReader(Calls):
                 inputs = tuple(map(str, args[0])) if args and isinstance(args[0], tuple) else None
             elif self.read(decorator) is not function:
                 raise refusals.unsupported("this decorator", span, "write @ry.function")
-        written = [*node.args.posonlyargs, *node.args.args][::-1]
-        given = [*zip(written, node.args.defaults[::-1], strict=False)]
-        given += zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)  # type: ignore[arg-type]
-        defaults = {param.arg: self.read(default) for param, default in given if default}
+        defaults = {name: self.read(value) for name, value in default_values(node).items()}
         text = Text(Scope(node), self.source, self.space, defaults, {}, node.name, inputs)
         self.space[node.name] = self.last = DslFunction(node.name, lambda: text, attrs)
 

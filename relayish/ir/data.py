@@ -108,6 +108,9 @@ class Data:
             scope = collections.ChainMap(frame.f_locals, frame.f_globals)
         cls._scope = scope
         names = tuple(_annotations(cls))
+        for name in names:
+            if name.startswith("__") or name in Data.__annotations__:
+                raise error("bad-annotation", f"`{name}` cannot be the name of a field")
         if Data in cls.__bases__:
             variables = getattr(cls, "__parameters__", ())
             cls._data = ty.DataDef(cls.__name__, tuple(ty.TypeVar(v.__name__) for v in variables))

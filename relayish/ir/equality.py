@@ -13,6 +13,7 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.dims import Dim, Symbol
+from relayish.ir.prune import prune
 
 
 def same_program(left: ir.Program, right: ir.Program) -> bool:
@@ -58,7 +59,7 @@ class _Tokens:
                 function = self.program.functions[thing]
                 yield tuple(map(self.binder, function.params)), self.type(function.result)
                 yield tuple(sorted((k, _exact(v)) for k, v in function.attrs.items()))
-                yield from self.block(function.body)
+                yield from self.block(prune(function.body))
 
     def type(self, type_: ty.Type | None) -> Hashable:
         if type_ is None or (isinstance(type_, ty.TypeVar) and not type_.name):
@@ -70,7 +71,7 @@ class _Tokens:
             own = self.sizes(type_.extent), getattr(type_.dtype, "name", None)
         elif isinstance(type_, ty.DataType):
             own = self.number(type_.data), self.sizes(type_.sizes)
-        return type(type_), own, tuple(map(self.type, ty.children(type_)))
+        return type(type_).__name__, own, tuple(map(self.type, ty.children(type_)))
 
     def sizes(self, extent: Any) -> Hashable:
         if not isinstance(extent, ty.Shape):
@@ -92,10 +93,8 @@ class _Tokens:
             elif later := [a for a in expr.args if a in self.built and a not in self.interned]:
                 stack.extend(reversed(later))
             else:
-                self.interned[top] = (
-                    "built",
-                    self.terms.setdefault(self.expr(expr), len(self.terms)),
-                )
+                number = self.terms.setdefault(self.expr(expr), len(self.terms))
+                self.interned[top] = "built", number
         if atom in self.interned:
             return self.interned[atom]
         return _exact(atom.value) if isinstance(atom, ir.Const) else self.number(atom)
@@ -111,7 +110,7 @@ class _Tokens:
             own = self.number(expr.function)
         elif isinstance(expr, ir.Construct):
             own = self.constructor(expr.constructor)
-        return type(expr), own, tuple(map(self.atom, expr.args))
+        return type(expr).__name__, own, tuple(map(self.atom, expr.args))
 
     def pattern(self, pattern: ir.Pattern) -> Hashable:
         match pattern:
@@ -122,9 +121,8 @@ class _Tokens:
             case ir.Alias():
                 return "as", self.pattern(pattern.pattern), self.binder(pattern.var)
             case ir.Destructure():
-                return self.constructor(pattern.constructor), tuple(
-                    map(self.pattern, pattern.fields)
-                )
+                fields = tuple(map(self.pattern, pattern.fields))
+                return self.constructor(pattern.constructor), fields
         return "_"
 
     def block(self, block: ir.Block) -> Iterator[Hashable]:

@@ -44,9 +44,10 @@ def nodes_in(values: Iterable[Any]) -> Iterator[Node | Definition]:
     for value in values:
         if isinstance(value, Node | Definition):
             yield value
+        elif isinstance(value, int | float):
+            continue
         elif isinstance(value, tuple | list):
-            if value and not isinstance(value[0], int | float) or len(value) < 100:
-                yield from nodes_in(value)
+            yield from nodes_in(value)
         elif (items := record_items(value)) is not None:
             yield from nodes_in(items.values())
 

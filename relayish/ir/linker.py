@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from relayish.diagnostics import Diagnostic, Error, Label, Span, error, suggest
+from relayish.ir import collector, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
-from relayish.ir import walk
 
 if TYPE_CHECKING:
     from relayish.ir.graph import Node
@@ -70,11 +70,7 @@ class Parameters:
 
     def bakes(self, name: str, value: Any) -> bool:
         """Whether an argument is a compile-time option, and not a value that the model holds."""
-        if (
-            value is None
-            or isinstance(value, str | ty.DType | np.dtype | type)
-            and (not isinstance(value, type) or ty.as_dtype(value) is not None)
-        ):
+        if value is None or isinstance(value, str | np.dtype) or ty.as_dtype(value) is not None:
             return True
         return name in self.keyword_only and _is_option(value)
 
@@ -84,9 +80,7 @@ def _is_option(value: Any) -> bool:
         return all(map(_is_option, value))
     if isinstance(value, Definition):
         return not value.captures()
-    return (
-        value is None or isinstance(value, bool | int | float | str) or hasattr(value, "__code__")
-    )
+    return value is None or isinstance(value, int | float | str) or hasattr(value, "__code__")
 
 
 def option_key(value: Any) -> Hashable:
@@ -173,6 +167,7 @@ class Linker:
     def report(self, failure: Error) -> None:
         self.problems.extend(d for d in failure.diagnostics if d not in self.problems)
 
+    @collector.paused()
     def finish(self, entry: str) -> ir.Program:
         while self._queue:
             name, build = self._queue.popleft()
@@ -190,7 +185,7 @@ _WIDER = {"f": "float32", "i": "int32", "u": "int64"}
 
 
 def as_array(value: Any, span: Span | None = None) -> np.ndarray:
-    """A NumPy, torch or JAX value as an array of one of the five dtypes. Narrow ones are widened."""
+    """A NumPy, torch or JAX value as an array of one of the five dtypes, widened if need be."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = (value.float() if "bfloat" in str(value.dtype) else value).numpy()

@@ -91,7 +91,7 @@ class Rows(Cons[Any], view=True):
     start: int
 
     @property
-    def head(self) -> Any:  # type: ignore[override]
+    def head(self) -> Any:
         return self.items[self.start]
 
     @property
@@ -135,7 +135,7 @@ def from_items(items: Sequence[Any] | np.ndarray, start: int = 0) -> List[Any]:
         cell.__dict__["items"] = items[:0]
     else:
         cell = Nil()
-    return cell  # type: ignore[no-any-return]
+    return cell
 
 
 BUILTIN_TYPES = {cls._data.complete(): cls for cls in (List, Option, Tree)}

@@ -17,6 +17,8 @@ from relayish.ir.linker import Definition, Linker, Parameters, is_array
 from relayish.ir.lists import CONS, NIL, List
 
 Finish = Callable[[list[ir.Atom]], ir.Atom]
+_LEAVES = ir.Atom | int | float
+_READY = _LEAVES | graph.Known
 
 
 class Lowering:
@@ -54,14 +56,15 @@ class Lowering:
 
     def atom(self, value: Any, span: Span, name: str = "constant") -> ir.Atom:
         """Emit whatever `value` needs, on an explicit stack, and give its atom."""
-        if isinstance(value, ir.Var | ir.Const | ir.Weight):
-            return value
         if isinstance(value, graph.Known):
             return value.atom
-        if isinstance(value, graph.Node) and id(value) in self.known:
-            return self.known[id(value)][1]
-        if isinstance(value, int | float):
+        if isinstance(value, _LEAVES):
             return self.leaf(value, span, name)
+        if isinstance(value, graph.Node):
+            if id(value) not in self.known and all(isinstance(o, _READY) for o in value.operands):
+                self.remember(value, value.make(self, value))
+            if id(value) in self.known:
+                return self.known[id(value)][1]
         results: list[ir.Atom] = []
         entered: set[int] = set()
         stack: list[tuple[Any, str, Finish | None, int]] = [(value, name, None, 0)]
@@ -87,9 +90,7 @@ class Lowering:
         """What to emit before `value`, and how to make it from those."""
         if isinstance(value, graph.Node):
             inner = graph.nodes_in(value.operands)
-            first = [
-                n for n in inner if isinstance(n, graph.Node) and not isinstance(n, graph.Known)
-            ]
+            first = [n for n in inner if isinstance(n, graph.Node) and not isinstance(n, _READY)]
             return [(name, node) for node in first], lambda _: value.make(self, value)
         if isinstance(value, list | List):
             items = [(f"{name[:60]}.{i}", item) for i, item in enumerate(value)]
@@ -115,12 +116,12 @@ class Lowering:
         return cell
 
     def leaf(self, value: Any, span: Span, name: str) -> ir.Atom:
-        if isinstance(value, ir.Var | ir.Const | ir.Weight):
+        if isinstance(value, ir.Atom):
             return value
-        if isinstance(value, bool | int | float):
+        if isinstance(value, int | float):
             if isinstance(value, int) and not -(2**63) <= value < 2**63:
                 raise error("dtype-mismatch", "this integer does not fit in int64", span)
-            plain = next(kind for kind in (bool, int, float) if isinstance(value, kind))
+            plain = float if isinstance(value, float) else bool if isinstance(value, bool) else int
             return ir.Const(plain(value), span)
         if isinstance(value, np.generic) or is_array(value):
             atom = self.linker.weight(value, name, span)

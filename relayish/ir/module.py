@@ -60,10 +60,7 @@ class Module(Definition):
     @property
     def weights(self) -> dict[str, np.ndarray]:
         """The constant tensors by name. They are read-only."""
-        found: dict[str, np.ndarray] = {}
-        for weight in walk.weights(self._program):
-            found[walk.unique(weight.name, found)] = weight.value
-        return found
+        return {name: w.value for name, w in walk.named_weights(self._program).items()}
 
     @property
     def types(self) -> SimpleNamespace:
@@ -80,9 +77,8 @@ class Module(Definition):
     def link(self, linker: Linker, options: Mapping[str, Any]) -> str:
         if options:
             name, value = next(iter(options.items()))
-            raise error(
-                "bad-argument", f"`{name}` of `{self.name}` cannot be {value!r}", graph.here()
-            )
+            message = f"`{name}` of `{self.name}` cannot be {value!r}"
+            raise error("bad-argument", message, graph.here())
 
         def add(name: str) -> str:
             function = self._program.functions[name]
@@ -96,8 +92,9 @@ class Module(Definition):
 
             def expr(self, expr: ir.Expr) -> ir.Expr:
                 expr = super().expr(expr)
-                named = isinstance(expr, ir.Call | ir.Closure)
-                return replace(expr, function=add(expr.function)) if named else expr  # type: ignore[attr-defined,call-arg]
+                if isinstance(expr, ir.Call | ir.Closure):
+                    return type(expr)(expr.args, add(expr.function))
+                return expr
 
         def copy(function: ir.Function, name: str) -> ir.Function:
             return replace(Relinker().function(function), name=name)

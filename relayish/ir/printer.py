@@ -5,9 +5,9 @@ Names from users are made into identifiers, and where the original matters it is
 
 from __future__ import annotations
 
-import keyword
-import math
-import unicodedata
+import itertools
+import re
+from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,51 +19,25 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.dims import Dim, Symbol
 from relayish.ir.lists import BUILTIN_TYPES
+from relayish.ir.spelling import (
+    IMPORTS,
+    PUBLIC_OPERATORS,
+    RESERVED,
+    identifier,
+    literal,
+    operator_call,
+    tuple_text,
+)
 
-_IMPORTS = {
-    "functools": ("partial",),
-    "typing": ("Any", "Callable", "Generic", "Never", "TypeVar"),
-    "relayish": (
-        "Cons", "List", "Nil", "Nothing", "Option", "Record", "Some", "Tensor", "internal", "ops",
-    ),
-    "relayish.prelude": ("Rose", "Tree"),
-}  # fmt: skip
-_RESERVED = {"ry", "float", "int", "bool", "tuple", "len", "_", "match", "case"}
-_RESERVED.update(name for names in list(_IMPORTS.values())[:3] for name in names)
 _LEVELS = ["== != < <= > >=", "|", "^", "&", "+ -", "* / // % @", "-x ~x", "**"]
 _BINDING = {symbol: level for level, row in enumerate(_LEVELS) for symbol in row.split()}
 _ATOMIC = len(_LEVELS)
 _WIDEST = 72
-PUBLIC_OPERATORS: set[str] = set()
-"""The operators that `relayish.ops` has a function for; it fills this in."""
+_MOST_PENDING = 30
+_LOOP = "while True:"
+Joins = dict[ir.Jump, tuple[ir.Var, ...]]
 
-
-def identifier(name: str) -> str:
-    name = unicodedata.normalize("NFKC", name)[:60]
-    name = "".join(c if ("a" + c).isidentifier() else "_" for c in name)
-    if not name.isidentifier() or name.startswith("__") or name.lstrip("_").isdigit():
-        name = "v" + name
-    return name + "_" if keyword.iskeyword(name) or name in _RESERVED else name
-
-
-def literal(value: Any) -> str:
-    """A constant or an attribute, exactly."""
-    if isinstance(value, np.generic):
-        dtype = ty.DType(value.dtype.name)
-        if value != value and value.tobytes() != dtype.dtype.type("nan").tobytes():
-            return f"{dtype}.from_bits({value.view(f'uint{8 * value.itemsize}'):#x})"
-        shortest = float(str(value)) if dtype.name == "float32" else value.item()
-        exact = dtype.dtype.type(shortest).tobytes() == value.tobytes()
-        return f"{dtype}({literal(shortest if exact else value.item())})"
-    if isinstance(value, float) and not math.isfinite(value):
-        return "-" * (math.copysign(1, value) < 0) + f'float("{abs(value)}")'
-    if isinstance(value, tuple):
-        return _tuple([literal(item) for item in value])
-    return repr(value)
-
-
-def _tuple(items: Sequence[str]) -> str:
-    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+__all__ = ["PUBLIC_OPERATORS", "Printer"]
 
 
 @dataclass
@@ -80,24 +54,25 @@ class Printer:
 
     def __init__(self, program: ir.Program, types: bool = True) -> None:
         self.program, self.types = walk.reachable(program), types
-        self.taken = set(_RESERVED)
+        self.taken = dict.fromkeys(RESERVED)
         self.globals: dict[object, str] = {}
         self.weights: dict[str, np.ndarray] = {}
         self._data: list[ty.DataDef] = []
         self._symbols: dict[str, str] = {}
         self._variables: dict[str, str] = {}
+        self._texts: dict[ty.Type, str] = {}
 
     def claim(self, thing: object, name: str) -> str:
         if thing not in self.globals:
             self.globals[thing] = walk.unique(identifier(name), self.taken)
-            self.taken.add(self.globals[thing])
+            self.taken[self.globals[thing]] = None
         return self.globals[thing]
 
     def data(self, data: ty.DataDef) -> str:
         if data not in self.globals:
             self._data.append(data.complete())
-            for thing in (data, *data.constructors):
-                if data.builtin and thing.name in _RESERVED:
+            for thing in _members(data):
+                if data.builtin and thing.name in RESERVED:
                     self.globals[thing] = thing.name
                 elif thing is not data and thing.name == data.name:
                     self.globals[thing] = self.globals[data]
@@ -125,7 +100,9 @@ class Printer:
             bare = isinstance(part, ty.DataType) and part.sizes is None
             return part if bare else ty.map_dims(part, lambda d: d.substitute(size))
 
-        return ty.format_type(renamed(type_), self.data)
+        if type_ not in self._texts:
+            self._texts[type_] = ty.format_type(renamed(type_), self.data)
+        return self._texts[type_]
 
     def text(self) -> str:
         functions = list(self.program.functions.values())
@@ -139,11 +116,7 @@ class Printer:
                 for part in [let.expr, *(p for a in arms for p in walk.subpatterns(a.pattern))]:
                     if constructor := getattr(part, "constructor", None):
                         self.constructor(constructor)
-        weights = []
-        for weight in walk.weights(self.program):
-            name = self.claim(weight, weight.name)
-            self.weights[name] = weight.value
-            weights.append(f"{name} = internal.weight({weight.name!r}, {weight.type})")
+        weights = self._declare_weights()
         definitions = [_FunctionPrinter(self, function).text() for function in functions]
         classes = [text for data in self._data if not data.builtin for text in self._classes(data)]
         declared = [f'{name} = ry.dims("{name}")' for name in self._symbols.values()]
@@ -151,15 +124,27 @@ class Printer:
         body = ["\n".join(declared + weights), *classes, *definitions]
         return "\n\n\n".join(filter(None, [self._imports("\n".join(body)), *body])) + "\n"
 
+    def _declare_weights(self) -> list[str]:
+        named = walk.named_weights(self.program)
+        # A weight is found by either name, so no identifier may be another weight's own name.
+        for name, weight in named.items():
+            if identifier(name) == name and name not in self.taken:
+                self.claim(weight, name)
+        lines = []
+        for name, weight in named.items():
+            self.weights[printed := self.claim(weight, name)] = weight.value
+            lines.append(f"{printed} = internal.weight({name!r}, {weight.type})")
+        return lines
+
     def _imports(self, body: str) -> str:
-        words = set("".join(c if c.isalnum() or c == "_" else " " for c in body).split())
+        words = set(re.findall(r"\w+", body))
         lines = ["import relayish as ry"]
-        for module, names in list(_IMPORTS.items())[:3]:
+        for module, names in IMPORTS.items():
             if used := [name for name in names if name in words]:
                 lines.append(f"from {module} import {', '.join(used)}")
         for data in BUILTIN_TYPES:
-            for thing in (data, *data.constructors) if data in self.globals else ():
-                if thing.name not in _RESERVED:
+            for thing in _members(data) if data in self.globals else ():
+                if thing.name not in RESERVED:
                     alias = f" as {self.globals[thing]}" * (self.globals[thing] != thing.name)
                     lines.append(f"from relayish.prelude import {thing.name}{alias}")
         return "\n".join(lines)
@@ -183,8 +168,10 @@ class _FunctionPrinter:
 
     def __init__(self, printer: Printer, function: ir.Function) -> None:
         self.printer, self.function = printer, function
-        self.taken = set(printer.taken)
+        self.taken = ChainMap[str, None]({}, printer.taken)
+        self.temporaries = itertools.count(1)
         self.names: dict[ir.Var, str] = {}
+        self.versions: dict[str, int] = {}
         self.uses = walk.use_counts(function.body)
         self.lines: list[str] = []
         self.pending: list[tuple[ir.Let, _Text]] = []
@@ -192,10 +179,19 @@ class _FunctionPrinter:
 
     def name(self, var: ir.Var) -> str:
         if var not in self.names:
-            name = identifier(var.name) if var.name else f"_{len(self.names)}"
-            self.names[var] = walk.unique(name, self.taken)
-            self.taken.add(self.names[var])
+            if var.name:
+                self.names[var] = self.fresh(identifier(var.name))
+            else:
+                self.names[var] = f"_{next(self.temporaries)}"
         return self.names[var]
+
+    def fresh(self, name: str) -> str:
+        count, found = self.versions.get(name, 0), name
+        while found in self.taken:
+            count += 1
+            found = f"{name}_{count}"
+        self.versions[name], self.taken[found] = count, None
+        return found
 
     def annotation(self, type_: ty.Type | None, lead: str = ": ") -> str:
         return lead + self.printer.type(type_) if type_ is not None and self.printer.types else ""
@@ -230,16 +226,13 @@ class _FunctionPrinter:
         if isinstance(let.expr, ir.Unpack):
             self.declare(let.targets)
             names = [self.name(var) for var in let.targets]
-            self.write(f"{', '.join(names) if names[1:] else _tuple(names)} = {value.text}")
+            self.write(f"{', '.join(names) if names[1:] else tuple_text(names)} = {value.text}")
             return
         (var,), expr = let.targets, let.expr
         note = self.annotation(var.type)
         if isinstance(expr, ir.Copy) and not note:
             note = ": Any"
-        fixed = isinstance(expr, ir.Pack) and not any(isinstance(a, ir.Var) for a in expr.args)
-        if not note and (
-            fixed and not expr.names or isinstance(expr, ir.Closure) and not expr.args
-        ):  # type: ignore[attr-defined]
+        if not note and _is_known(expr):
             value = _Text(f"internal.value({value.text})")
         self.write(f"{self.name(var)}{note} = {value.text}")
 
@@ -253,14 +246,11 @@ class _FunctionPrinter:
         texts: list[_Text] = []
         for atom in reversed(atoms):
             top = self.pending[-1][0] if self.pending else None
-            if (
-                top
-                and top.targets[0] is atom
-                and (data or not isinstance(top.expr, ir.Pack | ir.Closure))
-            ):
+            folds = top is not None and isinstance(top.expr, ir.Pack | ir.Closure)
+            if top and top.targets[0] is atom and (data or not folds):
                 texts.append(self.pending.pop()[1])
             elif isinstance(atom, ir.Var):
-                if any(let.targets[0] is atom for let, _ in self.pending):
+                if self.is_pending(atom):
                     self.flush()
                 texts.append(_Text(self.name(atom)))
             elif isinstance(atom, ir.Weight):
@@ -270,19 +260,23 @@ class _FunctionPrinter:
                 texts.append(_Text(text, _BINDING["-x"] if text[0] == "-" else _ATOMIC))
         return texts[::-1]
 
-    def block(self, block: ir.Block, joins: dict[ir.Jump, tuple[ir.Var, ...]]) -> None:
+    def is_pending(self, atom: ir.Atom) -> bool:
+        return any(let.targets[0] is atom for let, _ in self.pending)
+
+    def goes_in_place(self, let: ir.Let) -> bool:
+        if isinstance(let.expr, ir.Unpack | ir.Copy):
+            return False
+        (var,) = let.targets
+        return not var.name and self.uses[var] == 1 and not self.annotation(var.type)
+
+    def block(self, block: ir.Block, joins: Joins, ends_loop: bool = False) -> None:
         for let in block.lets:
             if walk.blocks_of(let.expr):
                 self.control(let, joins)
                 continue
-            value, var = self.expression(let.expr), let.targets[0] if let.targets else None
-            inline = var and not var.name and self.uses[var] == 1 and not self.annotation(var.type)
-            if (
-                inline
-                and len(value.text) < _WIDEST
-                and not isinstance(let.expr, ir.Unpack | ir.Copy)
-            ):
-                if len(self.pending) > 30:
+            value = self.expression(let.expr)
+            if self.goes_in_place(let) and len(value.text) < _WIDEST:
+                if len(self.pending) > _MOST_PENDING:
                     self.flush()
                 self.pending.append((let, value))
             else:
@@ -294,7 +288,7 @@ class _FunctionPrinter:
             self.write(f"raise ry.Error({exit_.message!r})")
         elif exit_.jump in joins:
             self.assign(joins[exit_.jump], exit_.args)
-            if exit_.jump is not ir.Jump.YIELD:
+            if exit_.jump is not (ir.Jump.CONTINUE if ends_loop else ir.Jump.YIELD):
                 self.write(exit_.jump.value)
         self.flush()
 
@@ -303,34 +297,41 @@ class _FunctionPrinter:
             values = ", ".join(text.text for text in self.operands(atoms))
             self.write(f"{', '.join(map(self.name, targets))} = {values}")
 
-    def suite(self, header: str, block: ir.Block, joins: dict[ir.Jump, tuple[ir.Var, ...]]) -> None:
+    def suite(
+        self, header: str, block: ir.Block, joins: Joins, opening: Sequence[str] = ()
+    ) -> None:
         self.write(header)
         self.indent += 1
         count = len(self.lines)
-        self.block(block, joins)
+        for line in opening:
+            self.write(line)
+        self.block(block, joins, ends_loop=header == _LOOP)
         if len(self.lines) == count:
             self.write("pass")
         self.indent -= 1
 
-    def control(self, let: ir.Let, joins: dict[ir.Jump, tuple[ir.Var, ...]]) -> None:
+    def control(self, let: ir.Let, joins: Joins) -> None:
         expr = let.expr
         if isinstance(expr, ir.Loop):
+            opening = []
             self.assign(expr.params, expr.args)
             self.declare((*expr.params, *let.targets))
-            header = "while True:"
             if expr.params and not any(walk.exits(expr.body, ir.Jump.CONTINUE)):
+                # Only a name that a loop assigns reads back as its parameter.
                 names = ", ".join(map(self.name, expr.params))
-                header += f"\n{'    ' * (self.indent + 1)}{names} = {names}"
-            self.suite(
-                header, expr.body, {ir.Jump.BREAK: let.targets, ir.Jump.CONTINUE: expr.params}
-            )
+                opening = [f"{names} = {names}"]
+            inner = {ir.Jump.BREAK: let.targets, ir.Jump.CONTINUE: expr.params}
+            self.suite(_LOOP, expr.body, inner, opening)
             return
         (subject,) = self.operands(expr.args, data=isinstance(expr, ir.Match))
         self.declare(walk.binders(let))
         joins = {**joins, ir.Jump.YIELD: let.targets}
         if isinstance(expr, ir.If):
+            if _does_nothing(expr.then):
+                self.suite(f"if not {subject.text}:", expr.otherwise, joins)
+                return
             self.suite(f"if {subject.text}:", expr.then, joins)
-            if expr.otherwise.lets or expr.otherwise.exit.jump is not ir.Jump.YIELD or let.targets:
+            if not _does_nothing(expr.otherwise):
                 self.suite("else:", expr.otherwise, joins)
         elif isinstance(expr, ir.Match):
             self.write(f"match {subject.text}:")
@@ -351,13 +352,15 @@ class _FunctionPrinter:
             case ir.Destructure(constructor, fields):
                 inner = [self.pattern(field) for field in fields]
                 if constructor is None:
-                    return _tuple(inner)
+                    return tuple_text(inner)
                 return f"{self.printer.constructor(constructor)}({', '.join(inner)})"
         return "_"
 
     def expression(self, expr: ir.Expr) -> _Text:
         if isinstance(expr, ir.Prim):
             return self.prim(expr)
+        if isinstance(expr, ir.Apply) and self.is_pending(expr.args[0]):
+            self.flush()  # or a field such as `layer.relu(x)` would read as a method
         args = self.operands(expr.args, data=not isinstance(expr, ir.Unpack | ir.Apply | ir.Copy))
         texts = [arg.text for arg in args]
         match expr:
@@ -371,7 +374,7 @@ class _FunctionPrinter:
             case ir.Construct():
                 return _call(self.printer.constructor(expr.constructor), texts)
             case ir.Pack(names=None):
-                return _Text(_tuple(texts))
+                return _Text(tuple_text(texts))
             case ir.Pack(names=tuple(names)):
                 pairs = list(zip(names, texts, strict=True))
                 if all(identifier(name) == name for name in names):
@@ -396,17 +399,35 @@ class _FunctionPrinter:
             if op == "getitem" and attrs["index"]:
                 return _Text(f"{owner}[{_subscript(attrs['index'], texts[1:])}]")
             if op == "field":
-                return _Text(f"{owner}[{attrs['key']!r}]")
+                key = attrs["key"]
+                taken = key in graph.Node.methods or key in graph.Node.properties
+                plain = identifier(key) == key and not taken
+                return _Text(f"{owner}.{key}" if plain else f"{owner}[{key!r}]")
             if op == "len":
                 return _call("len", texts)
             if op in ("shape", "size", "ndim") and isinstance(expr.args[0], ir.Var):
                 return _Text(f"{owner}.{op}")
-        named = [f"{key}={literal(value)}" for key, value in attrs.items()]
-        return _call(f"{'ops' if op in PUBLIC_OPERATORS else 'internal'}.{op}", texts + named)
+        function, rest = operator_call(expr)
+        return _call(function, texts + rest)
+
+
+def _members(data: ty.DataDef) -> list[ty.DataDef | ty.Constructor]:
+    return [data, *data.constructors]
 
 
 def _call(function: str, args: Sequence[str]) -> _Text:
     return _Text(f"{function}({', '.join(args)})")
+
+
+def _is_known(expr: ir.Expr) -> bool:
+    """Whether the reader would keep this value to itself, and so could work out its uses."""
+    if isinstance(expr, ir.Pack):
+        return not expr.names and not any(isinstance(arg, ir.Var) for arg in expr.args)
+    return isinstance(expr, ir.Closure) and not expr.args
+
+
+def _does_nothing(block: ir.Block) -> bool:
+    return not block.lets and block.exit.jump is ir.Jump.YIELD and not block.exit.args
 
 
 def _subscript(index: Sequence[Any], operands: Sequence[str]) -> str:

@@ -17,6 +17,8 @@ Joins = dict[ir.Jump, tuple[ir.Var, ...]]
 
 def prune(body: ir.Block, removable: Callable[[ir.Let], bool] = lambda let: False) -> ir.Block:
     """Mark and sweep. A binding that `removable` accepts is kept only if its value is read."""
+    if not any(walk.blocks_of(let.expr) or removable(let) for let in body.lets):
+        return body
     needs: dict[ir.Atom, list[ir.Atom]] = defaultdict(list)
     live: set[ir.Atom] = set()
     optional: set[ir.Let] = set()

@@ -277,6 +277,13 @@ def weights(program: ir.Program) -> list[ir.Weight]:
     return list(dict.fromkeys(a for a in atoms if isinstance(a, ir.Weight)))
 
 
+def named_weights(program: ir.Program) -> dict[str, ir.Weight]:
+    found: dict[str, ir.Weight] = {}
+    for weight in weights(program):
+        found[unique(weight.name, found)] = weight
+    return found
+
+
 def annotations(function: ir.Function) -> Iterator[ty.Type]:
     bound = (var for let in all_lets(function.body) for var in binders(let))
     yield from (var.type for var in (*function.params, *bound) if var.type is not None)

@@ -1,4 +1,4 @@
-"""Inference from an entry point: in general, for given arguments, and for all that are like them."""
+"""Inference from an entry point: in general, for given arguments, and for all like them."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Argument:
 
 
 class Typed:
-    """A finished inference. `free` lists, in order, the sizes of the arguments that it left open."""
+    """A finished inference. `free` lists the arguments' sizes that it left open, in order."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class Typed:
         self._names: set[str] = set()
         self._keep, self._cast_integers = keep, cast_integers
         self._shared: dict[object, object] = {}
-        values = [argument and self._value(argument) for argument in arguments]
+        values = [self._value(argument) if argument else None for argument in arguments]
         self.root: Instance = self.inference.run(program.entry, values, site)
         # An integer array becomes a float one only because the model itself says so.
         self.converts_plainly = all(
@@ -142,7 +142,7 @@ class Typed:
                 return ty.TensorType(part.extent, default_dtype(part.dtype))
             return ty.map_children(part, settle)
 
-        return settle(whole)  # type: ignore[return-value]
+        return ty.FuncType(tuple(map(settle, whole.params)), settle(whole.result))
 
     def _assume_lists(self) -> None:
         """What is only looped over may be a list or a tensor; a signature shows it as a list."""
@@ -153,8 +153,10 @@ class Typed:
             if isinstance(variable, ty.TypeVar)
             and any(isinstance(job, Rule) and job.op.name == "unstack" for job in jobs)
         ]:
-            solver.bind(looped[0], list_of(ty.TypeVar()))
-            solver.settle()
+            for variable in looped:
+                if variable not in solver.bound:
+                    solver.bind(variable, list_of(ty.TypeVar()))
+                    solver.settle()
 
     def guard(self) -> Guard:
         solver = self.solver

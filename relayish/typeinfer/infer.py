@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from relayish.diagnostics import Diagnostic, Error, Label, Origin, Span, error
+from relayish.ir import collector, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
-from relayish.ir import walk
 from relayish.ir.data import with_origin
 from relayish.ir.dims import Dim, DimVar
 from relayish.ops.record import REGISTRY, Family, Static
@@ -56,12 +56,15 @@ class Inference:
         self._unchanged: dict[str, set[int]] = {}
         self._counts: Counter[str] = Counter()
         self._total = 0
+        # A long program may call a function many times; the limit is on calls that multiply.
+        self._most = MOST_INSTANCES + 10 * sum(len(f.body.lets) for f in program.functions.values())
         self._shared: dict[Hashable, Instance] = {}
         self._delayed: dict[int, tuple[ty.FuncType, Instance]] = {}
         self._weights: dict[ir.Weight, Value] = {}
         self._rigid: Instance | None = None
         self._unpacking: list[tuple[ty.TypeVar, Once]] = []
 
+    @collector.paused()
     def run(self, name: str, args: Sequence[Value | None], site: Span) -> Instance:
         """Infer `name` called on `args`. For None, the named sizes of its annotation are rigid."""
         root = Instance(self.program.functions[name], None, site)
@@ -139,7 +142,7 @@ class Inference:
 
         def copy(part: ty.Type) -> ty.Type:
             if isinstance(part, ty.TypeVar):
-                return own(part.name or part, ty.TypeVar)  # type: ignore[no-any-return]
+                return own(part.name or part, ty.TypeVar)
             if isinstance(part, ty.DataType) and part.sizes is None and part.data.sizes:
                 # A bare `Tree` leaves its sizes open; it does not share the function's names.
                 sizes = ty.Shape(tuple(Dim.of(DimVar(s.name)) for s in part.data.sizes))
@@ -231,7 +234,7 @@ class Inference:
                     self._flow(arg.type, shared.values[param].type, "call", caller, let.span)
                 return shared
         self._total += 1
-        if self._total > MOST_INSTANCES:
+        if self._total > self._most:
             raise TooManyInstances(let.span)
         same_cycle = name in self.cycles.get(caller.function.name, ())
         callee = Instance(function, caller, let.span, caller.group if same_cycle else {}, let)
@@ -294,10 +297,8 @@ class Inference:
         for i, (atom, arg) in enumerate(zip(exit_.args, args, strict=True)):
             # A variable set inside the branch or the loop is best shown where it was set.
             inside = atom.span.file == join.span.file and atom.span.line >= join.span.line
-            assigned = (
-                inside and exit_.jump is not ir.Jump.RETURN and not isinstance(atom, ir.Weight)
-            )
-            spans.append(atom.span if assigned else exit_.span)
+            at_exit = exit_.jump is ir.Jump.RETURN or isinstance(atom, ir.Weight)
+            spans.append(atom.span if inside and not at_exit else exit_.span)
             other = None
             if join.first and join.first[i] != spans[-1]:
                 what = "it starts here" if join.place == "loop" else "the other branch"
@@ -340,10 +341,7 @@ class Inference:
         assert isinstance(expr, ir.Match)
         fits = True
         for arm in expr.arms:
-            fits = (
-                self._pattern(instance, arm.pattern, args[0].type if fits else ty.TypeVar())
-                and fits
-            )
+            fits &= self._pattern(instance, arm.pattern, args[0].type if fits else ty.TypeVar())
             yield from self._block(instance, arm.body, joins)
 
     def _pattern(self, instance: Instance, pattern: ir.Pattern, subject: ty.Type) -> bool:
@@ -464,7 +462,7 @@ class Inference:
 
 class TooManyInstances(Error):
     def __init__(self, span: Span) -> None:
-        message = f"this program uses its functions at more than {MOST_INSTANCES} different types"
+        message = f"this program uses its functions in more than {MOST_INSTANCES} different ways"
         super().__init__(*error("limit", message, span, hint="use a loop").diagnostics)
 
 

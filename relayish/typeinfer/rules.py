@@ -14,6 +14,8 @@ from relayish.typeinfer.instance import Instance, Value
 from relayish.typeinfer.reports import Reporter, describe_dtype
 from relayish.typeinfer.solver import Clash, Job, Solver, Wait, candidates
 
+_BAD_INDEX = "a step of 0 or a second `...`"
+
 
 class _Rejected(Exception):
     """The rule has reported a mistake. Its result stays unknown, which silences what follows."""
@@ -72,9 +74,7 @@ class Rule(Job):
             self.fail("bad-attribute", f"`{op.name}` takes the attributes {list(op.attrs)}")
         for name, valid in op.attrs.items():
             if not valid(self.attrs[name]):
-                what = (
-                    "a step of 0 or a second `...`" if name == "index" else repr(self.attrs[name])
-                )
+                what = _BAD_INDEX if name == "index" else repr(self.attrs[name])
                 self.fail("bad-attribute", f"`{name}` of `{op.name}` cannot be {what}")
 
     def _early_shape(self) -> ty.Shape | ty.ShapeVar:
@@ -82,10 +82,10 @@ class Rule(Job):
         if self.op.name in ("len", "size", "ndim"):
             return ty.SCALAR
         if self.op.family is Family.ELEMENTWISE:
-            extents = [self.solver.resolve(v.type).extent for v in self.values]  # type: ignore[attr-defined]
-            others = {extent for extent in extents if extent != ty.SCALAR}
-            if len(others) == 1:
-                return others.pop()  # type: ignore[no-any-return]
+            extents = [self.solver.extent(self._term(i).extent) for i in range(self.count)]
+            others = [e for e in extents if isinstance(e, ty.ShapeVar) or e.dims]
+            if all(other is others[0] for other in others) and others:
+                return others[0]
         return ty.ShapeVar()
 
     def _misfit(self, clash: Clash) -> None:
@@ -96,8 +96,9 @@ class Rule(Job):
         return Origin(self.instance.place(self.let.span), "", parents)
 
     def _placed(self, dtype: Element) -> Element:
-        bare = isinstance(dtype, ty.DType) and dtype.origin is None
-        return ty.DType(dtype.name, self.origin()) if bare else dtype  # type: ignore[union-attr]
+        if isinstance(dtype, ty.DType) and dtype.origin is None:
+            return ty.DType(dtype.name, self.origin())
+        return dtype
 
     def _with_origins(self, result: ty.Type) -> ty.Type:
         """What the operator itself decided comes from here, and from the sizes that it used up."""
@@ -147,7 +148,7 @@ class Rule(Job):
             elif self.op.name in ("shape", "size", "ndim"):
                 hint = f'for a field of that name, write value["{self.op.name}"]'
             self.fail("type-mismatch", message, term, hint=hint)
-        return term  # type: ignore[no-any-return]
+        return term
 
     def tensor(self, operand: Operand, allowed: frozenset[str] = ty.ALL_DTYPES) -> ty.TensorType:
         term = self._as_tensor(operand)
@@ -155,7 +156,7 @@ class Rule(Job):
             self.dtype(term, allowed=allowed)
         shape = self.solver.shape(term.extent, self.solver.reader)
         if shape is None:
-            raise Wait(self.solver.root(term.extent))  # type: ignore[arg-type]
+            raise Wait(self.solver.extent(term.extent))
         return ty.TensorType(shape, self.solver.head(term.dtype))
 
     def dtype(self, *operands: Operand, allowed: frozenset[str] = ty.ALL_DTYPES) -> Element:
@@ -182,7 +183,7 @@ class Rule(Job):
                 if self.op.name == "divide":
                     hint += ", or use // for whole numbers"
                 self.fail("dtype-mismatch", message, found, hint=hint)
-        return self.solver.head(first)  # type: ignore[no-any-return]
+        return self.solver.head(first)
 
     def candidates(self, dtype: Element, wait: bool = False) -> frozenset[str]:
         dtype = self.solver.head(dtype)

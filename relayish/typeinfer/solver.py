@@ -17,6 +17,7 @@ from relayish.ir import types as ty
 from relayish.ir.dims import Dim, DimVar, Symbol
 
 _PREFERRED = ("float32", "float64", "int64", "int32", "bool")
+_VARIABLES = (ty.TypeVar, ty.DTypeVar)
 MOST_PARTS = 100_000
 
 
@@ -137,14 +138,12 @@ class Solver:
 
     def head(self, term: Any) -> Any:
         """What a type or dtype variable stands for; any other term is itself."""
-        if type(term) is not ty.TypeVar and type(term) is not ty.DTypeVar:
-            return term
-        trail = []
-        while isinstance(term, ty.TypeVar | ty.DTypeVar) and term in self.bound:
+        bound, trail = self.bound, []
+        while type(term) in _VARIABLES and term in bound:
             trail.append(term)
-            term = self.bound[term]
+            term = bound[term]
         for variable in trail:
-            self.bound[variable] = term
+            bound[variable] = term
         return term
 
     def root(self, extent: ty.ShapeVar) -> ty.ShapeVar:
@@ -166,9 +165,13 @@ class Solver:
             if reader is not None and extent.dims:
                 self._readers[root][reader] = None
         assert isinstance(extent, ty.Shape)
-        if all(size.value is not None for size in extent.dims):
+        if not extent.dims or all(size.value is not None for size in extent.dims):
             return extent
         return ty.Shape(tuple([self.size(size) for size in extent.dims]), extent.origin)
+
+    def extent(self, extent: ty.Shape | ty.ShapeVar) -> ty.Shape | ty.ShapeVar:
+        """The shape, or else the variable that stands for it."""
+        return self.shape(extent) or (self.root(extent) if type(extent) is ty.ShapeVar else extent)
 
     def size(self, size: Dim) -> Dim:
         return size.substitute(self._lookup)
@@ -202,8 +205,7 @@ class Solver:
         """The type with all that is known so far filled in."""
         type_ = self.head(type_)
         if isinstance(type_, ty.TensorType):
-            extent = self.shape(type_.extent) or self.root(type_.extent)  # type: ignore[arg-type]
-            return ty.TensorType(extent, self.head(type_.dtype))
+            return ty.TensorType(self.extent(type_.extent), self.head(type_.dtype))
         if isinstance(type_, ty.DataType) and type_.sizes is not None:
             type_ = ty.DataType(type_.data, type_.args, self.shape(type_.sizes), type_.origin)
         return ty.map_children(type_, self.resolve)
