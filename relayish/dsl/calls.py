@@ -66,14 +66,14 @@ class Calls(Expressions):
         if not is_dynamic(callee) and (not callable(callee) or callee in _NEVER_CALLED):
             raise refusals.call(callee, ast.unparse(node.func), span)
         args, kwargs = self.arguments(node)
-        while isinstance(callee, functools.partial):
-            callee, args, kwargs = callee.func, [*callee.args, *args], callee.keywords | kwargs
         result = self._call(callee, args, kwargs, span)
         if result is NotImplemented:
             raise refusals.call(callee, ast.unparse(node.func), span)
         return result
 
     def _call(self, callee: Any, args: list[Any], kwargs: dict[str, Any], span: Span) -> Any:
+        if isinstance(callee, functools.partial):
+            return self._call(callee.func, [*callee.args, *args], callee.keywords | kwargs, span)
         if isinstance(callee, Definition):
             return self.emit(span, graph.call, callee, args, kwargs)
         if is_dynamic(callee):
@@ -92,7 +92,7 @@ class Calls(Expressions):
             pack = functools.partial(ir.Pack, names=tuple(kwargs) or None)
             return self.emit(span, graph.simple, pack, *kwargs.values())
         if callee is functools.partial and args and not is_dynamic(args[0]) and callable(args[0]):
-            value = functools.partial(*args, **kwargs)
+            value = functools.partial(args[0], *args[1:], **kwargs)
             # With only options given it is still known now, and can itself be an option.
             known = not args[1:] and not graph.is_symbolic(kwargs.values())
             return value if known else graph.wrap(self.operand(value, span))

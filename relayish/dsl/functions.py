@@ -179,7 +179,7 @@ def _outline(value: Any) -> Hashable:
     if isinstance(value, DTypeOf):
         return DTypeOf, _outline(value.tensor)
     if type(value) in (tuple, list):
-        return type(value), tuple(map(_outline, value))
+        return type(value).__name__, tuple(map(_outline, value))
     return ("computed", value.length) if isinstance(value, Node) else option_key(value)
 
 

@@ -7,9 +7,8 @@ import inspect
 import keyword
 import math
 import struct
-import sys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,8 +29,8 @@ IMPORTS = {
 }  # fmt: skip
 RESERVED = {"ry", "float", "int", "bool", "tuple", "len", "_", "match", "case"}
 RESERVED.update(*IMPORTS.values())
-PUBLIC_OPERATORS: set[str] = set()
-"""The names in `relayish.ops`; it fills this in."""
+PUBLIC_OPERATORS: dict[str, Callable[..., Any]] = {}
+"""The functions of `relayish.ops`; it fills this in."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -80,9 +79,8 @@ def operator_call(prim: ir.Prim) -> tuple[str, list[str]]:
 
 def _public_call(prim: ir.Prim) -> tuple[str, list[str]] | None:
     """The shortest call of the `ops` function, if that call makes exactly this operator."""
-    if prim.op not in PUBLIC_OPERATORS:
+    if (function := PUBLIC_OPERATORS.get(prim.op)) is None:
         return None
-    function = getattr(sys.modules["relayish.ops"], prim.op)
     placed, named = [], dict(prim.attrs)
     for param in list(inspect.signature(function).parameters.values())[len(prim.args) :]:
         if param.name not in named:
