@@ -10,6 +10,7 @@ import typing as _typing
 from relayish import ops, prelude
 from relayish.api import compile, infer, interpret, load, parse, save
 from relayish.diagnostics import Error
+from relayish.display import notebook as _notebook
 from relayish.dsl.functions import function
 from relayish.ir.builder import Function, ScopeBuilder, free_vars, var
 from relayish.ir.data import Data, Record
@@ -29,6 +30,12 @@ __all__ = [
 ]  # fmt: skip
 
 _ON_USE = ("nn", "workloads")
+_notebook.attach()
+
+
+def load_ipython_extension(shell: _typing.Any) -> None:
+    """`%load_ext relayish` adds the `%relayish` magic."""
+    _importlib.import_module(f"{__name__}.repl.magic").register(shell)
 
 
 def __getattr__(name: str) -> _typing.Any:

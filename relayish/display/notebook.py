@@ -1,0 +1,78 @@
+"""Functions and modules in Jupyter. Types and errors carry their own HTML."""
+
+from __future__ import annotations
+
+from html import escape
+
+from relayish.diagnostics import Error
+from relayish.driver.callables import Interpreted, Runnable
+from relayish.driver.model import Model
+from relayish.ir import types as ty
+from relayish.ir.linker import Definition
+from relayish.ir.module import Module
+from relayish.typeinfer.entry import Typed
+
+_OPEN_UP_TO, _MOST_LINES, _MOST_WEIGHTS = 40, 1000, 100
+
+
+def call_signature(name: str, model: Model, typed: Typed) -> str:
+    """`name(x: Tensor[3]) -> float`, without the parameters that are bound as weights."""
+    names: dict[ty.Type, ty.Type] = {}
+
+    def named(part: ty.Type) -> ty.Type:
+        if isinstance(part, ty.TypeVar) and not part.name:
+            return names.setdefault(part, ty.TypeVar(f"T{len(names)}"))
+        return ty.map_children(part, named)
+
+    whole = typed.signature()
+    pairs = zip(model.names, whole.params, strict=True)
+    params = [f"{_plain(n)}: {named(type_)}" for n, type_ in pairs if n in model.inputs]
+    return f"{name}({', '.join(params)}) -> {named(whole.result)}"
+
+
+def _plain(name: str) -> str:
+    return name if name.isidentifier() else repr(name)
+
+
+def definition_html(definition: Definition) -> str:
+    """The inferred signature, the program and its weights; or the report, if it has mistakes."""
+    from relayish.display.code import code_html
+    from relayish.display.values import summary
+
+    try:
+        module = definition if isinstance(definition, Module) else Module(definition)
+        model = Interpreted(module, None)._plain
+    except Error as failure:
+        return failure._repr_html_()
+    heading = call_signature(module.name, model, model.general)
+    lines = str(module).splitlines()
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [f"# ... and {len(lines) - _MOST_LINES} more lines"]
+    parts = [f"<p><code>{escape(heading)}</code></p>"]
+    parts.append(_folded("IR", code_html("\n".join(lines)), len(lines) <= _OPEN_UP_TO))
+    if weights := module.weights:
+        rows = "".join(
+            f'<tr><td>{escape(name)}</td><td style="text-align:left">{summary(value)}</td></tr>'
+            for name, value in list(weights.items())[:_MOST_WEIGHTS]
+        )
+        numbers = sum(value.size for value in weights.values())
+        title = f"Weights: {len(weights)}, with {numbers:,} numbers"
+        parts.append(_folded(title, f"<table>{rows}</table>", False))
+    return "".join(parts)
+
+
+def runnable_html(runnable: Runnable) -> str:
+    model = runnable._plain
+    heading = escape(call_signature(runnable._definition.name, model, model.general))
+    bound = f", with {escape(', '.join(model.weights))} bound" if model.weights else ""
+    return f"<p><code>{heading}</code><br>{type(runnable).__name__.lower()}{bound}</p>"
+
+
+def _folded(title: str, body: str, opened: bool) -> str:
+    return f"<details{' open' * opened}><summary>{title}</summary>{body}</details>"
+
+
+def attach() -> None:
+    """The classes are in lower layers, which cannot import what this needs."""
+    for cls, method in ((Definition, definition_html), (Runnable, runnable_html)):
+        setattr(cls, "_repr_html_", method)  # noqa: B010

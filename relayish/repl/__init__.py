@@ -1,0 +1,1 @@
+"""The interactive prompt, and what it shares with the command line: finding and viewing models."""

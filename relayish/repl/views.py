@@ -1,0 +1,54 @@
+"""What the prompt and the command line show of a model: its type, and its program at a stage."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import relayish as ry
+from relayish.diagnostics import NOWHERE
+from relayish.display.notebook import call_signature
+from relayish.driver.callables import Interpreted, core_of
+from relayish.driver.model import Model
+from relayish.ir import nodes as ir
+from relayish.repl.models import Subject
+from relayish.typeinfer.entry import Typed
+
+if TYPE_CHECKING:
+    from relayish.driver.compiled import Compiled
+
+
+def compiled(subject: Subject) -> Compiled:
+    return ry.compile(subject.module, subject.params)
+
+
+def _checked(subject: Subject) -> tuple[Model, Typed]:
+    called = subject.inputs is not None
+    runnable = Interpreted(subject.module, subject.params, lenient=called)
+    if called:
+        return runnable._check(subject.args, subject.keywords)
+    return runnable._plain, runnable._plain.general
+
+
+def signature_of(subject: Subject) -> str:
+    """Checks the model, and gives its type: for its inputs if it has any, and else in general."""
+    return call_signature(subject.name, *_checked(subject))
+
+
+def program_of(
+    subject: Subject, stage: str | None, recurrence: str | None, **unrolling: int
+) -> ir.Program:
+    """`recurrence` rewrites the core program, from which `stage` may then go further."""
+    if stage in (None, "source") and recurrence is None:
+        return _checked(subject)[0].program
+    return compiled(subject).program(*subject.args, **subject.keywords, stage=stage)
+
+
+def debuggable(subject: Subject) -> tuple[Model, list[Any], ir.Program]:
+    """A call as the interpreter runs it: the model, its inputs in order, and the core program."""
+    runnable = Interpreted(subject.module, subject.params, lenient=True)
+    model, inputs = runnable._bind(subject.args, subject.keywords)
+    typed = model.check(inputs)
+    if model.program.main.span.in_library:
+        # With no line of the user's to stand for it, library code keeps its own lines.
+        typed = model._infer(inputs, NOWHERE)
+    return model, inputs, core_of(typed)
