@@ -1,0 +1,7 @@
+"""`python -m relayish`."""
+
+import sys
+
+from relayish.cli import main
+
+sys.exit(main())

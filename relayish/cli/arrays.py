@@ -1,0 +1,72 @@
+"""Inputs and results as NumPy files."""
+
+from __future__ import annotations
+
+import re
+import zipfile
+import zlib
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from relayish.diagnostics import error
+from relayish.display.values import leaves
+from relayish.formats.files import read_start, replacing, unreadable
+from relayish.ir.data import Data
+from relayish.ir.lists import List
+
+_BROKEN = (
+    OSError, ValueError, TypeError, EOFError, SyntaxError, TokenError, NotImplementedError,
+    zipfile.BadZipFile, zlib.error, safetensors.SafetensorError,
+)  # fmt: skip
+
+
+def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
+    """One array, or several by name. Nothing is unpickled."""
+    start = read_start(path)
+    try:
+        if path.suffix.lower() == ".safetensors":
+            return safetensors.numpy.load_file(path)
+        if not start.startswith((b"\x93NUMPY", b"PK")):
+            raise unreadable(path, "it is not a NumPy file", "np.save and np.savez write them")
+        with path.open("rb") as file:
+            found = np.load(file, allow_pickle=False)
+            return found if isinstance(found, np.ndarray) else dict(found)
+    except _BROKEN as cause:
+        if "allow_pickle" in str(cause):
+            hint = "save arrays of numbers, each with one shape"
+            raise unreadable(path, "it holds Python objects", hint) from None
+        raise unreadable(path, f"it is cut off or damaged ({cause})") from None
+
+
+def named_outputs(result: Any) -> dict[str, Any]:
+    """`output`, or for a structure `output.0`, `output.state.h` and so on."""
+    parts = leaves(result, "output")
+    return {re.sub(r"\[(\d+)\]", r".\1", path): part for path, part in parts}
+
+
+def check_output_path(path: Path) -> None:
+    if path.suffix.lower() not in (".npy", ".npz"):
+        raise error("bad-file", f"cannot write {path}: results are written as .npy or .npz")
+
+
+def write_result(result: Any, path: Path) -> None:
+    """A list is stacked if it can be, and a constructor is kept as its name."""
+    arrays: dict[str, Any] = {
+        name: np.asarray(type(p).__name__ if isinstance(p, Data) and not isinstance(p, List) else p)
+        for name, p in named_outputs(result).items()
+    }
+    if path.suffix.lower() == ".npy" and (
+        list(arrays) != ["output"] or arrays["output"].dtype.kind == "U"
+    ):
+        message = f"cannot write {path}: the result is not one array"
+        raise error("bad-file", message, hint=f"write {path.with_suffix('.npz')}")
+    with replacing(path) as file:
+        if path.suffix.lower() == ".npy":
+            np.save(file, arrays["output"])
+        else:
+            np.savez(file, **arrays)
