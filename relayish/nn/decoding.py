@@ -11,7 +11,7 @@ from relayish.ir.lists import Cons, Nil
 from relayish.ir.types import int64
 from relayish.nn.definitions import layer
 from relayish.nn.sequences import in_order, live_steps
-from relayish.ops.nested import join_shapes, take_rows
+from relayish.ops.nested import first_tensor, join_shapes, take_rows
 
 
 @layer
@@ -44,6 +44,7 @@ def beam_search(step, state, start, end, max_steps, *, width=4, length_penalty=0
     It is -inf where there are fewer than `width` sequences.
     """
     beams = ops.arange(width)
+    assert len(first_tensor(state)) == 1, "the state of a beam search must be a batch of one"
     state = take_rows(state, ops.zeros_like(beams))
     token, lengths = ops.full(width, start, int64), ops.zeros_like(beams)
     scores, done, trail = ops.where(beams == 0, 0.0, -math.inf), beams > 0, Nil()
