@@ -38,9 +38,9 @@ def _unwrapped(part: Any) -> Any:
     return part
 
 
-def _made(name: str, body: Callable[..., Any], parts: Sequence[Any]) -> Any:
+def _made(name: str, body: Callable[..., Any], parts: Sequence[Any], zero_start: bool) -> Any:
     """A function of its own, unless a part uses variables of the model that it is written in."""
-    made = Wiring(body, name, run_cell)
+    made = Wiring(body, name, run_cell, required=() if zero_start else ("state",))
     if all(isinstance(p, Definition) and not p.captures() for p in map(_unwrapped, parts)):
         return made
 
@@ -66,6 +66,10 @@ def _names(part: Any, combinator: str) -> tuple[str, ...]:
     return parameters.names  # type: ignore[union-attr]
 
 
+def _start_at_zero(layers: Sequence[Any]) -> bool:
+    return all("state" in _unwrapped(layer).parameters.defaults for layer in layers)
+
+
 def _as_layer(part: Any, combinator: str) -> Any:
     return part if "lengths" in _names(part, combinator) else recurrent(part)
 
@@ -83,21 +87,17 @@ def recurrent(cell: Any, state_size: Any = None) -> Any:
     if state_size is not None and not all(is_int(size) and size > 0 for size in sizes):
         message = "`state_size` must be a positive integer, or a tuple of them"
         raise error("bad-attribute", message, graph.here())
-    site = graph.here()
 
     def body(
         xs: Any, w: Any, state: Any = None, lengths: Any = None, mask: Any = None, **options: Any
     ) -> Any:
         if state is None:
-            if state_size is None:
-                hint = "pass `state`, or write nn.recurrent(cell, state_size=...) to start at zero"
-                raise error("arity", "this cell has no initial state", site, hint=hint)
             steps = in_order(xs, time_major=options["time_major"], reverse=False)
             zeros = tuple(zero_state(steps, size) for size in sizes)
             state = zeros if isinstance(state_size, tuple) else zeros[0]
         return run_cell(cell, xs, w, state, lengths, mask, **options)
 
-    return _made("recurrent", body, [cell])
+    return _made("recurrent", body, [cell], state_size is not None)
 
 
 @at_read_time
@@ -120,7 +120,7 @@ def bidirectional(layer: Any, merge: str = "concatenate") -> Any:
         backward = layer(xs, w["backward"], states[1], lengths, mask, **turned)
         return _MERGE[merge](forward[0], backward[0]), (forward[1], backward[1])
 
-    return _made("bidirectional", body, [layer])
+    return _made("bidirectional", body, [layer], _start_at_zero([layer]))
 
 
 @at_read_time
@@ -146,4 +146,4 @@ def stacked(*layers: Any) -> Any:
             finals.append(result[1])
         return xs, tuple(finals)
 
-    return _made("stacked", body, parts)
+    return _made("stacked", body, parts, _start_at_zero(parts))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from relayish.diagnostics import Span, error
@@ -31,7 +31,8 @@ class _Public(Definition):
             message = f"`{name}` of `{self.name}` must be a Python constant"
             raise error("bad-attribute", message, graph.here())
         for name in sorted(options.keys() - fixed):
-            if options[name] is not None or name not in self.parameters.defaults:
+            optional = options[name] is None and name in self.parameters.defaults
+            if not optional and not callable(options[name]):
                 message = f"`{self.name}` cannot take {options[name]!r} for `{name}`"
                 raise error("bad-argument", message, graph.here())
         check(self.name, {name: options[name] for name in fixed})
@@ -55,15 +56,23 @@ class _Layer(_Public):
 
 
 class Wiring(_Public):
-    """`body` may end in `**options`, which then stands for the options of `passes_to`."""
+    """`body` may end in `**options`, which then stands for the options of `passes_to`.
+
+    The `required` parameters lose their defaults.
+    """
 
     def __init__(
-        self, body: Callable[..., Any], name: str | None = None, passes_to: Any = None
+        self,
+        body: Callable[..., Any],
+        name: str | None = None,
+        passes_to: Any = None,
+        required: Sequence[str] = (),
     ) -> None:
         super().__init__(body, name)
         self._body = body
         own = inspect.signature(body).parameters.values()
         listed = [p.replace(annotation=p.empty) for p in own if p.kind != p.VAR_KEYWORD]
+        listed = [p.replace(default=p.empty) if p.name in required else p for p in listed]
         if passes_to is not None:
             theirs = inspect.signature(passes_to).parameters.values()
             listed += [p for p in theirs if p.kind == p.KEYWORD_ONLY]

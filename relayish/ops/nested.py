@@ -39,6 +39,8 @@ def _with_fields_rule(c: Context) -> ty.Type:
             if listed
         ]
         hint = c.attrs["hint"] or (suggest(unused[0], needed + optional) if unused else None)
+        if any("." in name for name in unused):
+            hint = "nn.load_weights nests dotted names, and its `prefix` picks one part"
         c.fail("unknown-name", f"these weights {', and '.join(problems)}", c.type(0), hint=hint)
     return c.type(0)
 
@@ -115,6 +117,10 @@ def join_shapes(first: Any, second: Any) -> Any:
     return prim("join_shapes", first, second)
 
 
+def _form(type_: ty.Type) -> Any:
+    return (len(type_.fields), type_.names) if isinstance(type_, ty.TupleType) else None
+
+
 def _map_type(c: Context, leaf: Callable[..., ty.Type], *states: Any) -> ty.Type:
     """Apply `leaf` to the tensors at each place in states of one structure."""
     first, *others = types = [c.type(state) for state in states]
@@ -123,8 +129,7 @@ def _map_type(c: Context, leaf: Callable[..., ty.Type], *states: Any) -> ty.Type
     if not isinstance(first, ty.TupleType | ty.TensorType):
         c.fail("type-mismatch", "this state must be a tensor, or tuples and records of them", first)
     for other in others:
-        alike = isinstance(first, ty.TupleType) and isinstance(other, ty.TupleType)
-        if not alike or len(ty.children(first)) != len(ty.children(other)):
+        if _form(first) != _form(other):
             c.fail("type-mismatch", "the new state is not built like the old one", first, other)
     fields = (_map_type(c, leaf, *parts) for parts in zip(*map(ty.children, types), strict=True))
     return ty.TupleType(tuple(fields), getattr(first, "names", None))

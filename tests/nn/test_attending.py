@@ -30,6 +30,8 @@ def test_several_heads(bias, normal):
     expected, _ = theirs(*to_torch((x, memory, memory, ~real)))
     args = [x, memory, nn.load_weights(theirs), real[:, None]]
     check(lambda *a: nn.multi_head_attention(*a, heads=2), args, expected)
+    flat = dict(theirs.state_dict())
+    assert "nn.load_weights" in refusal(nn.multi_head_attention, x, memory, flat)
     assert "4 equal parts" in refusal(lambda *a: nn.multi_head_attention(*a, heads=4), *args)
 
 

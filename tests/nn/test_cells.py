@@ -195,7 +195,8 @@ def test_keras_own_outputs(case_name, options, assets):
     saved = np.load(assets / "keras_cases" / f"{case_name}.npz")
     w = {"weight_ih": saved["w0"].T, "weight_hh": saved["w1"].T, "bias_ih": saved["w2"]}
     options |= {"time_major": False, "return_sequences": saved["y0"].ndim == 3}
-    assert_close(nn.lstm(saved["x"], w, **options)[0], saved["y0"])
+    ys, _ = nn.lstm(saved["x"], w, **options)
+    assert_close(ys @ saved["w3"] + saved["w4"] if "w3" in saved else ys, saved["y0"])
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,13 @@ def test_mistakes(normal):
     assert "at least one" in refusal(lambda: nn.stacked())
     assert "this is a layer" in refusal(lambda: nn.recurrent(nn.rnn))
     assert "sets `reverse`" in refusal(lambda: nn.stacked(functools.partial(nn.rnn, reverse=True)))
-    assert "no initial state" in refusal(nn.recurrent(nn.rnn_cell), xs, w)
+    assert "is missing `state`" in refusal(nn.recurrent(nn.rnn_cell), xs, w)
     assert "lack `forward`" in refusal(nn.bidirectional(nn.rnn), xs, w)
+
+    @ry.function
+    def swapping(x, state, w):
+        return ry.Record(b=state.b, a=state.a)
+
+    state, layer = ry.Record(a=xs[0], b=xs[1]), nn.recurrent(swapping)
+    assert "not built like" in refusal(layer, xs, w, state, np.array([1, 2, 3]))
     assert "2 names" in refusal(nn.stacked(nn.rnn, nn.rnn), xs, (w, w, w))

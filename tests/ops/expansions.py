@@ -45,10 +45,10 @@ def check(build, args, expected, compiled=False):
 
 
 def refusal(build, *args):
-    """The report for a mistake, which must point at the test's own code."""
+    """The report for a mistake, which must point at the caller's code."""
     with pytest.raises(ry.Error) as caught:
         ry.interpret(traced(build, len(args)))(*args)
-    assert "test_" in caught.value.diagnostics[0].labels[0].span.file
+    assert not caught.value.diagnostics[0].labels[0].span.in_library
     return str(caught.value)
 
 

@@ -1,0 +1,74 @@
+"""Writes docs/operators.md from the functions in `relayish.ops`: `python docs/operators.py`."""
+
+from __future__ import annotations
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from relayish import ops
+from relayish.ops.record import REGISTRY, Family
+
+PAGE = Path(__file__).with_suffix(".md")
+SECTIONS = {
+    "Elementwise": ("elementwise",),
+    "Reductions and sorting": ("reduction",),
+    "Products": ("contraction",),
+    "Convolution and pooling": ("convolution", "pooling"),
+    "Softmax": ("softmaxes",),
+    "Shapes and views": ("view", "structure"),
+    "Indexing": ("indexing", "selection"),
+    "Making and joining tensors": ("create", "padding"),
+}
+HEAD = """\
+# Operators
+
+Everything in `relayish.ops`. Names, arguments and defaults are NumPy's wherever NumPy has them.
+Inside a model an operator describes work; on plain arrays it runs at once. Axes, strides and other
+options must be constants. Only a size known to be 1 broadcasts, and two dtypes never promote.
+
+`python docs/operators.py` writes this page.
+"""
+
+
+def _signature(function: Any) -> str:
+    parameters = inspect.signature(function).parameters.values()
+    return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+
+
+def _section(names: dict[Any, list[str]]) -> list[str]:
+    """Plain elementwise operators differ only in arity and dtypes, so they share a row."""
+    rows: list[str] = []
+    alike: dict[tuple[str, str], list[str]] = {}
+    for function, (name, *aliases) in names.items():
+        also = "".join(f" (also `{alias}`)" for alias in aliases)
+        text = " ".join((inspect.getdoc(function) or "").split()).replace("|", r"\|")
+        op = REGISTRY.get(function.__name__)
+        if op and op.family is Family.ELEMENTWISE and text.startswith("Elementwise"):
+            key = _signature(function), ", ".join(sorted(op.allowed))
+            alike.setdefault(key, []).append(f"`{name}`{also}")
+        else:
+            rows.append(f"| `{name}{_signature(function)}`{also} | {text} |")
+    shared = [
+        f"| {', '.join(group)} | Take `{signature}`, of {dtypes}. |"
+        for (signature, dtypes), group in sorted(alike.items())
+    ]
+    return ["| Operator | Meaning |", "|---|---|", *shared, *rows]
+
+
+def render() -> str:
+    titles = {module: title for title, modules in SECTIONS.items() for module in modules}
+    found: dict[str, dict[Any, list[str]]] = {title: {} for title in SECTIONS}
+    for name in sorted(ops.__all__):
+        function = getattr(ops, name)
+        title = titles.get(function.__module__.rpartition(".")[2], "Others")
+        names = found.setdefault(title, {}).setdefault(function, [])
+        names.insert(0 if name == function.__name__ else len(names), name)
+    lines = [HEAD]
+    for title, section in found.items():
+        lines += [f"## {title}\n", *_section(section), ""]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")
