@@ -31,6 +31,8 @@ def live_steps(steps, lengths, mask, *, time_major, reverse):
         live = ops.moveaxis(ops.arange(len(steps)) < lengths[..., None], -1, 0)
         live = ops.broadcast_to(live, shape)
     if mask is not None:
+        # One axis too few would broadcast, along the wrong axis wherever steps equal batch.
+        assert mask.ndim == steps.ndim - 1, "a mask needs every axis of the input but the last"
         marked = ops.broadcast_to(mask if time_major else ops.moveaxis(mask, -1, 0), shape)
         live = marked if lengths is None else live & marked
     return ops.flip(live, 0) if reverse else live

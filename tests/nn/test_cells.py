@@ -216,6 +216,7 @@ def test_keras_own_outputs(case_name, options, assets):
         ({"lengths": np.array([-1, 1, 1])}, "negative"),
         ({"lengths": np.array([1, 1])}, "2 and 3"),
         ({"mask": np.ones((3, 5), bool)}, "differ"),
+        ({"mask": np.ones(3, bool)}, "every axis of the input"),
         ({"state": np.zeros((3, 6), np.float32)}, "2 names"),
         ({"state": (np.zeros((2, 6), np.float32),) * 2}, "differ"),
     ],
