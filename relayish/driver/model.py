@@ -64,6 +64,10 @@ class Model:
         values = (typed.root.values[param] for param in typed.root.function.params)
         return {n: typed.solver.resolve(v.type) for n, v in zip(self.names, values, strict=True)}
 
+    def input_types(self) -> list[ty.Type]:
+        """As far as they are known without any input."""
+        return [self.general.named(self._wanted[name]) for name in self.inputs]
+
     def _raise(self, typed: Typed) -> None:
         entry.raise_problems(self._unread, typed.problems, self._structural)
 

@@ -1,0 +1,302 @@
+"""Builds one function's control code: words, checks, tensors, and values as words."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from relayish.backend import control as c
+from relayish.backend import host, layout
+from relayish.backend import words as w
+from relayish.backend.kernels import heap
+from relayish.backend.kernels.kernel import Kernel
+from relayish.backend.kernels.strided import Map, Operand, Step
+from relayish.backend.kernels.vectors import ITEMSIZE
+from relayish.backend.layout import Tensor, Value
+from relayish.backend.words import Term, Word
+from relayish.diagnostics import NOWHERE, Span
+from relayish.ir import types as ty
+from relayish.ops.record import SIZES_DIFFER
+
+WS = w.named("ws")
+NO_MEMORY = "there is not enough memory for this"
+_LONGEST_TERM = 48
+
+
+@dataclass(frozen=True)
+class Site:
+    """A place where native code can fail. The message has room for two numbers."""
+
+    code: str
+    message: str
+    span: Span
+
+
+@dataclass
+class Unit:
+    """All that the functions of one program share."""
+
+    vectors: host.Vectors = field(default_factory=host.vectors)
+    kernels: dict[Kernel, str] = field(default_factory=dict)
+    helpers: dict[str, str] = field(default_factory=dict)
+    sites: dict[Site, int] = field(default_factory=dict)
+    constants: dict[object, tuple[int, np.ndarray]] = field(default_factory=dict)
+    constant_bytes: int = 0
+    registers: int = 0
+    workspace_bytes: int = 0
+
+    def reserve(self, size: int) -> int:
+        """Planned memory lies below the workspace's first word, and the registers above."""
+        self.workspace_bytes += -(-size // heap.HEADER) * heap.HEADER
+        return -self.workspace_bytes
+
+    def kernel(self, kernel: Kernel) -> str:
+        if kernel not in self.kernels:
+            plain = not hasattr(kernel, "dtype") and hasattr(kernel, "body")
+            self.kernels[kernel] = kernel.title if plain else f"{kernel.title}_{len(self.kernels)}"
+        return self.kernels[kernel]
+
+
+class Builder:
+    def __init__(self, unit: Unit) -> None:
+        self.unit = unit
+        self.statements: list[c.Statement] = []
+        self.owned: set[str] = set()
+        self.lenders: dict[str, str] = {}
+        self.span, self.label = NOWHERE, ""
+        self.count = [0]
+        self._checked: dict[object, None] = {}
+
+    def fresh(self) -> str:
+        self.count[0] += 1
+        label = re.sub(r"\W", "", self.label, flags=re.ASCII)[:16]
+        return f"v{self.count[0]}_{label}" if label else f"v{self.count[0]}"
+
+    @contextlib.contextmanager
+    def nested(self) -> Iterator[list[c.Statement]]:
+        outer, count = self.statements, len(self._checked)
+        self.statements = []
+        yield self.statements
+        self.statements = outer
+        while len(self._checked) > count:
+            self._checked.popitem()
+
+    def do(self, line: Term, holds: Iterable[Word] = (), takes: Iterable[Word] = ()) -> None:
+        """`holds` are the owners of memory that the line reads."""
+        uses = line.names | w.names_in(*holds)
+        self.statements.append(c.Do(str(line), uses, takes=taken(takes), span=self.span))
+
+    def let(
+        self,
+        value: Word,
+        holds: Iterable[Word] = (),
+        takes: Iterable[Word] = (),
+        pure: bool = False,
+        owns: bool = False,
+        size: int | None = None,
+    ) -> Term:
+        name, uses = self.fresh(), w.names_in(value, *holds)
+        self.statements.append(c.Do(str(value), uses, name, taken(takes), pure, size, self.span))
+        if owns:
+            self.owned.add(name)
+        return w.named(name)
+
+    def short(self, word: Word) -> Word:
+        return self.let(word, pure=True) if len(str(word)) > _LONGEST_TERM else word
+
+    def site(self, code: str, message: str) -> int:
+        return self.unit.sites.setdefault(Site(code, message, self.span), len(self.unit.sites))
+
+    def check(self, holds: Word, code: str, message: str, a: Word = 0, b: Word = 0) -> None:
+        if holds != 1:
+            self.do(w.formula("check(ws, {}, {}, {}, {})", self.site(code, message), holds, a, b))
+
+    def same(self, a: Word, b: Word, message: str = SIZES_DIFFER) -> Word:
+        if a != b and (pair := frozenset((a, b))) not in self._checked:
+            self._checked[pair] = None
+            self.do(w.formula("same(ws, {}, {}, {})", self.site("shape-mismatch", message), a, b))
+        return b if isinstance(b, int) and not isinstance(a, int) else a
+
+    def call(self, kernel: Kernel, *args: Word) -> Term:
+        assert len(args) == kernel.arity, kernel
+        return w.formula(f"{self.unit.kernel(kernel)}({', '.join(['{}'] * len(args))})", *args)
+
+    def new(self, call: Term, **effects: Any) -> Term:
+        """The reference that a kernel gives, unless it ran out of memory."""
+        checked = w.formula("need(ws, {}, {})", self.site("limit", NO_MEMORY), call)
+        return self.let(checked, owns=True, **effects)
+
+    def helper(self, name: str, definition: str, *args: Word) -> Term:
+        self.unit.helpers[name] = definition
+        return w.formula(f"{name}({', '.join(['{}'] * len(args))})", *args)
+
+    def constant(self, key: object, make: Any) -> Tensor:
+        unit = self.unit
+        if key not in unit.constants:
+            unit.constants[key] = (unit.constant_bytes, array := make())
+            unit.constant_bytes += -(-array.nbytes // heap.HEADER) * heap.HEADER
+        offset, array = unit.constants[key]
+        return layout.dense(array.dtype.name, 0, w.add(w.named("constants"), offset), array.shape)
+
+    def empty(self, dtype: str, shape: Sequence[Word]) -> Tensor:
+        size = w.times(*shape, ITEMSIZE[dtype])
+        call = self.call(heap.allocate, WS, w.add(size, heap.HEADER), 0)
+        owner = self.new(call, size=size if isinstance(size, int) else None)
+        return layout.dense(dtype, owner, w.add(owner, heap.HEADER), shape)
+
+    def tensor(self, value: Value, dtype: str) -> Tensor:
+        """A scalar gets a place in memory. Memory is little-endian, so its word serves as it is."""
+        if isinstance(value, Tensor):
+            return value
+        assert not isinstance(value, tuple)
+        place = self.empty("int64", ())
+        self.do(w.formula("store({}, 0, {})", place.address, value))
+        return Tensor(dtype, place.owner, place.address, (), ())
+
+    def result(self, tensor: Tensor) -> Value:
+        """A tensor with no axes becomes a word."""
+        if tensor.shape:
+            return tensor
+        read = self.helper(f"element_{tensor.dtype}", f"element({tensor.dtype!r})", tensor.address)
+        return self.let(read, [tensor.owner], pure=True)
+
+    def dense(self, tensor: Tensor) -> Tensor:
+        if tensor.is_dense:
+            return tensor
+        copy = self.empty(tensor.dtype, tensor.shape)
+        self.copy(copy, tensor)
+        return copy
+
+    def copy(self, target: Tensor, source: Tensor) -> None:
+        self.do(self.map(target.shape, [source], [target], (), (0,)), [source.owner, target.owner])
+
+    def map(
+        self,
+        shape: Sequence[Word],
+        inputs: Sequence[Tensor | tuple[str, Word]],
+        outputs: Sequence[Tensor],
+        steps: Sequence[Step],
+        results: Sequence[int],
+    ) -> Term:
+        sizes, operands, args = strided(shape, [*inputs, *outputs])
+        return self.call(
+            Map(self.unit.vectors, sizes, operands, tuple(steps), tuple(results)), *args
+        )
+
+    def conform(self, value: Value, type_: ty.Type) -> Value:
+        """Check the sizes that the type fixes, and from then on know them."""
+        if isinstance(type_, ty.TupleType) and isinstance(value, tuple):
+            return tuple(self.conform(v, t) for v, t in zip(value, type_.fields, strict=True))
+        if not isinstance(value, Tensor) or not isinstance(type_, ty.TensorType):
+            return value
+        shape = []
+        for actual, size in zip(value.shape, type_.shape, strict=True):
+            if size.value is not None:
+                self.same(actual, size.value)
+            shape.append(self.short(actual) if size.value is None else size.value)
+        strides = (
+            layout.dense_strides(shape) if value.is_dense else tuple(map(self.short, value.strides))
+        )
+        return Tensor(
+            value.dtype, value.owner, self.short(value.address), tuple(shape), strides, value.panels
+        )
+
+    def flatten(self, value: Value, type_: ty.Type) -> list[Word]:
+        """The words of a value as it is stored, in the order of `layout.references`."""
+        if isinstance(type_, ty.NeverType):
+            return []
+        if isinstance(value, tuple):
+            pairs = zip(value, ty.children(type_), strict=True)
+            return [word for part, field in pairs for word in self.flatten(part, field)]
+        value = self.conform(value, type_)
+        if not isinstance(value, Tensor):
+            return [value]  # type: ignore[list-item]
+        value = self.dense(value)
+        return [value.owner, value.address, *value.shape]
+
+    def assemble(self, words: Iterator[Word], type_: ty.Type) -> Value:
+        if isinstance(type_, ty.TupleType):
+            return tuple(self.assemble(words, field) for field in type_.fields)
+        if isinstance(type_, ty.TensorType) and type_.rank:
+            owner, address, *shape = (next(words) for _ in range(type_.rank + 2))
+            return self.conform(layout.dense(type_.element, owner, address, shape), type_)
+        return 0 if isinstance(type_, ty.NeverType) else next(words)
+
+    def read(self, base: Word, slots: Iterable[int], type_: ty.Type, lender: Term | None) -> Value:
+        """Load a value. Its references are borrowed from `lender`, or with none taken over."""
+        words = []
+        for slot, counted in zip(slots, layout.references(type_), strict=True):
+            owns = counted and lender is None
+            words.append(
+                word := self.let(w.formula("load({}, {})", base, slot), pure=not owns, owns=owns)
+            )
+            if counted and lender is not None:
+                self.lenders[word.text] = lender.text
+        return self.assemble(iter(words), type_)
+
+    def write(
+        self, base: Word, slots: Iterable[int], words: Sequence[Word], type_: ty.Type
+    ) -> None:
+        """Store a value's words, and with them a reference to each block."""
+        triples = list(zip(slots, words, layout.references(type_), strict=True))
+        for slot, word, _ in triples:
+            self.do(w.formula("store({}, {}, {})", base, slot, word))
+        if counted := taken(word for _, word, flag in triples if flag):
+            self.statements.append(c.Do("", takes=counted))
+
+    def registers(self, type_: ty.Type) -> range:
+        count = len(layout.references(type_))
+        self.unit.registers = max(self.unit.registers, count)
+        return range(heap.REGISTERS, heap.REGISTERS + count)
+
+    def cell(self, cell: layout.Cell, fields: Value) -> Term:
+        whole = ty.TupleType(cell.fields)
+        words = self.flatten(fields, whole)
+        block = self.new(self.call(heap.allocate, WS, 8 * cell.words, cell.header))
+        for slot in cell.spare:
+            self.do(w.formula("store({}, {}, 0)", block, slot))
+        self.write(block, cell.slots, words, whole)
+        self.statements.append(c.Do("", block.names))  # not released before it is whole
+        return block
+
+
+def taken(words: Iterable[Word]) -> tuple[str, ...]:
+    return tuple(word.text for word in words if isinstance(word, Term))
+
+
+def strided(
+    shape: Sequence[Word], operands: Sequence[Tensor | tuple[str, Word]]
+) -> tuple[tuple[int | None, ...], tuple[Operand, ...], list[Word]]:
+    """Describe a loop over `shape` for a kernel, as few axes as the strides allow."""
+    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    axes: list[tuple[Word, list[Word]]] = []
+    for axis, size in enumerate(shape):
+        steps = [tensor.strides[axis] for tensor in tensors]
+        if size == 1:
+            continue
+        forward = all(not isinstance(step, int) or step >= 0 for step in steps)
+        if axes and forward and axes[-1][1] == [w.times(step, size) for step in steps]:
+            size = w.times(axes.pop()[0], size)
+        axes.append((size, steps))
+    args: list[Word] = []
+
+    def fixed(words: Iterable[Word]) -> tuple[int | None, ...]:
+        listed = list(words)
+        args.extend(word for word in listed if isinstance(word, Term))
+        return tuple(word if isinstance(word, int) else None for word in listed)
+
+    sizes, described, number = fixed(size for size, _ in axes), [], 0
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            args.append(operand.address)
+            described.append(Operand(operand.dtype, fixed(steps[number] for _, steps in axes)))
+            number += 1
+        else:
+            args.append(operand[1])
+            described.append(Operand(operand[0], None))
+    return sizes, tuple(described), args

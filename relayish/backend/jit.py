@@ -1,0 +1,59 @@
+"""Compiles generated source with numba, through the cache."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba.core import caching, compiler, serialize
+
+from relayish.backend import cache
+
+_SIGNATURE = numba.int64(numba.int64, numba.int64)
+
+
+class _Cache(caching.NullCache):  # type: ignore[misc]
+    """Keeps one function under a key of ours. numba's own keys miss changes in what it calls."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        if (stored := cache.read(self.name)) is None:
+            return None
+        from numba.core.runtime import rtsys
+
+        # What `context.refresh()` would do for this code, without loading all of numba's library.
+        rtsys.initialize(context)
+        return compiler.CompileResult._rebuild(context, *pickle.loads(stored))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        cache.write(self.name, serialize.dumps(result._reduce()))
+
+    def enable(self) -> None:
+        pass
+
+
+def compile_source(source: str) -> Callable[[int, int], int]:
+    """The function `main` of the source, whose kernels have been loaded."""
+    code = "\n".join(line for line in source.splitlines() if not line.lstrip().startswith("#"))
+    name = "relayish_program_" + cache.key(numba.__version__ + code)
+    if (module := sys.modules.get(name)) is None or not hasattr(module, "main"):
+        module = sys.modules[name] = types.ModuleType(name)
+
+        def native(function: Any) -> Any:
+            dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(
+                function
+            )
+            dispatcher._cache = _Cache(f"{name}_{function.__name__}")
+            dispatcher.compile(_SIGNATURE)
+            dispatcher.disable_compile()
+            return dispatcher
+
+        vars(module)["native"] = native
+        exec(compile(code, f"<{name}>", "exec"), vars(module))
+    return module.main.get_overload(_SIGNATURE)  # type: ignore[no-any-return]

@@ -1,0 +1,1 @@
+"""Native kernels, written with explicit LLVM vectors and shared between programs."""

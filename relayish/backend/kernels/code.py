@@ -1,0 +1,209 @@
+"""Structured LLVM code: loops, branches, variables and memory, for writing a kernel's body."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from llvmlite import ir as ll
+
+from relayish.backend.kernels.vectors import ITEMSIZE, WORD, Value, call, constant, llvm_type
+
+if TYPE_CHECKING:
+    from relayish.backend.kernels.kernel import Kernel
+
+Int = Value | int
+_BYTE, _ALIGNED = ll.IntType(8), ll.IntType(32)(1)
+
+
+class Variable:
+    def __init__(self, code: Code, first: Value) -> None:
+        self._builder, self._like = code.builder, first
+        with code.builder.goto_entry_block():
+            self._slot = code.builder.alloca(first.raw.type)
+        self.set(first)
+
+    def get(self) -> Value:
+        return self._like.like(self._builder.load(self._slot))
+
+    def set(self, value: Any) -> None:
+        self._builder.store(self._like.of(value).raw, self._slot)
+
+
+class Code:
+    """Addresses are int64 values, and offsets from them count elements."""
+
+    def __init__(self, builder: Any) -> None:
+        self.builder = builder
+        self.faults: list[Value] = []
+        self._ends: list[Any] = []
+
+    def number(self, value: Any, dtype: str = "int64", lanes: int = 0) -> Value:
+        if isinstance(value, Value):
+            return value
+        raw = constant(llvm_type(dtype, lanes), float(value) if "float" in dtype else int(value))
+        return Value(self.builder, raw, dtype, lanes, self.faults)
+
+    def word(self, raw: Any) -> Value:
+        return Value(self.builder, raw, "int64", 0, self.faults)
+
+    def variable(self, first: Int) -> Variable:
+        return Variable(self, self.number(first))
+
+    def counting(self, lanes: int, dtype: str = "int64") -> Value:
+        return Value(
+            self.builder, ll.Constant(llvm_type(dtype, lanes), list(range(lanes))), dtype, lanes
+        )
+
+    def first(self, count: Int, lanes: int) -> Value:
+        """The mask of the first `count` lanes, where `count` is small."""
+        return self.counting(lanes, "int32") < self.number(count).astype("int32")  # type: ignore[no-any-return]
+
+    @contextlib.contextmanager
+    def forever(self) -> Iterator[None]:
+        b = self.builder
+        top, end = b.append_basic_block(), b.append_basic_block()
+        b.branch(top)
+        b.position_at_end(top)
+        self._ends.append(end)
+        yield
+        self._ends.pop()
+        b.branch(top)
+        b.position_at_end(end)
+
+    def leave_if(self, condition: Value) -> None:
+        """Out of the innermost loop."""
+        onward = self.builder.append_basic_block()
+        self.builder.cbranch(condition.raw, self._ends[-1], onward)
+        self.builder.position_at_end(onward)
+
+    @contextlib.contextmanager
+    def loop(self, stop: Int, start: Int = 0, step: Int = 1) -> Iterator[Value]:
+        counter = self.variable(start)
+        with self.forever():
+            self.leave_if((index := counter.get()) >= stop)
+            yield index
+            counter.set(index + step)
+
+    def when(self, condition: Value, likely: bool | None = None) -> Any:
+        return self.builder.if_then(condition.raw, likely)
+
+    def either(self, condition: Value) -> Any:
+        return self.builder.if_else(condition.raw)
+
+    def chunks(
+        self, count: Int, lanes: int, start: Int = 0
+    ) -> Iterator[tuple[Value, Value | None]]:
+        """Yields twice, for the body of a loop over whole vectors and for the masked rest."""
+        count = self.number(count)
+        whole = count - (count - start & lanes - 1)
+        with self.loop(whole, start, lanes) as index:
+            yield index, None
+        with self.when(whole < count):
+            yield whole, self.first(count - whole, lanes)
+
+    def give(self, result: Int = 0) -> None:
+        self.builder.ret(self.number(result).raw)
+
+    def call(self, target: Kernel | str, *args: Int) -> Value:
+        name = target if isinstance(target, str) else target.load()
+        return self.word(call(self.builder, name, WORD, [self.number(arg).raw for arg in args]))
+
+    def function(self, name: str, count: int) -> tuple[Code, list[Value]]:
+        """Another function in this kernel, kept out of line."""
+        function = ll.Function(self.builder.module, ll.FunctionType(WORD, [WORD] * count), name)
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        return start(function)
+
+    def _pointer(self, address: Int, offset: Int, dtype: str, lanes: int = 0) -> Any:
+        element = _BYTE if dtype == "bool" else llvm_type(dtype)
+        base = self.builder.inttoptr(self.number(address).raw, element.as_pointer())
+        pointer = self.builder.gep(base, [self.number(offset).raw])
+        return (
+            self.builder.bitcast(pointer, ll.VectorType(element, lanes).as_pointer())
+            if lanes
+            else pointer
+        )
+
+    def _spread(self, address: Int, offset: Int, dtype: str, lanes: int, stride: Int) -> Any:
+        size = ITEMSIZE[dtype]
+        places = self.counting(lanes) * (self.number(stride) * size) + (
+            self.number(offset) * size + address
+        )
+        element = _BYTE if dtype == "bool" else llvm_type(dtype)
+        return self.builder.inttoptr(places.raw, ll.VectorType(element.as_pointer(), lanes))
+
+    def load(
+        self,
+        address: Int,
+        offset: Int = 0,
+        dtype: str = "int64",
+        lanes: int = 0,
+        mask: Value | None = None,
+        stride: Int = 1,
+    ) -> Value:
+        """Lanes outside `mask` are 0, and their memory is not touched."""
+        b, fixed = self.builder, stride if isinstance(stride, int) else None
+        if lanes and fixed == 0:
+            return self.load(address, offset, dtype).splat(lanes)
+        pointer = self._pointer(address, offset, dtype, lanes)
+        if not lanes or (mask is None and fixed == 1):
+            raw = b.load(pointer, align=1)
+        else:
+            type_ = pointer.type.pointee
+            name = f"llvm.masked.load.{_suffix(dtype, lanes)}.p0"
+            if fixed != 1:
+                name = f"llvm.masked.gather.{_suffix(dtype, lanes)}.v{lanes}p0"
+                pointer = self._spread(address, offset, dtype, lanes, stride)
+            keep = self.number(1, "bool", lanes) if mask is None else mask
+            raw = call(b, name, type_, [pointer, _ALIGNED, keep.raw, ll.Constant(type_, None)])
+        if dtype == "bool":
+            raw = b.icmp_unsigned("!=", raw, ll.Constant(raw.type, None))
+        return Value(b, raw, dtype, lanes, self.faults)
+
+    def store(
+        self, address: Int, offset: Int, value: Int, mask: Value | None = None, stride: Int = 1
+    ) -> None:
+        b, value = self.builder, self.number(value)
+        dtype, lanes, dense = value.dtype, value.lanes, isinstance(stride, int) and stride == 1
+        pointer = self._pointer(address, offset, dtype, lanes)
+        raw = b.zext(value.raw, pointer.type.pointee) if dtype == "bool" else value.raw
+        if not lanes or (mask is None and dense):
+            b.store(raw, pointer, align=1)
+            return
+        name = f"llvm.masked.store.{_suffix(dtype, lanes)}.p0"
+        if not dense:
+            name = f"llvm.masked.scatter.{_suffix(dtype, lanes)}.v{lanes}p0"
+            pointer = self._spread(address, offset, dtype, lanes, stride)
+        keep = self.number(1, "bool", lanes) if mask is None else mask
+        call(b, name, ll.VoidType(), [raw, pointer, _ALIGNED, keep.raw])
+
+    def prefetch(self, address: Int, offset: Int, dtype: str) -> None:
+        flags = [ll.IntType(32)(flag) for flag in (0, 3, 1)]  # read, keep in every cache, data
+        pointer = self.builder.bitcast(self._pointer(address, offset, dtype), _BYTE.as_pointer())
+        call(self.builder, "llvm.prefetch.p0", ll.VoidType(), [pointer, *flags])
+
+    def copy(self, target: Int, source: Int, size: Int) -> None:
+        """`size` bytes."""
+        places = [self._pointer(address, 0, "bool") for address in (target, source)]
+        args = [*places, self.number(size).raw, ll.IntType(1)(0)]
+        call(self.builder, "llvm.memcpy.p0.p0.i64", ll.VoidType(), args)
+
+    @contextlib.contextmanager
+    def nest(self, sizes: Sequence[Int]) -> Iterator[list[Value]]:
+        with contextlib.ExitStack() as stack:
+            yield [stack.enter_context(self.loop(size)) for size in sizes]
+
+
+def start(function: Any) -> tuple[Code, list[Value]]:
+    function.attributes.add("nounwind")
+    entry, body = function.append_basic_block(), function.append_basic_block()
+    ll.IRBuilder(entry).branch(body)
+    code = Code(ll.IRBuilder(body))
+    return code, [code.word(arg) for arg in function.args]
+
+
+def _suffix(dtype: str, lanes: int) -> str:
+    return f"v{lanes}{'f' if 'float' in dtype else 'i'}{8 * ITEMSIZE[dtype]}"

@@ -1,0 +1,150 @@
+"""The workspace, and the counted blocks that it recycles.
+
+A workspace is the memory of one running call. It starts with the words named here, followed by
+registers for arguments and results, and then the planned temporaries. Whatever has no planned
+place is a block: cells, stack frames, and tensors that escape or whose size is not fixed. A freed
+block goes on a list for its size, so a loop asks the system for nothing after its first passes.
+
+A block's first word counts its references. Its second holds the size class, the number of
+references that come next, and the constructor's tag. A tensor's data starts `HEADER` bytes in.
+A word below `SMALL` is no block: it is a constructor without fields, or the owner of borrowed data.
+"""
+
+from __future__ import annotations
+
+from relayish.backend.kernels.code import Code
+from relayish.backend.kernels.kernel import routine
+from relayish.backend.kernels.vectors import Value, call
+
+BUMP, END, CHUNKS, TOTAL, LIMIT, WANTED, CONSTANTS, DEPTH, FAULT, FAULT_A, FAULT_B = range(11)
+FREE_LISTS, CLASSES = 16, 192
+REGISTERS = FREE_LISTS + CLASSES
+HEADER = 64
+SMALL = 1 << 16
+IMMORTAL = 1 << 60
+LARGEST = 1 << 46
+SATURATED = 1 << 58  # where a product of sizes stops growing, with room to be made bytes
+_FIRST_CHUNK = 1 << 18
+
+
+def header(references: int, tag: int = 0) -> int:
+    return references << 8 | tag << 32
+
+
+@routine()
+def grow(k: Code, ws: Value, size: Value) -> None:
+    """Start a new chunk with room for `size` bytes. Gives 0 past the limit."""
+    total, limit = k.load(ws, TOTAL), k.load(ws, LIMIT)
+    needed = size + 2 * HEADER
+    room = needed.maximum(
+        (total >> 1).maximum(k.load(ws, WANTED)).maximum(_FIRST_CHUNK).minimum(limit - total)
+    )
+    with k.when(total + room > limit):
+        k.give(0)
+    chunk = k.call("malloc", room)
+    with k.when(chunk == 0):
+        k.give(0)
+    k.store(chunk, 0, k.load(ws, CHUNKS))
+    k.store(ws, CHUNKS, chunk)
+    k.store(ws, TOTAL, total + room)
+    k.store(ws, WANTED, 0)
+    k.store(ws, BUMP, (chunk + HEADER + 8) & -HEADER)
+    k.store(ws, END, chunk + room)
+    k.give(1)
+
+
+@routine(grow)
+def allocate(k: Code, ws: Value, size: Value, bits: Value) -> None:
+    """A block of `size` bytes in all, with one reference, or -1. `bits` come from `header`."""
+    with k.when((size > LARGEST) | (size < 0), False):
+        k.give(-1)
+    # Whole cache lines up to 8 of them, and then four classes for each doubling.
+    last = (size - 1) >> 6
+    zeros = call(
+        k.builder, "llvm.ctlz.i64", last.raw.type, [(last | 4).raw, k.number(1, "bool").raw]
+    )
+    shift = 61 - k.word(zeros)
+    size_class = shift * 4 + (last >> shift)
+    block = k.variable(k.load(ws, FREE_LISTS + size_class))
+    with k.either(block.get() != 0) as (recycled, fresh):
+        with recycled:
+            k.store(ws, FREE_LISTS + size_class, k.load(block.get()))
+        with fresh:
+            rounded = ((last >> shift) + 1) << (shift + 6)
+            with k.when(k.load(ws, BUMP) + rounded > k.load(ws, END), False):
+                with k.when(k.call(grow, ws, rounded) == 0):
+                    k.give(-1)
+            block.set(k.load(ws, BUMP))
+            k.store(ws, BUMP, block.get() + rounded)
+    k.store(block.get(), 0, 1)
+    k.store(block.get(), 1, bits | size_class)
+    k.give(block.get())
+
+
+def add_reference(k: Code, block: Value) -> None:
+    with k.when(block >= SMALL):
+        k.store(block, 0, k.load(block) + 1)
+
+
+@routine()
+def retain(k: Code, block: Value) -> None:
+    add_reference(k, block)
+
+
+@routine()
+def release(k: Code, ws: Value, block: Value) -> None:
+    """Drop a reference. Dead blocks queue through their first words, so no depth is too great."""
+    dead = k.variable(0)
+
+    def drop(target: Value) -> None:
+        with k.when(target >= SMALL):
+            left = k.load(target) - 1
+            k.store(target, 0, (left == 0).select(dead.get(), left))
+            dead.set((left == 0).select(target, dead.get()))
+
+    drop(block)
+    with k.forever():
+        k.leave_if((freed := dead.get()) == 0)
+        dead.set(k.load(freed))
+        bits = k.load(freed, 1)
+        with k.loop(bits >> 8 & 0xFFFFFF) as slot:
+            drop(k.load(freed, slot + 2))
+        k.store(freed, 0, k.load(ws, FREE_LISTS + (bits & 255)))
+        k.store(ws, FREE_LISTS + (bits & 255), freed)
+
+
+@routine(allocate, release)
+def writable(k: Code, ws: Value, owner: Value, data: Value, size: Value) -> None:
+    """Take a reference to a tensor, and give a block with its data that nothing else can see."""
+    with k.when((owner >= SMALL) & (data == owner + HEADER)), k.when(k.load(owner) == 1):
+        k.give(owner)
+    block = k.call(allocate, ws, size + HEADER, 0)
+    with k.when(block >= 0):
+        k.copy(block + HEADER, data, size)
+        k.call(release, ws, owner)
+    k.give(block)
+
+
+@routine()
+def discard(k: Code, ws: Value) -> None:
+    """Give every chunk back to the system."""
+    with k.forever():
+        k.leave_if((chunk := k.load(ws, CHUNKS)) == 0)
+        k.store(ws, CHUNKS, k.load(chunk))
+        k.call("free", chunk)
+    for slot in (BUMP, END, TOTAL):
+        k.store(ws, slot, 0)
+
+
+@routine(discard)
+def begin(k: Code, ws: Value) -> None:
+    """Forget all that the last call left, however it ended. Several chunks become one."""
+    chunk = k.load(ws, CHUNKS)
+    with k.when(chunk != 0):
+        k.store(ws, BUMP, (chunk + HEADER + 8) & -HEADER)
+        with k.when(k.load(chunk) != 0):
+            k.store(ws, WANTED, k.load(ws, TOTAL))
+            k.call(discard, ws)
+    k.store(ws, DEPTH, 0)
+    with k.loop(CLASSES, step=8) as size_class:
+        k.store(ws, FREE_LISTS + size_class, k.number(0, lanes=8))

@@ -1,0 +1,208 @@
+"""Matrix products on register tiles. One kernel for each dtype serves every size."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from relayish.backend.host import Vectors
+from relayish.backend.kernels.code import Code
+from relayish.backend.kernels.kernel import Kernel
+from relayish.backend.kernels.vectors import ITEMSIZE, Value
+
+_CHAINS = 8  # independent sums that keep two multiply-add units busy
+_DEPTH = 256  # of a panel at a time, so that it stays near while the rows pass over it
+_BLOCK_ROWS = 192
+
+
+@dataclass(frozen=True)
+class _Typed(Kernel):
+    dtype: str
+    vectors: Vectors
+
+    @property
+    def lanes(self) -> int:
+        return self.vectors.lanes(ITEMSIZE[self.dtype])
+
+    @property
+    def width(self) -> int:
+        """The columns in one panel."""
+        return self.lanes * self.vectors.tile[1]
+
+
+class Pack(_Typed):
+    """Lays a matrix out as `Product` reads it: panels of columns, each row by row, zero-padded."""
+
+    arity = 6
+
+    def of(self, matrix: np.ndarray) -> np.ndarray:
+        depth, columns = matrix.shape
+        panels = -(-columns // self.width)
+        padded = np.pad(matrix, ((0, 0), (0, panels * self.width - columns)))
+        return np.ascontiguousarray(padded.reshape(depth, panels, self.width).transpose(1, 0, 2))
+
+    def emit(self, k: Code, *args: Value) -> None:
+        depth, columns, b, row_step, column_step, out = args
+        with k.loop(columns, step=self.width) as first, k.loop(depth) as row:
+            for part in range(0, self.width, self.lanes):
+                mask = k.first((columns - first - part).minimum(self.lanes), self.lanes)
+                at, to = (
+                    row * row_step + (first + part) * column_step,
+                    first * depth + row * self.width + part,
+                )
+                with k.either(column_step == 1) as sides:
+                    for side, stride in zip(sides, (1, column_step), strict=True):
+                        with side:
+                            k.store(out, to, k.load(b, at, self.dtype, self.lanes, mask, stride))
+
+
+class Product(_Typed):
+    """C = S + A B, or with no S, A B.
+
+    Rows of A, S and C are dense, at steps of `lda`, `lds` and `columns`. A step of 0 repeats S's
+    row. B's rows are `ldb` apart and its panels `panel_step`, which covers both packed and plain
+    matrices. The word at `turn` flips at each call, and with it the order of the panels, so that a
+    matrix too large for the cache starts with the part that is still there.
+    """
+
+    arity = 12
+
+    def emit(self, k: Code, *args: Value) -> None:
+        rows, columns, depth, a, lda, b, ldb, panel_step, c, s, lds, turn = args
+        size, (most_rows, most_vectors) = ITEMSIZE[self.dtype], self.vectors.tile
+        shapes = [(m, v) for m in range(1, most_rows + 1) for v in range(most_vectors + 1)]
+        tiles = [self._tile(k, m, v) for m, v in shapes]
+        backwards = k.load(turn) & 1
+        k.store(turn, 0, backwards ^ 1)
+        panels = (columns + (self.width - 1)) / self.width
+        step = (rows > most_rows).select(k.number(_DEPTH), depth).maximum(1)
+        with (
+            k.loop(rows, step=_BLOCK_ROWS) as top,
+            k.loop(depth.maximum(1), step=step) as start,
+            k.loop(panels) as number,
+        ):
+            panel = (backwards != 0).select(panels - 1 - number, number)
+            first, bottom = panel * self.width, (top + _BLOCK_ROWS).minimum(rows)
+            left = (columns - first).minimum(self.width)
+            edge = (left < self.width).select((left + (self.lanes - 1)) / self.lanes, 0)
+            row = k.variable(top)
+            with k.forever():
+                k.leave_if((remaining := bottom - row.get()) <= 0)
+                # The last two tiles share their rows evenly: a tile of one or two rows is slow.
+                height = (remaining < 2 * most_rows).select((remaining + 1) >> 1, most_rows)
+                height = (remaining <= most_rows).select(remaining, height)
+                out = c + (row.get() * columns + first) * size
+                given = (s != 0).select(s + (row.get() * lds + first) * size, 0)
+                operands = (
+                    (depth - start).minimum(step),
+                    a + (row.get() * lda + start) * size, lda,
+                    b + (panel * panel_step + start * ldb) * size, ldb,
+                    out, columns,
+                    (start == 0).select(given, out), (start == 0).select(lds, columns),
+                    left,
+                )  # fmt: skip
+                after = k.builder.append_basic_block()
+                switch = k.builder.switch(((height - 1) * (most_vectors + 1) + edge).raw, after)
+                for case, tile in enumerate(tiles):
+                    switch.add_case(case, block := k.builder.append_basic_block())
+                    k.builder.position_at_end(block)
+                    k.call(tile, *operands)
+                    k.builder.branch(after)
+                k.builder.position_at_end(after)
+                row.set(row.get() + height)
+
+    def _tile(self, outer: Code, height: int, edge: int) -> str:
+        """A tile of a whole panel, or with `edge` of so many vectors, the last one masked."""
+        name, dtype, lanes = f"tile_{height}_{edge}", self.dtype, self.lanes
+        k, (depth, a, lda, b, ldb, c, ldc, s, lds, columns) = outer.function(name, 10)
+        count = edge or self.vectors.tile[1]
+        masks = [
+            *[None] * (count - 1),
+            k.first(columns - (count - 1) * lanes, lanes) if edge else None,
+        ]
+        places = [(m, v) for m in range(height) for v in range(count)]
+        sets = min(max(_CHAINS // len(places), 1), 4)
+        sums = [{p: k.variable(k.number(0, dtype, lanes)) for p in places} for _ in range(sets)]
+        with k.when(s != 0):
+            for m, v in places:
+                sums[0][m, v].set(k.load(s, lds * m + v * lanes, dtype, lanes, masks[v]))
+        starts = [a + lda * (m * ITEMSIZE[dtype]) for m in range(height)]
+
+        def add(index: Value, into: int) -> None:
+            row = [k.load(b, index * ldb + v * lanes, dtype, lanes, masks[v]) for v in range(count)]
+            for m in range(height):
+                factor = k.load(starts[m], index, dtype).splat(lanes)
+                for v in range(count):
+                    sums[into][m, v].set(factor.fma(row[v], sums[into][m, v].get()))
+
+        unroll = sets if edge else max(sets, 2)
+        whole = depth - depth.truncated_remainder(unroll) if unroll > 1 else 0
+        if unroll > 1:
+            with k.loop(whole, step=unroll) as index:
+                for offset in range(unroll):
+                    add(index + offset, offset % sets)
+        with k.loop(depth, whole) as index:
+            add(index, 0)
+        for m, v in places:
+            total = sums[0][m, v].get()
+            for other in sums[1:]:
+                total = total + other[m, v].get()
+            k.store(c, ldc * m + v * lanes, total, masks[v])
+        k.give()
+        return name
+
+
+class Dots(_Typed):
+    """C = S + A B for a B whose columns are dense, `ldb` apart: a vector, or a transposed matrix."""
+
+    arity = 10
+
+    def emit(self, k: Code, *args: Value) -> None:
+        rows, columns, depth, a, lda, b, ldb, c, s, lds = args
+        dtype, lanes = self.dtype, self.lanes
+
+        def dots(first: Value, count: int) -> None:
+            with k.loop(rows) as row:
+                sums = [k.variable(k.number(0, dtype, lanes)) for _ in range(count)]
+                for index, mask in k.chunks(depth, lanes):
+                    left = k.load(a, row * lda + index, dtype, lanes, mask)
+                    for n, total in enumerate(sums):
+                        total.set(
+                            left.fma(
+                                k.load(b, (first + n) * ldb + index, dtype, lanes, mask),
+                                total.get(),
+                            )
+                        )
+                for n, total in enumerate(sums):
+                    result = k.variable(total.get().fold(Value.__add__))
+                    with k.when(s != 0):
+                        result.set(result.get() + k.load(s, row * lds + first + n, dtype))
+                    k.store(c, row * columns + first + n, result.get())
+
+        with k.loop(columns & -_CHAINS, step=_CHAINS) as first:
+            dots(first, _CHAINS)
+        with k.loop(columns, columns & -_CHAINS) as first:
+            dots(first, 1)
+
+
+@dataclass(frozen=True)
+class Repeat(Kernel):
+    """Calls `inner` many times. After its arguments come the count, and a step for each `moving`."""
+
+    inner: Kernel
+    moving: tuple[int, ...]
+
+    @property
+    def arity(self) -> int:
+        return self.inner.arity + 1 + len(self.moving)
+
+    def needs(self) -> tuple[Kernel, ...]:
+        return (self.inner,)
+
+    def emit(self, k: Code, *args: Value) -> None:
+        given, (count, *steps) = list(args[: self.inner.arity]), args[self.inner.arity :]
+        with k.loop(count) as index:
+            for position, step in zip(self.moving, steps, strict=True):
+                given[position] = given[position] + index * step
+            k.call(self.inner, *given)

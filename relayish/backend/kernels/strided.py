@@ -1,0 +1,159 @@
+"""Kernels that loop over a shape, with each operand at strides of its own.
+
+Sizes and strides that are constant are part of the description. Each that is None comes as an
+argument: first the sizes, then for each operand its address and its strides.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from relayish.backend.host import Vectors
+from relayish.backend.kernels import heap
+from relayish.backend.kernels.code import Code, Int
+from relayish.backend.kernels.kernel import Kernel
+from relayish.backend.kernels.vectors import ITEMSIZE, Value
+from relayish.ir.types import DType
+from relayish.ops.record import REGISTRY
+
+Sizes = tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class Operand:
+    """With no strides, a scalar that comes as a word."""
+
+    dtype: str
+    strides: Sizes | None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One operator. An argument is the number of an earlier value, or a constant's dtype and word."""
+
+    op: str
+    args: tuple[int | tuple[str, int], ...]
+    dtype: str | None = None
+
+    def apply(self, k: Code, values: Sequence[Value], lanes: int = 0) -> Value:
+        args = [
+            values[a] if isinstance(a, int) else k.number(a[1]).from_word(a[0]).splat(lanes)
+            for a in self.args
+        ]
+        lowering = REGISTRY[self.op].lanes
+        assert lowering is not None
+        return lowering(*args, **({"dtype": DType(self.dtype)} if self.dtype else {}))  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class _Strided(Kernel):
+    vectors: Vectors
+    sizes: Sizes
+    operands: tuple[Operand, ...]
+
+    @property
+    def arity(self) -> int:
+        return self.sizes.count(None) + sum(
+            1 + (o.strides or ()).count(None) for o in self.operands
+        )
+
+    def unpack(self, args: Iterator[Value]) -> tuple[list[Int], list[tuple[Value, list[Int]]]]:
+        def filled(sizes: Sizes) -> list[Int]:
+            return [next(args) if size is None else size for size in sizes]
+
+        return filled(self.sizes), [(next(args), filled(o.strides or ())) for o in self.operands]
+
+
+def _offset(indices: Sequence[Value], strides: Sequence[Int]) -> Any:
+    return sum((index * stride for index, stride in zip(indices, strides, strict=True)), 0)
+
+
+@dataclass(frozen=True)
+class Map(_Strided):
+    """Runs `steps` on each element. The last operands take the values numbered in `results`.
+
+    It gives 1 if an operator met a value that it cannot take.
+    """
+
+    steps: tuple[Step, ...]
+    results: tuple[int, ...]
+
+    @property
+    def title(self) -> str:
+        names = list(dict.fromkeys(step.op for step in self.steps))
+        return "copy" if not names else names[0] if len(self.steps) == 1 else "fused"
+
+    def emit(self, k: Code, *args: Value) -> None:
+        sizes, places = self.unpack(iter(args))
+        widest = max(4, *(ITEMSIZE[o.dtype] for o in self.operands))
+        lanes = self.vectors.lanes(widest) if sizes else 0
+        count = len(self.operands) - len(self.results)
+        failed = k.variable(k.number(0, "bool"))
+        with k.nest(sizes[:-1]) as outer:
+            for index, mask in k.chunks(sizes[-1], lanes) if sizes else [(None, None)]:
+                at = outer if index is None else [*outer, index]
+                values = []
+                for operand, (address, strides) in zip(self.operands[:count], places, strict=False):
+                    if operand.strides is None:
+                        values.append(address.from_word(operand.dtype).splat(lanes))
+                    else:
+                        step = strides[-1] if strides else 1
+                        values.append(
+                            k.load(address, _offset(at, strides), operand.dtype, lanes, mask, step)
+                        )
+                for operator in self.steps:
+                    values.append(operator.apply(k, values, lanes))
+                for result, (address, strides) in zip(self.results, places[count:], strict=True):
+                    k.store(
+                        address,
+                        _offset(at, strides),
+                        values[result],
+                        mask,
+                        strides[-1] if strides else 1,
+                    )
+                while k.faults:
+                    fault = k.faults.pop()
+                    failed.set(failed.get() | (fault if mask is None else fault & mask).any())
+        k.give(failed.get().to_word())
+
+
+@dataclass(frozen=True)
+class Indexed(_Strided):
+    """Reads, sets or adds to a table at positions. The operands are positions, table and values.
+
+    Three more arguments are the workspace, and the size and stride of the table's indexed axis.
+    It gives 1 for a position out of range, and leaves that in the workspace.
+    """
+
+    mode: str
+
+    @property
+    def arity(self) -> int:
+        return super().arity + 3
+
+    def emit(self, k: Code, *args: Value) -> None:
+        sizes, ((positions, position_strides), *places) = self.unpack(iter(args))
+        ws, length, stride = args[-3:]
+        dtype, known = self.operands[1].dtype, self.operands[0].strides
+        # Where a position holds for a whole row, the row moves as vectors.
+        lanes = self.vectors.lanes(max(4, ITEMSIZE[dtype])) if known and known[-1] == 0 else 0
+        with k.nest(sizes[:-1] if lanes else sizes) as outer:
+            offset = _offset(outer, position_strides[: len(outer)])
+            position = k.load(positions, offset, self.operands[0].dtype).astype("int64")
+            with k.when((position < -length) | (position >= length), False):
+                k.store(ws, heap.FAULT_A, position)
+                k.give(1)
+            row = (position < 0).select(position + length, position) * stride
+            for index, mask in k.chunks(sizes[-1], lanes) if lanes else [(None, None)]:
+                at = outer if index is None else [*outer, index]
+                table, values = (
+                    (address, _offset(at, strides) + shift, strides[-1] if lanes else 1)
+                    for (address, strides), shift in zip(places, (row, 0), strict=True)
+                )
+                source, target = (table, values) if self.mode == "read" else (values, table)
+                value = k.load(source[0], source[1], dtype, lanes, mask, source[2])
+                if self.mode == "add":
+                    value = value + k.load(target[0], target[1], dtype, lanes, mask, target[2])
+                k.store(target[0], target[1], value, mask, target[2])

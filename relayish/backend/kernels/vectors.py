@@ -1,0 +1,261 @@
+"""A scalar or a vector in LLVM, with NumPy's arithmetic. An operator's `lanes` is written on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir as ll
+
+from relayish.backend.kernels import activations
+
+ITEMSIZE = {"float32": 4, "float64": 8, "int32": 4, "int64": 8, "bool": 1}
+WORD = ll.IntType(64)
+_TYPES = {
+    "float32": ll.FloatType(), "float64": ll.DoubleType(),
+    "int32": ll.IntType(32), "int64": WORD, "bool": ll.IntType(1),
+}  # fmt: skip
+_SUFFIX = {"float32": "f32", "float64": "f64", "int32": "i32", "int64": "i64", "bool": "i1"}
+
+
+def llvm_type(dtype: str, lanes: int = 0) -> Any:
+    return ll.VectorType(_TYPES[dtype], lanes) if lanes else _TYPES[dtype]
+
+
+def constant(type_: Any, number: Any) -> Any:
+    if isinstance(type_, ll.VectorType):
+        return ll.Constant(type_, [ll.Constant(type_.element, number)] * type_.count)
+    return ll.Constant(type_, number)
+
+
+def call(builder: Any, name: str, result: Any, args: Sequence[Any]) -> Any:
+    declared = builder.module.globals.get(name)
+    if declared is None:
+        declared = ll.Function(
+            builder.module, ll.FunctionType(result, [a.type for a in args]), name
+        )
+    return builder.call(declared, args)
+
+
+def _arithmetic(whole: str, real: str) -> Callable[[Value, Any], Value]:
+    def apply(self: Value, other: Any) -> Value:
+        instruction = getattr(self.builder, real if self.is_float else whole)
+        return self.like(instruction(self.raw, self.of(other).raw))
+
+    return apply
+
+
+def _comparison(symbol: str) -> Callable[[Value, Any], Any]:
+    def apply(self: Value, other: Any) -> Value:
+        b = self.builder
+        compare = b.fcmp_unordered if symbol == "!=" else b.fcmp_ordered
+        compare = compare if self.is_float else b.icmp_signed
+        return self.like(compare(symbol, self.raw, self.of(other).raw), "bool")
+
+    return apply
+
+
+def _intrinsic(name: str) -> Callable[..., Value]:
+    return lambda self, *others: self.intrinsic(name, *others)
+
+
+def _from_libm(name: str) -> Callable[[Value], Value]:
+    return lambda self: self.libm(name)
+
+
+class Value:
+    """`lanes` is 0 for a scalar. `faults` collects, for one kernel, the lanes that must fail."""
+
+    def __init__(
+        self, builder: Any, raw: Any, dtype: str, lanes: int = 0, faults: list[Value] | None = None
+    ) -> None:
+        self.builder, self.raw, self.dtype, self.lanes = builder, raw, dtype, lanes
+        self.faults = [] if faults is None else faults
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.startswith("float")
+
+    def like(self, raw: Any, dtype: str | None = None) -> Value:
+        return Value(self.builder, raw, dtype or self.dtype, self.lanes, self.faults)
+
+    def of(self, other: Any) -> Value:
+        """A number, or a scalar, in this value's dtype and lanes."""
+        if isinstance(other, Value):
+            return other.splat(self.lanes) if self.lanes and not other.lanes else other
+        return self.like(constant(self.raw.type, float(other) if self.is_float else int(other)))
+
+    def splat(self, lanes: int) -> Value:
+        if not lanes:
+            return self
+        empty = ll.Constant(llvm_type(self.dtype, lanes), ll.Undefined)
+        first = self.builder.insert_element(empty, self.raw, ll.IntType(32)(0))
+        raw = self.builder.shuffle_vector(
+            first, empty, ll.Constant(llvm_type("int32", lanes), None)
+        )
+        return Value(self.builder, raw, self.dtype, lanes, self.faults)
+
+    def lane(self, index: int) -> Value:
+        return Value(
+            self.builder, self.builder.extract_element(self.raw, ll.IntType(32)(index)), self.dtype
+        )
+
+    def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
+        """Combine the lanes pairwise into one scalar."""
+        value = self
+        while value.lanes > 1:
+            half = value.lanes // 2
+            picks = (
+                ll.Constant(llvm_type("int32", half), list(range(s, s + half))) for s in (0, half)
+            )
+            parts = (self.builder.shuffle_vector(value.raw, value.raw, pick) for pick in picks)
+            value = combine(*(Value(self.builder, part, self.dtype, half) for part in parts))
+        return value.lane(0) if value.lanes else value
+
+    def any(self) -> Value:
+        if not self.lanes:
+            return self
+        packed = self.builder.bitcast(self.raw, ll.IntType(self.lanes))
+        return Value(self.builder, self.builder.icmp_unsigned("!=", packed, packed.type(0)), "bool")
+
+    __add__ = __radd__ = _arithmetic("add", "fadd")
+    __mul__ = __rmul__ = _arithmetic("mul", "fmul")
+    __sub__, __truediv__ = _arithmetic("sub", "fsub"), _arithmetic("sdiv", "fdiv")
+    __and__, __or__, __xor__ = (_arithmetic(name, name) for name in ("and_", "or_", "xor"))
+    __lshift__, __rshift__ = _arithmetic("shl", ""), _arithmetic("ashr", "")
+    truncated_remainder = _arithmetic("srem", "frem")
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+    sqrt, log, sin, cos = map(_intrinsic, ("sqrt", "log", "sin", "cos"))
+    floor, ceil, rint, copysign = map(_intrinsic, ("floor", "ceil", "rint", "copysign"))
+    erf, expm1, log1p = map(_from_libm, ("erf", "expm1", "log1p"))
+
+    def __rsub__(self, other: Any) -> Value:
+        return self.of(other) - self
+
+    def __rtruediv__(self, other: Any) -> Value:
+        return self.of(other) / self
+
+    def __neg__(self) -> Value:
+        return self.like(self.builder.fneg(self.raw)) if self.is_float else 0 - self
+
+    def __invert__(self) -> Value:
+        return self ^ (1 if self.dtype == "bool" else -1)
+
+    def __abs__(self) -> Value:
+        return self.intrinsic("fabs") if self.is_float else (self < 0).select(-self, self)
+
+    def select(self, yes: Value, no: Any) -> Value:
+        return yes.like(self.builder.select(self.raw, yes.raw, yes.of(no).raw))  # type: ignore[no-any-return]
+
+    def maximum(self, other: Any) -> Value:
+        """NaN on either side gives NaN."""
+        if self.dtype == "bool":
+            return self | other
+        return ((self > other) | (self != self)).select(self, other)  # type: ignore[no-any-return]
+
+    def minimum(self, other: Any) -> Value:
+        if self.dtype == "bool":
+            return self & other
+        return ((self < other) | (self != self)).select(self, other)  # type: ignore[no-any-return]
+
+    def clamp(self, low: float, high: float) -> Value:
+        """Keeps NaN, in the form that is one instruction for each bound."""
+        capped = (self > high).select(self.of(high), self)
+        return (capped < low).select(self.of(low), capped)  # type: ignore[no-any-return]
+
+    def fma(self, factor: Any, addend: Any) -> Value:
+        return (
+            self.intrinsic("fmuladd", factor, addend) if self.is_float else self * factor + addend
+        )
+
+    def _divided(self, other: Value) -> tuple[Value, Value]:
+        """Quotient and remainder, rounded down as in Python."""
+        if self.is_float:
+            rest = self.truncated_remainder(other)
+            quotient = (self - rest) / other
+        else:
+            self.faults.append(other == 0)
+            # The processor traps on these two divisors; dividing by -1 is negation.
+            divisor = ((other == 0) | (other == -1)).select(self.of(1), other)
+            rest = self.truncated_remainder(divisor)
+            quotient = (other == -1).select(-self, self / divisor)
+        over = (rest != 0) & ((rest < 0) ^ (other < 0))
+        return over.select(quotient - 1, quotient), over.select(rest + other, rest)
+
+    def __floordiv__(self, other: Any) -> Value:
+        other = self.of(other)
+        quotient = self._divided(other)[0]
+        return (other == 0).select(self / other, quotient.rint()) if self.is_float else quotient
+
+    def __mod__(self, other: Any) -> Value:
+        return self._divided(self.of(other))[1]
+
+    def __pow__(self, other: Value) -> Value:
+        if self.is_float:
+            return self.intrinsic("pow", other)
+        self.faults.append(other < 0)
+        result, base = self.of(1), self
+        for bit in range(8 * ITEMSIZE[self.dtype] - 1):
+            result = ((other >> bit & 1) != 0).select(result * base, result)
+            base = base * base
+        return result
+
+    def exp(self) -> Value:
+        return activations.exp(self) if self.dtype == "float32" else self.intrinsic("exp")
+
+    def tanh(self) -> Value:
+        return activations.tanh(self) if self.dtype == "float32" else self.libm("tanh")
+
+    def sigmoid(self) -> Value:
+        return activations.sigmoid(self) if self.dtype == "float32" else 1 / (1 + (-self).exp())
+
+    def suffix(self, dtype: str | None = None) -> str:
+        return (f"v{self.lanes}" if self.lanes else "") + _SUFFIX[dtype or self.dtype]
+
+    def intrinsic(self, name: str, *others: Any) -> Value:
+        args = [self.raw, *(self.of(other).raw for other in others)]
+        return self.like(call(self.builder, f"llvm.{name}.{self.suffix()}", self.raw.type, args))
+
+    def libm(self, name: str) -> Value:
+        if not self.lanes:
+            return self.like(
+                call(
+                    self.builder, name + "f" * (self.dtype == "float32"), self.raw.type, [self.raw]
+                )
+            )
+        raw = self.raw
+        for index in range(self.lanes):
+            raw = self.builder.insert_element(
+                raw, self.lane(index).libm(name).raw, ll.IntType(32)(index)
+            )
+        return self.like(raw)
+
+    def view(self, dtype: str) -> Value:
+        return self.like(self.builder.bitcast(self.raw, llvm_type(dtype, self.lanes)), dtype)
+
+    def astype(self, dtype: str) -> Value:
+        b, type_ = self.builder, llvm_type(dtype, self.lanes)
+        to_float, wider = dtype.startswith("float"), ITEMSIZE[dtype] > ITEMSIZE[self.dtype]
+        if dtype == self.dtype:
+            return self
+        if dtype == "bool":
+            return self != 0  # type: ignore[no-any-return]
+        if self.is_float and not to_float:
+            name = f"llvm.fptosi.sat.{self.suffix(dtype)}.{self.suffix()}"
+            return self.like(call(b, name, type_, [self.raw]), dtype)
+        if self.dtype == "bool":
+            convert = b.uitofp if to_float else b.zext
+        elif to_float:
+            convert = b.sitofp if not self.is_float else b.fpext if wider else b.fptrunc
+        else:
+            convert = b.sext if wider else b.trunc
+        return self.like(convert(self.raw, type_), dtype)
+
+    def to_word(self) -> Value:
+        """Control code holds each scalar as one int64: a float as its bits."""
+        bits = self.view(self.dtype.replace("float", "int")) if self.is_float else self
+        return bits.astype("int64")
+
+    def from_word(self, dtype: str) -> Value:
+        return self.astype(dtype.replace("float", "int")).view(dtype)

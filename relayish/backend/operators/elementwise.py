@@ -1,0 +1,117 @@
+"""Elementwise operators: scalars in line, and tensors as one loop for a whole fused group."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from relayish.backend import words as w
+from relayish.backend.builder import Builder
+from relayish.backend.kernels.strided import Step
+from relayish.backend.layout import Tensor, Value, to_word
+from relayish.backend.operators.use import Use, joint_shape, lowers, stretch
+from relayish.backend.words import Word
+from relayish.ir import graph
+from relayish.ir import nodes as ir
+from relayish.ops.elementwise import DIVISION_BY_ZERO, NEGATIVE_POWER
+from relayish.ops.record import REGISTRY, Family, fails_on_values
+
+_AS_IN_PYTHON = {
+    "add",
+    "subtract",
+    "multiply",
+    "less",
+    "less_equal",
+    "greater",
+    "greater_equal",
+    "equal",
+    "not_equal",
+}
+
+
+def _dtype(expr: ir.Prim) -> str | None:
+    return expr.attrs["dtype"].name if expr.attrs else None
+
+
+def _message(expr: ir.Prim) -> str:
+    return NEGATIVE_POWER if expr.op == "power" else DIVISION_BY_ZERO
+
+
+@lowers(*(name for name, op in REGISTRY.items() if op.family is Family.ELEMENTWISE))
+def _one(use: Use) -> Value:
+    b, expr = use.b, use.expr
+    target = ir.Var("", use.result)
+    if ir.tensor_of(target).rank:
+        return group(b, [ir.Let((target,), expr, b.span)], [target], use.lookup)[0]
+    words = [use.value(i) for i in range(len(expr.args))]
+    dtypes = tuple(use.type(i).element for i in range(len(words)))
+    if fails_on_values(expr):
+        b.check(
+            w.formula("{} >= 0" if expr.op == "power" else "{} != 0", words[1]),
+            "arithmetic",
+            _message(expr),
+        )
+    if (
+        expr.op in _AS_IN_PYTHON
+        and dtypes[0] == "int64"
+        and all(abs(x) < 2**62 for x in words if isinstance(x, int))
+    ):
+        return b.let(w.formula(f"{{}} {graph.BINARY[expr.op]} {{}}", *words), pure=True)
+    name = "_".join(filter(None, (expr.op, dtypes[-1], _dtype(expr))))
+    return b.let(
+        b.helper(name, f"scalar({expr.op!r}, {dtypes}, {_dtype(expr)!r})", *words), pure=True
+    )
+
+
+def group(
+    b: Builder,
+    lets: Sequence[ir.Let],
+    results: Sequence[ir.Atom],
+    lookup: Callable[[ir.Atom], Value],
+) -> tuple[Value, ...]:
+    """Operators that all give one shape, as one kernel."""
+    made = {let.targets[0] for let in lets}
+    inputs = list(
+        dict.fromkeys(
+            a
+            for let in lets
+            for a in let.expr.args
+            if a not in made and not isinstance(a, ir.Const)
+        )
+    )
+    values = {atom: lookup(atom) for atom in inputs}
+    shapes: dict[ir.Atom, Sequence[Word]] = {a: getattr(v, "shape", ()) for a, v in values.items()}
+    numbers = {atom: number for number, atom in enumerate(inputs)}
+    steps, span = [], b.span
+    for let in lets:
+        expr, (target,) = let.expr, let.targets
+        assert isinstance(expr, ir.Prim)
+        b.span = let.span
+        shape = joint_shape(b, [(shapes.get(a, ()), ir.tensor_of(a).shape) for a in expr.args])
+        declared = ir.tensor_of(target).shape
+        shapes[target] = [
+            s if d.value is None else b.same(s, d.value)
+            for s, d in zip(shape, declared, strict=True)
+        ]
+        args = tuple(
+            (a.value.dtype.name, to_word(a.value)) if isinstance(a, ir.Const) else numbers[a]
+            for a in expr.args
+        )
+        numbers[target] = len(inputs) + len(steps)
+        steps.append(Step(expr.op, args, _dtype(expr)))
+    b.span, shape = span, list(shapes[lets[-1].targets[0]])
+    operands: list[Tensor | tuple[str, Word]] = []
+    for atom, value in values.items():
+        type_ = ir.tensor_of(atom)
+        operands.append(
+            stretch(b, value, type_.shape, shape)
+            if isinstance(value, Tensor)
+            else (type_.element, value)
+        )  # type: ignore[arg-type]
+    outputs = [b.empty(ir.tensor_of(result).element, shape) for result in results]
+    call = b.map(shape, operands, outputs, steps, [numbers[result] for result in results])
+    owners = [t.owner for t in (*operands, *outputs) if isinstance(t, Tensor)]
+    if fails_on_values(expr):
+        b.check(w.formula("{} == 0", b.let(call, owners)), "arithmetic", _message(expr))
+    else:
+        b.do(call, owners)
+    return tuple(map(b.result, outputs))

@@ -1,0 +1,118 @@
+"""Operators that run along an axis, or read and write at computed positions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from relayish.backend import layout
+from relayish.backend import words as w
+from relayish.backend.builder import WS, strided
+from relayish.backend.kernels import axis as along
+from relayish.backend.kernels import heap
+from relayish.backend.kernels.kernel import Kernel
+from relayish.backend.kernels.strided import Indexed
+from relayish.backend.layout import Tensor, Value
+from relayish.backend.operators import views
+from relayish.backend.operators.use import Use, lowers, stretch
+from relayish.backend.operators.views import axes_of, viewed
+from relayish.backend.words import Word
+from relayish.ir import types as ty
+from relayish.ops import create, indexing, reduction
+from relayish.ops.record import normal_axes
+
+_SHORT_AXIS = 16
+
+
+def _along(
+    use: Use, kernel: Kernel, x: Tensor, first: int, last: int, shape: Sequence[Word]
+) -> Value:
+    """Run a kernel whose middle axis is `x`'s axes from `first` up to `last`."""
+    assert isinstance(use.result, ty.TensorType)
+    b, out = use.b, use.b.empty(use.result.element, shape)
+    sizes = (w.times(*part) for part in (x.shape[:first], x.shape[first:last], x.shape[last:]))
+    b.do(b.call(kernel, *sizes, x.address, out.address), [x.owner, out.owner])
+    return b.result(out)
+
+
+@lowers("sum", "prod", "max", "min", "any", "all", "argmax", "argmin")
+def _reduce(use: Use) -> Value:
+    b, x, op = use.b, use.tensor(0), use.expr.op
+    axes = sorted(normal_axes(use.expr.attrs["axis"], len(x.shape)))
+    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+    length = w.times(*(x.shape[axis] for axis in axes))
+    if op.endswith(("max", "min")):
+        some = int(length > 0) if isinstance(length, int) else w.formula("{} > 0", length)
+        b.check(some, "empty", reduction.EMPTY.format(op))
+    keeps = use.expr.attrs["keepdims"]
+    shape = [
+        1 if axis in axes else size for axis, size in enumerate(x.shape) if keeps or axis in kept
+    ]
+    first = axes[0] if axes else 0
+    if not x.is_dense or axes != list(range(first, first + len(axes))):
+        # A copy is needed anyway. Few elements to a result go first, so that vectors run across.
+        leading = isinstance(length, int) and length < _SHORT_AXIS
+        order, first = (axes + kept, 0) if leading else (kept + axes, len(kept))
+        x = b.dense(viewed(x, 0, [axes_of(x)[axis] for axis in order]))
+    last = first + len(axes)
+    kernel = along.Reduce(x.dtype, op, w.times(*x.shape[last:]) == 1, b.unit.vectors)
+    return _along(use, kernel, x, first, last, shape)
+
+
+@lowers("cumsum", "argsort")
+def _scan(use: Use) -> Value:
+    x, descending = use.b.dense(use.tensor(0)), use.expr.attrs.get("descending")
+    kernel = (
+        along.CumulativeSum(x.dtype) if descending is None else along.Argsort(x.dtype, descending)
+    )
+    return _along(use, kernel, x, use.axis(), use.axis() + 1, x.shape)
+
+
+@lowers("arange")
+def _arange(use: Use) -> Value:
+    b, dtype = use.b, use.type(0).element
+    start, stop, step = map(use.value, range(3))
+    counted = b.call(along.Arange(dtype, True), start, step, stop, 0)
+    count = b.let(w.formula("need(ws, {}, {})", b.site("arithmetic", create.ZERO_STEP), counted))
+    out = b.empty(dtype, (count,))
+    b.do(b.call(along.Arange(dtype, False), start, step, count, out.address), [out.owner])
+    return out
+
+
+@lowers("take", "take_along_axis", "scatter", "put_along_axis")
+def _indexed(use: Use) -> Value:
+    b, x, axis, op = use.b, use.tensor(0), use.axis(), use.expr.op
+    mode = use.expr.attrs.get("mode", "read")
+    if op == "take" and not use.type(1).rank:
+        return views.index(
+            b, x, [use.value(1) if i == axis else slice(None, None, 1) for i in range(len(x.shape))]
+        )
+    positions = use.tensor(1)
+    if mode != "read":
+        x = b.dense(x)
+        size = w.times(*x.shape, x.itemsize)
+        owner = b.new(b.call(heap.writable, WS, x.owner, x.address, size), takes=[x.owner])
+        x = layout.dense(x.dtype, owner, w.add(owner, heap.HEADER), x.shape)
+    before, after = axes_of(x)[:axis], axes_of(x)[axis + 1 :]
+    middle = positions.shape[axis : axis + 1] if "along" in op else positions.shape
+    table = viewed(x, 0, [*before, *((size, 0) for size in middle), *after])
+    if "along" in op:
+        positions = stretch(b, positions, use.type(1).shape, table.shape)
+    else:
+        still = [[(size, 0) for size, _ in axes] for axes in (before, after)]
+        positions = viewed(positions, 0, [*still[0], *axes_of(positions), *still[1]])
+    if mode == "read":
+        values = b.empty(x.dtype, table.shape)
+    else:
+        values = stretch(b, use.tensor(2), use.type(2).shape, table.shape)
+    sizes, operands, args = strided(table.shape, [positions, table, values])
+    call = b.call(Indexed(b.unit.vectors, sizes, operands, mode), *args, WS, *axes_of(x)[axis])
+    failed = b.let(call, [positions.owner, x.owner, values.owner])
+    culprit = w.formula(f"load(ws, {heap.FAULT_A})")
+    b.check(
+        w.formula("{} == 0", failed),
+        "index-out-of-range",
+        indexing.OUT_OF_RANGE,
+        culprit,
+        x.shape[axis],
+    )
+    return values if mode == "read" else x

@@ -1,0 +1,179 @@
+"""Operators that only compute a new address, shape and strides."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from relayish.backend import layout
+from relayish.backend import words as w
+from relayish.backend.builder import Builder
+from relayish.backend.layout import Tensor, Value
+from relayish.backend.operators.use import Use, lowers, stretch
+from relayish.backend.words import Word
+from relayish.ops import indexing, structure, view
+
+
+def viewed(x: Tensor, offset: Word, axes: Sequence[tuple[Word, Word]]) -> Tensor:
+    """`axes` are sizes with their strides."""
+    shape, strides = (tuple(axis[part] for axis in axes) for part in (0, 1))
+    return Tensor(x.dtype, x.owner, w.add(x.address, w.scale(offset, x.itemsize)), shape, strides)
+
+
+def axes_of(x: Tensor) -> list[tuple[Word, Word]]:
+    return list(zip(x.shape, x.strides, strict=True))
+
+
+def position(b: Builder, index: Word, size: Word, message: str = indexing.OUT_OF_RANGE) -> Word:
+    if isinstance(index, int) and isinstance(size, int) and -size <= index < size:
+        return index % size
+    return b.let(
+        w.formula("position(ws, {}, {}, {})", b.site("index-out-of-range", message), index, size)
+    )
+
+
+def _slice(b: Builder, key: slice, size: Word) -> tuple[Word, Word]:
+    """The first position and the length."""
+    step, low = key.step, 0 if key.step > 0 else -1
+
+    def bound(given: Word | None, default: Word) -> Word:
+        if given is None:
+            return default
+        if isinstance(given, int) and isinstance(size, int):
+            return min(max(given + size if given < 0 else given, low), size + low)
+        return b.let(w.formula("bound({}, {}, {})", given, size, low), pure=True)
+
+    ends = (0, size) if step > 0 else (w.add(size, -1), -1)
+    start, stop = bound(key.start, ends[0]), bound(key.stop, ends[1])
+    whole = key.start is None and key.stop is None
+    gap = (
+        size
+        if whole
+        else w.most(w.subtract(stop, start) if step > 0 else w.subtract(start, stop), 0)
+    )
+    return start, w.quotient(w.add(gap, abs(step) - 1), abs(step))
+
+
+def index(b: Builder, x: Tensor, key: Sequence[object]) -> Value:
+    offset: Word = 0
+    axes: list[tuple[Word, Word]] = []
+    source = iter(axes_of(x))
+    for item in key:
+        if item is None:
+            axes.append((1, 0))
+            continue
+        size, stride = next(source)
+        if isinstance(item, slice):
+            start, length = _slice(b, item, size)
+            axes.append((length, w.scale(stride, item.step) if length != 1 else 0))
+        else:
+            start = position(b, item, size)  # type: ignore[arg-type]
+        offset = w.add(offset, w.scale(start, stride))
+    return b.result(viewed(x, offset, axes))
+
+
+@lowers("transpose")
+def _transpose(use: Use) -> Value:
+    x = use.tensor(0)
+    order = view.permutation("transpose", len(x.shape), use.expr.attrs)
+    return use.b.result(viewed(x, 0, [axes_of(x)[axis] for axis in order]))
+
+
+def _sizes(use: Use, lowest: int) -> list[Word]:
+    given = use.value(1)
+    sizes = list(given) if isinstance(given, tuple) else [given]
+    for size in sizes:
+        holds = (
+            int(size >= lowest) if isinstance(size, int) else w.formula(f"{{}} >= {lowest}", size)
+        )
+        use.b.check(holds, "shape-mismatch", view.NEGATIVE_SIZE, size)
+    return [max(size, lowest) if isinstance(size, int) else size for size in sizes]
+
+
+@lowers("reshape")
+def _reshape(use: Use) -> Value:
+    b, x, sizes = use.b, use.b.dense(use.tensor(0)), _sizes(use, -1)
+    total = w.times(*x.shape)
+    # A size that only the running program knows may turn out to be the -1.
+    magnitudes = [
+        abs(s) if isinstance(s, int) else b.let(w.formula("abs({})", s), pure=True) for s in sizes
+    ]
+    known = w.times(*magnitudes)
+    rest = b.short(w.quotient(total, known))
+    wild = [int(s < 0) if isinstance(s, int) else w.formula("({} < 0)", s) for s in sizes]
+    count: Word = 0
+    for flag in wild:
+        count = w.add(count, flag)
+    shape = [
+        (rest if s < 0 else s)
+        if isinstance(s, int)
+        else b.let(w.formula("pick({} < 0, {}, {})", s, rest, s), pure=True)
+        for s in sizes
+    ]
+    words = (w.times(*shape), total, count, known)
+    if all(isinstance(word, int) for word in words):
+        fits: Word = int(words[0] == total and (count == 0 or (count == 1 and known != 0)))
+    else:
+        fits = w.formula("({0} == {1}) & (({2} == 0) | (({2} == 1) & ({3} != 0)))", *words)
+    b.check(fits, "shape-mismatch", view.RESHAPE, total)
+    return b.result(layout.dense(x.dtype, x.owner, x.address, shape))
+
+
+@lowers("broadcast_to")
+def _broadcast_to(use: Use) -> Value:
+    return use.b.result(stretch(use.b, use.tensor(0), use.type(0).shape, _sizes(use, 0)))
+
+
+@lowers("split")
+def _split(use: Use) -> Value:
+    x, axis, count = use.tensor(0), use.axis(), use.expr.attrs["indices_or_sections"]
+    axes = axes_of(x)
+    size, stride = axes[axis]
+    even = (
+        int(size % count == 0) if isinstance(size, int) else w.formula(f"{{}} % {count} == 0", size)
+    )
+    use.b.check(even, "uneven-split", view.UNEVEN, size, count)
+    axes[axis] = (part := w.quotient(size, count), stride)
+    return tuple(viewed(x, w.scale(w.scale(part, i), stride), axes) for i in range(count))
+
+
+@lowers("sliding_window_view")
+def _windows(use: Use) -> Value:
+    x, axis, width = use.tensor(0), use.axis(), use.expr.attrs["window_shape"]
+    axes = axes_of(x)
+    size, stride = axes[axis]
+    fits = int(size >= width) if isinstance(size, int) else w.formula("{} >= {}", size, width)
+    use.b.check(fits, "shape-mismatch", view.SHORT_AXIS, width, size)
+    axes[axis] = (
+        w.most(w.add(size, 1 - width), 0) if isinstance(size, int) else w.add(size, 1 - width),
+        stride,
+    )
+    return viewed(x, 0, [*axes, (width, stride)])
+
+
+@lowers("shape")
+def _shape(use: Use) -> Value:
+    return getattr(use.value(0), "shape", ())
+
+
+def chunk_length(rows: int, shape: Sequence[Word]) -> Word:
+    """`ops.structure.chunk_length`, on words."""
+    return w.least(
+        w.most(w.quotient(rows, w.most(w.times(*shape[:-1]), 1)), 1), structure.MOST_AHEAD
+    )
+
+
+@lowers("rows_ahead")
+def _rows_ahead(use: Use) -> Value:
+    b, x, attrs = use.b, use.tensor(0), use.expr.attrs
+    axes = axes_of(x)
+    size, stride = axes.pop(use.axis())
+    start = position(b, use.value(1), size)
+    left = b.short(_slice(b, slice(start, None, attrs["step"]), size)[1])
+    count = w.least(left, b.short(chunk_length(attrs["rows"], [size for size, _ in axes])))
+    return viewed(x, w.scale(start, stride), [(count, w.scale(stride, attrs["step"])), *axes])
+
+
+def narrowed(x: Tensor, axis: int, start: Word, length: Word) -> Tensor:
+    shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
+    return replace(viewed(x, w.scale(start, x.strides[axis]), axes_of(x)), shape=shape)

@@ -1,0 +1,161 @@
+"""What `ry.compile` gives."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from relayish.boundary.describe import Misfit
+from relayish.diagnostics import Error, error
+from relayish.driver.callables import Runnable, Runner, core_of
+from relayish.driver.model import Model
+from relayish.ir import nodes as ir
+from relayish.ir import types as ty
+from relayish.passes import bind, pipeline
+from relayish.passes.notes import Notes
+from relayish.typeinfer.entry import Typed
+from relayish.typeinfer.solver import candidates
+
+if TYPE_CHECKING:
+    from relayish.backend.native import Native
+
+_LIKELY_RANKS = (2, 1, 0, 3)
+
+
+class _Version:
+    """The code for one signature: given ranks and dtypes, and every size that its guard accepts."""
+
+    def __init__(self, model: Model, typed: Typed) -> None:
+        self.model, self.guard, self.notes = model, typed.guard(), Notes()
+        core = core_of(typed)
+        self.signature = ty.FuncType(
+            tuple(map(ir.type_of, core.main.params)), core.main.result or ty.NEVER
+        )
+        constants = {}
+        for position, (name, type_) in enumerate(
+            zip(model.names, self.signature.params, strict=True)
+        ):
+            if name in model.weights and bind.is_small(
+                value := model.convert(name, model.weights[name], type_), type_
+            ):
+                constants[position] = value
+        self.passed = [name for i, name in enumerate(model.names) if i not in constants]
+        self.core = bind.bind(core, constants)
+
+    @functools.cached_property
+    def native(self) -> Native:
+        from relayish.backend.native import Native
+
+        return Native(pipeline.advance(self.core, "optimised", self.notes))
+
+    @functools.cached_property
+    def runner(self) -> Runner:
+        return native_runner(self.native, self.model, self.passed)
+
+
+def native_runner(native: Native, model: Model, passed: Sequence[str]) -> Runner:
+    """Calls `native`, whose parameters are `passed`, on the model's inputs."""
+    from relayish.backend.marshal import Outbox
+
+    native.load()
+    run, kept = native.run, Outbox()
+    # Weights that are too many to write into the code are encoded once, and passed at each call.
+    plan: list[tuple[str, int, Any]] = []
+    for name, encode in zip(passed, native.encoders, strict=True):
+        if name in model.weights:
+            plan.append(
+                (name, 0, lambda _, box, words=encode(model.weights[name], kept), kept=kept: words)
+            )
+            kept.finish()
+        else:
+            plan.append((name, model.inputs.index(name), encode))
+
+    def runner(inputs: Sequence[Any]) -> Any:
+        box, inputs = Outbox(), inputs or (None,)
+        words: list[int] = []
+        for name, position, encode in plan:
+            try:
+                words += encode(inputs[position], box)
+                if box.pending:
+                    box.finish()
+            except Misfit as cause:
+                raise model.misfit(name, cause) from None
+        return run(words)
+
+    return runner
+
+
+class Compiled(Runnable):
+    """Runs as native code. `explain` and `source` take example arguments or types; with none they
+    describe the latest call, or before any a likely one."""
+
+    def __init__(
+        self, function: Any, params: Mapping[str, Any] | None, threads: int | None
+    ) -> None:
+        if threads is not None and (type(threads) is not int or threads < 1):
+            raise error("bad-argument", f"`threads` is None or a positive integer, not {threads!r}")
+        self._versions: list[_Version] = []
+        self._latest: _Version | None = None
+        super().__init__(function, params)
+
+    def _prepare(self, model: Model, inputs: Sequence[Any]) -> Runner:
+        given = [model.describe(name, x) for name, x in zip(model.inputs, inputs, strict=True)]
+        version = next(
+            (v for v in self._versions if v.model is model and v.guard.accepts(given)), None
+        )
+        if version is None:
+            self._versions.append(version := _Version(model, model.check(inputs, general=True)))
+        self._latest = version
+        return version.runner
+
+    def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Version:
+        if args or kwargs:
+            return _Version(*self._check(args, kwargs, general=True))
+        if self._latest is not None:
+            return self._latest
+        model = self._plain
+        for rank in _LIKELY_RANKS:
+            try:
+                return _Version(
+                    model, model.check([_with_rank(t, rank) for t in model.input_types()])
+                )
+            except Error:
+                continue
+        message = "the ranks of this model's arguments are not known yet"
+        raise error("bad-argument", message, hint="call it first, or give example arguments")
+
+    def program(self, /, *args: Any, stage: str = "optimised", **kwargs: Any) -> ir.Program:
+        """The IR at one of `pipeline.STAGES`. Internal: the command line and the REPL show it."""
+        if stage == "source":
+            return (self._version(args, kwargs).model if args or kwargs else self._plain).program
+        return pipeline.advance(self._version(args, kwargs).core, stage)
+
+    def source(self, /, *args: Any, **kwargs: Any) -> str:
+        """The generated Python that numba compiles."""
+        return self._version(args, kwargs).native.source
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """What became a loop, was hoisted, batched or fused, and why anything was not, by line."""
+        version = self._version(args, kwargs)
+        unit = version.native.unit
+        return "\n".join(filter(None, [
+            f"{self._definition.name}: {version.signature}",
+            str(version.notes),
+            f"{8 * unit.vectors.bytes}-bit vectors, {len(unit.kernels)} kernels, "
+            f"{unit.constant_bytes:,} bytes of constants, {unit.workspace_bytes:,} of planned workspace",
+        ]))  # fmt: skip
+
+
+def _with_rank(type_: ty.Type, rank: int) -> ty.Type:
+    if isinstance(type_, ty.TypeVar):
+        return ty.Tensor[(None,) * rank]  # type: ignore[no-any-return]
+    if isinstance(type_, ty.TensorType):
+        sizes = (
+            type_.shape if isinstance(type_.extent, ty.Shape) else ty.Tensor[(None,) * rank].shape
+        )
+        allowed = candidates(type_.dtype)
+        return ty.tensor(
+            sizes, next(n for n in ("float32", "int64", *sorted(allowed)) if n in allowed)
+        )
+    return ty.map_children(type_, lambda child: _with_rank(child, rank))
