@@ -1,0 +1,23 @@
+"""Models with seeded weights and example inputs. See docs/workloads.md.
+
+Each name in `NAMES` is a factory that takes sizes and a `seed`. `__all__` is the interface.
+"""
+
+from relayish.workloads.create import create_workload
+from relayish.workloads.decoders import attention, char_rnn, seq2seq
+from relayish.workloads.feedforward import mlp, resnet
+from relayish.workloads.recurrent import bilstm, crnn, gru, layernorm_lstm, lstm
+from relayish.workloads.treebank import Phrase, parse_treebank, read_treebank
+from relayish.workloads.trees import binary_tree, tree_lstm
+from relayish.workloads.workload import Workload
+
+NAMES = (
+    "lstm", "gru", "bilstm", "crnn", "tree_lstm", "char_rnn", "seq2seq", "attention",
+    "layernorm_lstm", "mlp", "resnet",
+)  # fmt: skip
+
+__all__ = [
+    "NAMES", "Phrase", "Workload", "attention", "bilstm", "binary_tree", "char_rnn",
+    "create_workload", "crnn", "gru", "layernorm_lstm", "lstm", "mlp", "parse_treebank",
+    "read_treebank", "resnet", "seq2seq", "tree_lstm",
+]  # fmt: skip

@@ -1,0 +1,44 @@
+"""Seeded weights for the layers of `nn`, in PyTorch's names and layouts.
+
+No bias is zero and no scale is one, so that a model which drops one gives another result.
+"""
+
+from __future__ import annotations
+
+from relayish.ir.data import Record
+from relayish.workloads.workload import Seeded
+
+
+class Weights(Seeded):
+    def dense(self, inputs: int, outputs: int, gain: float = 1.0) -> Record:
+        bound = inputs**-0.5
+        weight = self.uniform((outputs, inputs), gain * bound)
+        return Record(weight=weight, bias=self.uniform((outputs,), bound))
+
+    def embedding(self, count: int, size: int) -> Record:
+        return Record(weight=self.uniform((count, size), 3**0.5))
+
+    def cell(self, gates: int, inputs: int, hidden: int) -> Record:
+        rows, bound = gates * hidden, hidden**-0.5
+        return Record(
+            weight_ih=self.uniform((rows, inputs), bound),
+            weight_hh=self.uniform((rows, hidden), bound),
+            bias_ih=self.uniform((rows,), bound),
+            bias_hh=self.uniform((rows,), bound),
+        )
+
+    def bilstm(self, inputs: int, hidden: int) -> Record:
+        return Record(forward=self.cell(4, inputs, hidden), backward=self.cell(4, inputs, hidden))
+
+    def conv(self, inputs: int, outputs: int, kernel: int, gain: float = 6**0.5) -> Record:
+        """The default gain is He's, which keeps a signal's size through a ReLU."""
+        bound = (inputs * kernel**2) ** -0.5
+        weight = self.uniform((outputs, inputs, kernel, kernel), gain * bound)
+        return Record(weight=weight, bias=self.uniform((outputs,), bound))
+
+    def layer_norm(self, size: int) -> Record:
+        return Record(weight=self.uniform((size,), 0.25, 1), bias=self.uniform((size,), 0.1))
+
+    def batch_norm(self, size: int) -> Record:
+        mean, variance = self.uniform((size,), 0.1), self.uniform((size,), 0.25, 1)
+        return Record(**self.layer_norm(size), running_mean=mean, running_var=variance)
