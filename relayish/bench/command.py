@@ -1,0 +1,218 @@
+"""The arguments of `relayish bench`, and what it does with them."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import zipfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from relayish.bench.peers import PEERS
+from relayish.diagnostics import error, suggest
+
+if TYPE_CHECKING:
+    from relayish.bench.cases import Case
+    from relayish.bench.measure import Settings
+    from relayish.bench.results import Report
+
+Resolve = Callable[[str], Any]
+_SHORTCUTS = ("steps", "batch", "input", "hidden")
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        if not text.strip().isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
+        return int(text)
+
+    return read
+
+
+def _positive(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, value = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=N")
+    return name.strip(), _at_least(1)(value)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "models", nargs="*", metavar="MODEL",
+        help="a workload's name, file.py:function or a model file (default: every workload)",
+    )  # fmt: skip
+    parser.add_argument(
+        "--suite", choices=["layers"],
+        help="one recursive LSTM layer at many sizes, and softmax",
+    )  # fmt: skip
+
+    add = parser.add_argument_group("what to run on").add_argument
+    for name in _SHORTCUTS:
+        add(f"--{name}", type=_at_least(1), metavar="N", help=f"short for --size {name}=N")
+    add("--size", type=_size, action="append", metavar="NAME=N", help="set a size; may be repeated")
+    add("--seed", type=_at_least(0), default=0, metavar="N", help="for weights and inputs")
+    add("--treebank", type=Path, metavar="FILE", help="s-expression trees for tree_lstm")
+    add("--args", type=Path, metavar="FILE.npz", help="your own model's arguments, by name")
+
+    add = parser.add_argument_group("how to measure").add_argument
+    names = ",".join(peer.name for peer in PEERS)
+    add("--threads", type=_at_least(1), default=1, metavar="N", help="for every engine (default 1)")
+    add("--peers", default=names, metavar="LIST", help=f"some of {names}, or none")
+    add("--rounds", type=_at_least(1), default=15, metavar="N", help="timed rounds (default 15)")
+    add("--tolerance", type=_positive, default=1e-5, metavar="X", help="of outputs (default 1e-5)")
+    add("--no-startup", action="store_true", help="skip start-up and memory, which are slow")
+
+    output = parser.add_argument_group("output")
+    either = output.add_mutually_exclusive_group().add_argument
+    either("--json", action="store_true", help="print every figure and sample as JSON")
+    either("--markdown", action="store_true", help="print Markdown tables")
+    output.add_argument("--chart", type=Path, metavar="FILE", help="also draw a .svg, .png or .pdf")
+
+
+def run(args: argparse.Namespace, resolve: Resolve) -> int:
+    """`resolve` finds a model that is not a workload. The status is 0, or an error is raised."""
+    # Imported here, so that the other commands start without them.
+    from rich.console import Console
+
+    from relayish.bench import chart, tables
+
+    if args.chart:
+        chart.check_path(args.chart)
+    report = _measure(settings=_settings(args), cases=_cases(args, resolve))
+    if args.json:
+        print(json.dumps(report.as_json(), indent=2))
+    elif args.markdown:
+        print(tables.markdown(report), end="")
+    else:
+        tables.show(report, Console(highlight=False))
+    if args.chart:
+        chart.save(report, args.chart)
+    return _status(report)
+
+
+def _status(report: Report) -> int:
+    """A peer's fault is shown in the table. One of relayish's own also fails the command."""
+    from rich.console import Console
+
+    faulty = [result for result in report.results if result.own.status != "ok"]
+    for result in faulty:
+        what = "differs from the interpreter" if result.own.status == "wrong" else "failed"
+        message = f"error: compiled, {result.name} {what}: {result.own.reason}"
+        Console(stderr=True).print(message, markup=False, highlight=False, soft_wrap=True)
+    return 1 if faulty else 0
+
+
+def _settings(args: argparse.Namespace) -> Settings:
+    from relayish.bench.measure import Settings
+    from relayish.bench.processes import usable_cores
+
+    known = [peer.name for peer in PEERS]
+    chosen = [name.strip().lower() for name in args.peers.split(",") if name.strip()]
+    for name in chosen:
+        if name not in (*known, "none"):
+            notes = [f"the peers are {', '.join(known)}"]
+            message = f"there is no peer `{name}`"
+            raise error("unknown-name", message, hint=suggest(name, known), notes=notes)
+    if args.threads > usable_cores():
+        message = f"{args.threads} threads cannot be timed on {usable_cores()} cores"
+        raise error("bad-argument", message)
+    return Settings(
+        threads=args.threads,
+        rounds=args.rounds,
+        tolerance=args.tolerance,
+        startup=not args.no_startup,
+        peers=[peer for peer in PEERS if peer.name in chosen],
+    )
+
+
+def _cases(args: argparse.Namespace, resolve: Resolve) -> list[Case]:
+    """Every option has to apply to something: a mistyped size must not pass for the default."""
+    from relayish import workloads
+    from relayish.bench import cases, suite
+    from relayish.workloads.workload import default_sizes
+
+    sizes = {name: getattr(args, name) for name in _SHORTCUTS if getattr(args, name) is not None}
+    sizes |= dict(args.size or ())
+    specs = args.models or ([] if args.suite else list(workloads.NAMES))
+    takes = {s: default_sizes(getattr(workloads, s)) for s in specs if s in workloads.NAMES}
+    known = list(dict.fromkeys(name for names in takes.values() for name in names))
+    own_model = any(spec not in takes for spec in specs)
+    for name in sizes:
+        if name not in known and not own_model:
+            notes = [f"the sizes are {', '.join(known)}" if known else "a suite's sizes are fixed"]
+            message = f"nothing here has a size `{name}`"
+            raise error("bad-argument", message, hint=suggest(name, known), notes=notes)
+    if args.treebank and "tree_lstm" not in specs:
+        raise error("bad-argument", "--treebank is for the tree_lstm workload")
+    if args.args and not own_model:
+        raise error("bad-argument", "--args is for a model of your own: a workload has its inputs")
+
+    found = []
+    for spec in specs:
+        if spec in takes:
+            given: dict[str, Any] = {k: v for k, v in sizes.items() if k in takes[spec]}
+            if spec == "tree_lstm" and args.treebank:
+                given["treebank"] = args.treebank
+            found.append(cases.of_workload(getattr(workloads, spec)(seed=args.seed, **given)))
+        else:
+            its = {name: size for name, size in sizes.items() if name not in known}
+            found.append(cases.of_model(resolve(spec), its, _arrays(args.args), args.seed))
+    if args.suite:
+        found += map(cases.of_workload, suite.SUITES[args.suite](args.seed))
+    return found
+
+
+def _arrays(path: Path | None) -> dict[str, Any]:
+    import numpy as np
+
+    if path is None:
+        return {}
+    hint = "write it with np.savez(path, name=array, ...)"
+    try:
+        with path.open("rb") as file:
+            if zipfile.is_zipfile(file):
+                file.seek(0)
+                return dict(np.load(file, allow_pickle=False))
+    except OSError as cause:
+        raise error("bad-file", f"cannot read {path}: {cause.strerror or cause}") from None
+    except (ValueError, EOFError, zipfile.BadZipFile) as cause:
+        raise error("bad-file", f"cannot read {path}: {cause}", hint=hint) from None
+    raise error("bad-file", f"{path} is not an .npz file", hint=hint)
+
+
+def _measure(cases: Sequence[Case], settings: Settings) -> Report:
+    """With a progress bar on standard error, if that is a terminal."""
+    from rich import progress
+    from rich.console import Console
+
+    from relayish.bench.measure import measure
+
+    console = Console(stderr=True)
+    columns = (
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+    )
+    # Drawn only between measurements: a thread that refreshes it would disturb them.
+    with progress.Progress(
+        *columns, console=console, auto_refresh=False, transient=True,
+        disable=not console.is_terminal,
+    ) as bar:  # fmt: skip
+        task = bar.add_task("", total=len(cases))
+
+        def update(done: int, doing: str) -> None:
+            bar.update(task, completed=done, description=doing, refresh=True)
+
+        return measure(cases, settings, update)

@@ -1,0 +1,185 @@
+"""Runs a case on every engine: first the check, then the timed rounds, then the fresh starts."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import platform
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from relayish.bench import own, reference
+from relayish.bench.cases import Case
+from relayish.bench.peers import PEERS, Engine, Job
+from relayish.bench.processes import Refused, Worker, current_core, usable_cores
+from relayish.bench.results import Entry, Report, Result
+
+_PEAK_SIZE = 1024
+_NO_PEER = "No peer has this model, so relayish is timed alone."
+_NO_PEER_RAN = "No peer ran this model, so relayish is timed alone."
+
+
+@dataclass(frozen=True)
+class Settings:
+    threads: int = 1
+    rounds: int = 15
+    round_seconds: float = 0.02
+    tolerance: float = 1e-5
+    startup: bool = True
+    peers: Sequence[Engine] = PEERS
+
+
+def measure(
+    cases: Sequence[Case],
+    settings: Settings,
+    progress: Callable[[int, str], None] = lambda done, doing: None,
+) -> Report:
+    """`progress` is told how many cases are finished, and what is going on now."""
+    with contextlib.closing(_Run(settings)) as run:
+        for done, case in enumerate(cases):
+
+            def say(doing: str, done: int = done, name: str = case.name) -> None:
+                progress(done, f"{name}: {doing}")
+
+            run.report.results.append(run.case(case, say))
+        if any(result.flops and result.own.median for result in run.report.results):
+            progress(len(cases), "measuring the machine's peak")
+            run.report.peak_flops = run.peak()
+        return run.report
+
+
+def processor() -> str:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+@contextlib.contextmanager
+def _recording(entry: Entry) -> Iterator[None]:
+    """An engine's refusal ends its part in a case, and nothing else."""
+    try:
+        yield
+    except Refused as refusal:
+        entry.status, entry.reason = refusal.status, refusal.reason
+
+
+class _Run:
+    """Each engine keeps one process for all the cases. Only one of them works at a time."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.report = Report(processor(), usable_cores(), settings.threads, settings.rounds)
+        # Sharing one core holds to one thread even a library that ignores its settings.
+        self.core = current_core() if settings.threads == 1 else None
+        self.workers: dict[str, Worker] = {}
+
+    def close(self) -> None:
+        while self.workers:
+            self.workers.popitem()[1].close()
+
+    def worker(self, engine: Engine) -> Worker:
+        if engine.name in self.workers and not self.workers[engine.name].alive:
+            self.workers.pop(engine.name).close()
+        if engine.name not in self.workers:
+            self.workers[engine.name] = Worker(engine, self.settings.threads, self.core)
+        return self.workers[engine.name]
+
+    def case(self, case: Case, say: Callable[[str], None]) -> Result:
+        say("interpreting")
+        expected, flops = reference.interpret(case.module, case.params, case.examples)
+        result = Result(case.name, case.sizes, flops, [])
+        engines = [(own.ENGINE, own.make_job(case.build, case.params, case.examples))]
+        if job := case.peer_job:
+            peers = self.settings.peers
+            engines += [(p, job) for p in peers if not p.only or job["model"] in p.only]
+        ready: list[tuple[Engine, Job, Entry]] = []
+        for engine, job in engines:
+            say(f"checking {engine.name}")
+            result.entries.append(entry := Entry(engine.name))
+            with _recording(entry):
+                job = self.check(engine, job, entry, expected)
+            if entry.status == "ok":
+                ready.append((engine, job, entry))
+            elif engine is own.ENGINE:
+                return result
+        say("timing")
+        self.rounds([(self.workers[engine.name], entry) for engine, _, entry in ready])
+        for engine, job, entry in ready if self.settings.startup else ():
+            say(f"starting {engine.name} afresh")
+            with _recording(entry):
+                self.start(engine, job, entry)
+        if result.fastest_peer is None:
+            result.note = _NO_PEER_RAN if case.peer_job else _NO_PEER
+        return result
+
+    def check(self, engine: Engine, job: Job, entry: Entry, expected: reference.Outputs) -> Job:
+        """Load the job and check its outputs. Gives the job as the engine exported it."""
+        if missing := engine.missing:
+            raise Refused("missing", f"{' and '.join(missing)} not installed")
+        worker = self.worker(engine)
+        self.report.versions[engine.name] = worker.ask("version")
+        job = worker.ask("export", job)
+        worker.ask("load", job)
+        outputs = worker.ask("outputs")
+        entry.error, problem = reference.compare(outputs, expected, self.settings.tolerance)
+        if problem:
+            raise Refused("wrong", problem)
+        return job
+
+    def rounds(self, ready: list[tuple[Worker, Entry]]) -> None:
+        """The engines take turns, so that a slow spell of the machine falls on them all."""
+        passes = {}
+        for worker, entry in ready:
+            with _recording(entry):
+                passes[entry.engine] = self.calibrate(worker)
+        for turn in range(self.settings.rounds):
+            first = turn % len(ready)
+            for worker, entry in ready[first:] + ready[:first]:
+                if entry.status == "ok":
+                    with _recording(entry):
+                        seconds, busy = worker.ask("time", passes[entry.engine])
+                        entry.samples.append(seconds)
+                        entry.busy_cores = max(entry.busy_cores or 0.0, busy / seconds)
+
+    def calibrate(self, worker: Worker) -> int:
+        """How many passes over the examples fill a round. This is also the warm-up."""
+        count, passes = worker.ask("count"), 1
+        for _ in range(3):
+            seconds = max(worker.ask("time", passes)[0] * count, 1e-7)
+            passes = max(1, math.ceil(self.settings.round_seconds / seconds))
+            if seconds > 10 * self.settings.round_seconds:
+                break
+        return passes
+
+    def start(self, engine: Engine, job: Job, entry: Entry) -> None:
+        """From launching Python to the first result: with an empty cache, then with that cache."""
+        with tempfile.TemporaryDirectory(prefix="relayish-bench-") as cache:
+            seconds = []
+            for _ in range(2 if engine.caches else 1):
+                began = time.perf_counter()
+                fresh = Worker(engine, self.settings.threads, self.core, cache)
+                with contextlib.closing(fresh):
+                    fresh.ask("load", job)
+                    seconds.append(time.perf_counter() - began)
+                    entry.peak_memory = fresh.ask("memory")
+        entry.cold_start, entry.warm_start = seconds[0], seconds[-1]
+
+    def peak(self) -> float | None:
+        """The best rate of a large float32 product, in NumPy's BLAS or, if it ran, in torch's."""
+        square = np.random.default_rng(0).standard_normal((_PEAK_SIZE,) * 2, np.float32)
+        job = {"model": "product", "weights": {"w": square}, "options": {}, "examples": [(square,)]}
+        seconds: list[float] = []
+        for engine in PEERS:
+            if engine.name == "numpy" or (engine.name == "torch" and "torch" in self.workers):
+                with contextlib.suppress(Refused):
+                    worker = self.worker(engine)
+                    worker.ask("load", job)
+                    seconds += [worker.ask("time", 1)[0] for _ in range(self.settings.rounds)]
+        return 2 * _PEAK_SIZE**3 / min(seconds) if seconds else None

@@ -1,0 +1,49 @@
+"""The workloads as an expert would write them for other runtimes.
+
+Nothing here imports relayish: workers import this folder by itself, as `peers`. A peer is given a
+job, a dict of the `model`'s name, its `weights` (nested dicts of arrays), its `options` and its
+`examples` (tuples of arguments), and takes and returns NumPy arrays.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+Job = dict[str, Any]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Engine:
+    """`module` is what a worker imports. An engine that `caches` keeps compiled code on disk."""
+
+    name: str
+    module: str
+    needs: tuple[str, ...] = ()
+    caches: bool = False
+    only: tuple[str, ...] = ()
+    """If not empty, the only models for which it is a peer worth showing."""
+
+    @property
+    def missing(self) -> list[str]:
+        return [name for name in self.needs if importlib.util.find_spec(name) is None]
+
+
+PEERS = (
+    Engine("onnxruntime", "peers.on_onnxruntime", ("onnxruntime", "onnx")),
+    Engine("openvino", "peers.on_openvino", ("openvino", "onnx"), caches=True),
+    Engine("torch", "peers.on_torch", ("torch",)),
+    Engine("jax", "peers.on_jax", ("jax",), caches=True),
+    Engine("numpy", "peers.on_numpy", only=("tree_lstm",)),
+)
+
+
+def choose(models: Mapping[str, T], job: Job) -> T:
+    if job["model"] == "tree_lstm" and "tree_lstm" not in models:
+        raise NotImplementedError("its graphs cannot recurse over a tree")
+    if job["model"] not in models:
+        raise NotImplementedError(f"there is no version of {job['model']} for it")
+    return models[job["model"]]

@@ -1,0 +1,50 @@
+"""The NumPy that several peers share: preparing weights, and finishing decoded sequences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import Job
+
+START, END = 0, 1
+EPSILON = 1e-5
+
+
+def folded(unit: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The weight and bias of one convolution that equals a convolution and its batch norm."""
+    conv, norm = unit["conv"], unit["norm"]
+    scale = norm["weight"] / np.sqrt(norm["running_var"] + EPSILON)
+    bias = (conv["bias"] - norm["running_mean"]) * scale + norm["bias"]
+    return conv["weight"] * scale[:, None, None, None], bias
+
+
+def as_cell(weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The recursive LSTM's `w`, `u` and `b` in PyTorch's names and layout."""
+    w, u, b = weights["w"], weights["u"], weights["b"]
+    return {"weight_ih": w.T.copy(), "weight_hh": u.T.copy(), "bias_ih": b, "bias_hh": 0 * b}
+
+
+def _ctc(logits: np.ndarray) -> tuple[np.ndarray, ...]:
+    best = logits.argmax(-1).T
+    kept = best != 0
+    kept[:, 1:] &= best[:, 1:] != best[:, :-1]
+    counts, labels = kept.sum(-1), np.full_like(best, -1)
+    labels[np.arange(best.shape[1]) < counts[:, None]] = best[kept]
+    return logits, labels, counts
+
+
+def _beams(history: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, ...]:
+    lengths = (history != END).sum(-1)
+    return history[:, : lengths.max()], lengths, scores
+
+
+def with_labels(job: Job, call: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the last step of CTC or beam decoding, whose sizes depend on the data, to a model."""
+    if job["model"] == "crnn":
+        return lambda *args: _ctc(*call(*args))
+    if job["model"] == "seq2seq":
+        return lambda *args: _beams(*call(*args))
+    return call

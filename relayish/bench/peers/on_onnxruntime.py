@@ -1,0 +1,36 @@
+"""onnxruntime, with every graph optimisation on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from . import Job
+from .numerics import with_labels
+
+
+def version() -> str:
+    return str(onnxruntime.__version__)
+
+
+def export(job: Job) -> Job:
+    from .onnx_models import export
+
+    return export(job)
+
+
+def load(job: Job, threads: int, cache: str | None) -> tuple[Callable[..., Any], list[Any]]:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    session = onnxruntime.InferenceSession(job["onnx"], options, ["CPUExecutionProvider"])
+    inputs = [value.name for value in session.get_inputs()]
+    outputs = [value.name for value in session.get_outputs()]
+
+    def call(*args: Any) -> tuple[np.ndarray, ...]:
+        return tuple(session.run(outputs, dict(zip(inputs, args, strict=False))))
+
+    return with_labels(job, call), job["examples"]
