@@ -14,7 +14,7 @@ from relayish.bench.peers import Job
 from relayish.diagnostics import error
 from relayish.ir.data import fields_of, record_items
 from relayish.workloads import Workload
-from relayish.workloads.create import Values
+from relayish.workloads.create import Values, with_options
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,7 @@ def of_workload(workload: Workload) -> Case:
 
 def of_model(model: Any, sizes: Mapping[str, int], given: Mapping[str, Any], seed: int) -> Case:
     """A user's model, on its own inputs, on those `given` by name, or else on seeded ones."""
-    module = model.module if isinstance(model.module, ry.Module) else ry.Module(model.module)
-    params = dict(model.params or {})
+    module, params = with_options(model.module, model.params or {})
     names = [name for name in module.inputs if name not in params]
     if model.inputs is not None and not given and not sizes:
         examples = list(getattr(model, "examples", None) or [tuple(model.inputs)])

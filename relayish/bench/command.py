@@ -145,32 +145,43 @@ def _cases(args: argparse.Namespace, resolve: Resolve) -> list[Case]:
     sizes = {name: getattr(args, name) for name in _SHORTCUTS if getattr(args, name) is not None}
     sizes |= dict(args.size or ())
     specs = args.models or ([] if args.suite else list(workloads.NAMES))
-    takes = {s: default_sizes(getattr(workloads, s)) for s in specs if s in workloads.NAMES}
-    known = list(dict.fromkeys(name for names in takes.values() for name in names))
-    own_model = any(spec not in takes for spec in specs)
-    for name in sizes:
-        if name not in known and not own_model:
+    names = [spec.partition(":")[0] for spec in specs]
+    takes = {n: default_sizes(getattr(workloads, n)) for n in names if n in workloads.NAMES}
+    known = list(dict.fromkeys(size for defaults in takes.values() for size in defaults))
+    own_model = any(name not in takes for name in names)
+    for size in sizes:
+        if size not in known and not own_model:
             notes = [f"the sizes are {', '.join(known)}" if known else "a suite's sizes are fixed"]
-            message = f"nothing here has a size `{name}`"
-            raise error("bad-argument", message, hint=suggest(name, known), notes=notes)
-    if args.treebank and "tree_lstm" not in specs:
+            message = f"nothing here has a size `{size}`"
+            raise error("bad-argument", message, hint=suggest(size, known), notes=notes)
+    if args.treebank and "tree_lstm" not in names:
         raise error("bad-argument", "--treebank is for the tree_lstm workload")
     if args.args and not own_model:
         raise error("bad-argument", "--args is for a model of your own: a workload has its inputs")
 
     found = []
-    for spec in specs:
-        if spec in takes:
-            given: dict[str, Any] = {k: v for k, v in sizes.items() if k in takes[spec]}
-            if spec == "tree_lstm" and args.treebank:
+    for name, spec in zip(names, specs, strict=True):
+        if name in takes:
+            given: dict[str, Any] = {k: v for k, v in sizes.items() if k in takes[name]}
+            if name == "tree_lstm" and args.treebank:
                 given["treebank"] = args.treebank
-            found.append(cases.of_workload(getattr(workloads, spec)(seed=args.seed, **given)))
+            given = {"seed": args.seed, **given, **_written_sizes(spec)}
+            found.append(cases.of_workload(getattr(workloads, name)(**given)))
         else:
-            its = {name: size for name, size in sizes.items() if name not in known}
+            its = {size: value for size, value in sizes.items() if size not in known}
             found.append(cases.of_model(resolve(spec), its, _arrays(args.args), args.seed))
     if args.suite:
         found += map(cases.of_workload, suite.SUITES[args.suite](args.seed))
     return found
+
+
+def _written_sizes(spec: str) -> dict[str, Any]:
+    """Those after the colon of `lstm:hidden=32,steps=5`. The factory checks them."""
+    items = (item.partition("=") for item in spec.partition(":")[2].split(",") if item.strip())
+    return {
+        name.strip(): int(value) if value.strip().isdecimal() else value.strip(" '\"")
+        for name, _, value in items
+    }
 
 
 def _arrays(path: Path | None) -> dict[str, Any]:

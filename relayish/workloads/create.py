@@ -39,13 +39,7 @@ def create_workload(
     parameters = definition.parameters
     sizes = {key: given.pop(key) for key in list(given) if key not in parameters.names}
     given = parameters.bind(examples, given, partial=True)
-    options = {
-        name: given.pop(name)
-        for name, value in list(given.items())
-        if not is_type(value)
-        and (name in parameters.defaults or is_option(definition, name, value))
-    }
-    module = Module(definition, options)
+    module, given = with_options(definition, given)
     if inputs is None:
         names = list(given) or list(module.inputs[:1])
     elif isinstance(inputs, str):
@@ -60,6 +54,18 @@ def create_workload(
     params = {name: value for name, value in values.items() if name not in names}
     first = tuple(value for name, value in values.items() if name in names)
     return replace(checked(module, params, first, sizes=maker.sizes), name=definition.name)
+
+
+def with_options(f: Any, given: Mapping[str, Any]) -> tuple[Module, dict[str, Any]]:
+    """A module has neither options nor defaults. Fix those that are given, and keep the rest."""
+    definition = definition_of(f)
+    options = {
+        name: value
+        for name, value in given.items()
+        if not is_type(value)
+        and (name in definition.parameters.defaults or is_option(definition, name, value))
+    }
+    return Module(definition, options), {k: v for k, v in given.items() if k not in options}
 
 
 class Values:
