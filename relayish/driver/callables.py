@@ -136,9 +136,12 @@ class Interpreted(Runnable):
         return None
 
 
-def run_on(machine: Machine, model: Model, inputs: Sequence[Any]) -> Any:
+def run_on(
+    machine: Machine, model: Model, inputs: Sequence[Any], names: Sequence[str] | None = None
+) -> Any:
+    """`names` are the program's parameters, if some of the model's have been written into it."""
     main = machine.program.main
     given = {**model.weights, **dict(zip(model.inputs, inputs, strict=True))}
-    pairs = zip(model.names, main.params, strict=True)
+    pairs = zip(model.names if names is None else names, main.params, strict=True)
     result = machine.run([model.convert(name, given[name], ir.type_of(p)) for name, p in pairs])
     return convert(result, main.result or ty.UNIT, copy=True)

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+import relayish as ry
+from relayish import ops
+
+TINY = np.finfo(np.float32).tiny
+
+
+@ry.function
+def activations(x):
+    return ops.exp(x), ops.tanh(x), ops.sigmoid(x)
+
+
+def exact(x):
+    x = x.astype(np.float64)
+    with np.errstate(over="ignore"):
+        return np.exp(x), np.tanh(x), 1 / (1 + np.exp(-x))
+
+
+def test_the_activations_error_bounds():
+    """Every 1,009th float32, of either sign."""
+    x = np.arange(0, 0x7F800000, 1009, dtype=np.int32).view(np.float32)
+    x = np.concatenate([x, -x])
+    for got, wanted, bound in zip(
+        ry.compile(activations)(x), exact(x), (2e-7, 4e-7, 4e-7), strict=True
+    ):
+        finite = wanted <= np.finfo(np.float32).max
+        assert np.isinf(got[~finite]).all()
+        got, wanted = got[finite], wanted[finite]
+        assert (abs(got - wanted) <= np.where(abs(wanted) < TINY, TINY, bound * abs(wanted))).all()
+
+
+def test_the_activations_special_values():
+    x = np.float32([np.nan, np.inf, -np.inf, 0.0, -0.0])
+    for got, wanted in zip(ry.compile(activations)(x), exact(x), strict=True):
+        np.testing.assert_array_equal(got, wanted)
+        np.testing.assert_array_equal(np.signbit(got[1:]), np.signbit(wanted[1:]))
+
+
+@pytest.mark.parametrize(
+    ("bits", "dtype"),
+    [(128, "float32"), (256, "float32"), (512, "float32"), (256, "float64"), (256, "int32")],
+)
+def test_products_at_every_edge_and_vector_width(monkeypatch, bits, dtype):
+    """Small whole numbers, so that every order of summing is exact."""
+
+    @ry.function
+    def products(a, b, start):
+        packed = start
+        for _ in range(1):
+            packed = a @ b + packed
+        return a @ b, packed, ops.dense(a, b.T + 0), ops.maximum(a, 0).sum(axis=1)
+
+    monkeypatch.setenv("RELAYISH_VECTOR_BITS", str(bits))
+    run, rng = ry.compile(products), np.random.default_rng(0)
+    sizes = [(m, 3, n) for m in range(14) for n in range(67)]
+    sizes += [(m, k, 70) for m in (1, 7, 200) for k in (0, 1, 2, 5, 255, 257, 600)]
+    for m, k, n in sizes:
+        a, b, start = (
+            rng.integers(-4, 5, shape).astype(dtype) for shape in [(m, k), (k, n), (m, n)]
+        )
+        expected = a @ b, a @ b + start, a @ b, np.maximum(a, 0).sum(axis=1)
+        for got, wanted in zip(run(a, b, start), expected, strict=True):
+            assert got.dtype == wanted.dtype and np.array_equal(got, wanted), (m, k, n)
+    assert f"{bits}-bit" in run.explain()
+
+
+@pytest.mark.parametrize("columns", [1, 3, 4, 65])
+def test_packed_weights(columns, normal):
+    w, x = normal(37, columns), normal(9, 37)
+    run = ry.compile(ry.function(lambda x, w: x @ w), {"w": w})
+    np.testing.assert_allclose(run(x), x @ w, atol=1e-5)

@@ -1,0 +1,58 @@
+"""Compares results of any structure, and runs a model every way that there is."""
+
+import numpy as np
+
+import relayish as ry
+from relayish.backend.native import Native
+from relayish.driver.callables import core_of, run_on
+from relayish.driver.compiled import native_runner
+from relayish.interp.machine import Machine
+from relayish.ir.data import fields_of
+from relayish.passes import pipeline
+from relayish.passes.notes import Notes
+from relayish.typeinfer.entry import check
+
+
+def assert_same(actual, expected, tolerance=1e-5):
+    """Plain Python lists and numbers in `expected` stand for Lists and scalars."""
+    stack = [(actual, expected)]
+    while stack:
+        a, e = stack.pop()
+        if isinstance(e, list | tuple | ry.List | ry.Record):
+            assert isinstance(a, ry.List) == isinstance(e, list | ry.List), (a, e)
+            stack += zip(a, e, strict=True)
+        elif isinstance(e, ry.Data):
+            assert type(a) is type(e)
+            stack += zip(fields_of(a), fields_of(e), strict=True)
+        else:
+            assert np.shape(a) == np.shape(e)
+            if isinstance(e, np.ndarray | np.generic):
+                assert a.dtype == e.dtype
+            if np.asarray(a).dtype.kind == "f":
+                np.testing.assert_allclose(a, e, rtol=tolerance, atol=tolerance)
+            else:
+                np.testing.assert_array_equal(a, e)
+
+
+def unoptimised(f, *args):
+    """Native code after only the passes that the backend needs."""
+    model, typed = ry.interpret(f)._check(args, {}, general=True)
+    native = Native(pipeline.required(core_of(typed)))
+    return native_runner(native, model, model.names)(args)
+
+
+def every_way(f, *args, params=None, expected=None, plain=False):
+    """The interpreter, each pass's output (which must check), and native code all agree."""
+    reference = ry.interpret(f, params)(*args)
+    if expected is not None:
+        assert_same(reference, expected)
+    run = ry.compile(f, params)
+    version = run._version(args, {})
+    model = version.model
+    for _, program in pipeline.steps(version.core, Notes()):
+        check(program)
+        assert_same(run_on(Machine(program), model, args, version.passed), reference)
+    assert_same(run(*args), reference)
+    if plain:
+        assert_same(unoptimised(f, *args), reference)
+    return run
