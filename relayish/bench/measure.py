@@ -1,4 +1,4 @@
-"""Runs a case on every engine: first the check, then the timed rounds, then the fresh starts."""
+"""Runs a case on every engine: its start, the check of its outputs, and the timed rounds."""
 
 from __future__ import annotations
 
@@ -71,7 +71,10 @@ def _recording(entry: Entry) -> Iterator[None]:
 
 
 class _Run:
-    """Each engine keeps one process for all the cases. Only one of them works at a time."""
+    """Each engine keeps one process for all the cases, but starts are made in fresh ones.
+
+    Only one process works at a time.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -99,39 +102,52 @@ class _Run:
         if job := case.peer_job:
             peers = self.settings.peers
             engines += [(p, job) for p in peers if not p.only or job["model"] in p.only]
-        ready: list[tuple[Engine, Job, Entry]] = []
-        for engine, job in engines:
-            say(f"checking {engine.name}")
-            result.entries.append(entry := Entry(engine.name))
-            with _recording(entry):
-                job = self.check(engine, job, entry, expected)
-            if entry.status == "ok":
-                ready.append((engine, job, entry))
-            elif engine is own.ENGINE:
-                return result
-        say("timing")
-        self.rounds([(self.workers[engine.name], entry) for engine, _, entry in ready])
-        for engine, job, entry in ready if self.settings.startup else ():
-            say(f"starting {engine.name} afresh")
-            with _recording(entry):
-                self.start(engine, job, entry)
+        with contextlib.ExitStack() as cleanup:
+            ready: list[tuple[Worker, Entry]] = []
+            for engine, job in engines:
+                say(f"starting and checking {engine.name}")
+                result.entries.append(entry := Entry(engine.name))
+                with _recording(entry):
+                    worker = self.loaded(engine, job, entry, cleanup)
+                    outputs, tolerance = worker.ask("outputs"), self.settings.tolerance
+                    entry.error, problem = reference.compare(outputs, expected, tolerance)
+                    if problem:
+                        raise Refused("wrong", problem)
+                    ready.append((worker, entry))
+                if not ready:
+                    return result
+            say("timing")
+            self.rounds(ready)
         if result.fastest_peer is None:
             result.note = _NO_PEER_RAN if case.peer_job else _NO_PEER
         return result
 
-    def check(self, engine: Engine, job: Job, entry: Entry, expected: reference.Outputs) -> Job:
-        """Load the job and check its outputs. Gives the job as the engine exported it."""
+    def loaded(
+        self, engine: Engine, job: Job, entry: Entry, cleanup: contextlib.ExitStack
+    ) -> Worker:
+        """A worker that has run the job once."""
         if missing := engine.missing:
             raise Refused("missing", f"{' and '.join(missing)} not installed")
         worker = self.worker(engine)
         self.report.versions[engine.name] = worker.ask("version")
         job = worker.ask("export", job)
-        worker.ask("load", job)
-        outputs = worker.ask("outputs")
-        entry.error, problem = reference.compare(outputs, expected, self.settings.tolerance)
-        if problem:
-            raise Refused("wrong", problem)
-        return job
+        if not self.settings.startup:
+            worker.ask("load", job)
+            return worker
+        # The process that made the warm start goes on to be timed, so nothing compiles twice.
+        cache = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="relayish-bench-"))
+        seconds: list[float] = []
+        for _ in range(2 if engine.caches else 1):
+            if seconds:
+                worker.close()
+            began = time.perf_counter()
+            worker = Worker(engine, self.settings.threads, self.core, cache)
+            cleanup.callback(worker.close)
+            worker.ask("load", job)
+            seconds.append(time.perf_counter() - began)
+        entry.cold_start, entry.warm_start = seconds[0], seconds[-1]
+        entry.peak_memory = worker.ask("memory")
+        return worker
 
     def rounds(self, ready: list[tuple[Worker, Entry]]) -> None:
         """The engines take turns, so that a slow spell of the machine falls on them all."""
@@ -157,19 +173,6 @@ class _Run:
             if seconds > 10 * self.settings.round_seconds:
                 break
         return passes
-
-    def start(self, engine: Engine, job: Job, entry: Entry) -> None:
-        """From launching Python to the first result: with an empty cache, then with that cache."""
-        with tempfile.TemporaryDirectory(prefix="relayish-bench-") as cache:
-            seconds = []
-            for _ in range(2 if engine.caches else 1):
-                began = time.perf_counter()
-                fresh = Worker(engine, self.settings.threads, self.core, cache)
-                with contextlib.closing(fresh):
-                    fresh.ask("load", job)
-                    seconds.append(time.perf_counter() - began)
-                    entry.peak_memory = fresh.ask("memory")
-        entry.cold_start, entry.warm_start = seconds[0], seconds[-1]
 
     def peak(self) -> float | None:
         """The best rate of a large float32 product, in NumPy's BLAS or, if it ran, in torch's."""

@@ -16,6 +16,8 @@ from relayish.diagnostics import error
 from relayish.ir.data import fields_of
 
 ENGINE = Engine(OWN, __name__, caches=True)
+RUNS_ON_LOAD = True
+"""`load` has to see a result, so the worker need not make a first call of its own."""
 
 
 class _Writer(pickle.Pickler):

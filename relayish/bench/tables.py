@@ -122,7 +122,7 @@ def _timing(entry: Entry | None) -> str:
 
 
 def _starting(entry: Entry | None) -> str:
-    return " / ".join(_start(entry)) if entry and entry.cold_start else _NONE
+    return " / ".join(_start(entry)) if entry and entry.median and entry.cold_start else _NONE
 
 
 def markdown(report: Report) -> str:

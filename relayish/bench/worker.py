@@ -42,7 +42,8 @@ class Session:
     def load(self, job: Any) -> None:
         """Get ready, as far as the first result."""
         self._function, self._examples = self._engine.load(job, self._threads, self._cache)
-        self._function(*self._examples[0])
+        if not getattr(self._engine, "RUNS_ON_LOAD", False):
+            self._function(*self._examples[0])
 
     def count(self) -> int:
         return len(self._examples)
