@@ -1,4 +1,4 @@
-"""Control code before it is text: structured statements on words, with their effect on references."""
+"""Control code before it is text: statements on words, with their effect on references."""
 
 from __future__ import annotations
 

@@ -18,6 +18,11 @@ from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.strided import Step
 from relayish.backend.kernels.vectors import Value
 
+__all__ = [
+    "bound", "check", "element", "enter", "kernel", "leave", "load", "need", "pick", "position",
+    "retain", "same", "scalar", "store", "tag", "times",
+]  # fmt: skip
+
 
 class Failure(Exception):
     """Native code stopped. The workspace says where, and with which two numbers."""
@@ -100,13 +105,13 @@ def leave(k: Code, fail: Any, ws: Value, frame: Value) -> Value:
 def position(k: Code, fail: Any, ws: Value, site: Value, index: Value, size: Value) -> Value:
     """An index, checked, and counted from the front."""
     fail((index < -size) | (index >= size), ws, site, index, size)
-    return (index < 0).select(index + size, index)  # type: ignore[no-any-return]
+    return (index < 0).select(index + size, index)
 
 
 @_define
 def bound(k: Code, fail: Any, index: Value, size: Value, low: Value) -> Value:
     """A slice's bound, counted from the front and clamped. `low` is -1 for a backward slice."""
-    return (index < 0).select(index + size, index).maximum(low).minimum(size + low)  # type: ignore[no-any-return]
+    return (index < 0).select(index + size, index).maximum(low).minimum(size + low)
 
 
 @_define
@@ -120,7 +125,7 @@ def times(k: Code, fail: Any, a: Value, b: Value) -> Value:
 
 @_define
 def pick(k: Code, fail: Any, condition: Value, yes: Value, no: Value) -> Value:
-    return (condition != 0).select(yes, no)  # type: ignore[no-any-return]
+    return (condition != 0).select(yes, no)
 
 
 @_define

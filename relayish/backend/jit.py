@@ -16,7 +16,7 @@ from relayish.backend import cache
 _SIGNATURE = numba.int64(numba.int64, numba.int64)
 
 
-class _Cache(caching.NullCache):  # type: ignore[misc]
+class _Cache(caching.NullCache):
     """Keeps one function under a key of ours. numba's own keys miss changes in what it calls."""
 
     def __init__(self, name: str) -> None:
@@ -56,4 +56,4 @@ def compile_source(source: str) -> Callable[[int, int], int]:
 
         vars(module)["native"] = native
         exec(compile(code, f"<{name}>", "exec"), vars(module))
-    return module.main.get_overload(_SIGNATURE)  # type: ignore[no-any-return]
+    return module.main.get_overload(_SIGNATURE)

@@ -100,7 +100,7 @@ def cell_of(fields: tuple[ty.Type, ...], tag: int, least_references: int = 0) ->
 
 @functools.lru_cache(maxsize=4096)
 def constructor_cell(type_: ty.DataType, constructor: ty.Constructor) -> Cell:
-    """A `Cons` always has room for an owner, so that `kernels.lists` finds every item in one place."""
+    """A `Cons` always has room for an owner, so that list kernels find any item in one place."""
     return cell_of(type_.fields(constructor), constructor.tag, 2 if constructor is CONS else 0)
 
 

@@ -19,7 +19,7 @@ from relayish.ir.data import make
 from relayish.ir.lists import CONS, LIST, from_items
 
 # The whole address space as one buffer: reading a word there costs far less than a ctypes call.
-_BYTES = (ctypes.c_char * (1 << 56)).from_address(8)
+_BYTES: Any = (ctypes.c_char * (1 << 56)).from_address(8)
 _WORDS = memoryview(_BYTES).cast("B").cast("q")
 Encoder = Callable[[Any, "Outbox"], list[int]]
 
@@ -58,7 +58,7 @@ class Outbox:
 
     def finish(self) -> None:
         """Fill the cells depth first, on a stack. A cell's count stays 0 until all below it are."""
-        pending, open_cells = self.pending, set()
+        pending, open_cells = self.pending, set[int]()
         while pending:
             address, cell, encoders, fields = pending.pop()
             base = (address >> 3) - 1
@@ -99,7 +99,6 @@ def _array_encoder(type_: ty.TensorType, rows: bool) -> Callable[[Any], np.ndarr
     return checked
 
 
-@functools.lru_cache(maxsize=1024)
 def encoder(type_: ty.Type) -> Encoder:
     """A function that gives the words of a Python value."""
     if isinstance(type_, ty.TensorType):
@@ -179,7 +178,9 @@ def _run(rows: np.ndarray, box: Outbox) -> int:
     return cell.buffer_info()[0]
 
 
+@functools.lru_cache(maxsize=1024)
 def _data_encoder(type_: ty.DataType) -> Encoder:
+    """One for each type, so that a recursive type comes back to it."""
     plans: dict[type, tuple[ty.Constructor, layout.Cell, list[Encoder]]] = {}
 
     def encode(value: Any, box: Outbox) -> list[int]:
@@ -207,7 +208,7 @@ def _data_encoder(type_: ty.DataType) -> Encoder:
 def _array(type_: ty.TensorType, address: int, shape: Any) -> np.ndarray:
     if 0 in shape:
         return np.empty(shape, type_.element)
-    return np.ndarray(shape, type_.element, _BYTES, address - 8).copy()  # type: ignore[call-overload,no-any-return]
+    return np.ndarray(shape, type_.element, _BYTES, address - 8).copy()
 
 
 @functools.cache
@@ -230,7 +231,7 @@ def _stacked(item: ty.TensorType, cell: int) -> np.ndarray | None:
 
 
 def decode(words: Iterator[int], type_: ty.Type, ws: int) -> Any:
-    """The Python value of a result. Cells are made empty and filled from a list, so any depth will do."""
+    """The Python value of a result. Cells are made empty and filled later, so any depth will do."""
     made: dict[int, Any] = {}
     pending: list[tuple[Any, Any, ty.Type, Iterator[int]]] = []
 

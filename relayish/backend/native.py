@@ -20,11 +20,10 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 
 _KEPT_BYTES = 64 << 20  # that an idle workspace may hold on to
-_IMPORTS = "bound, check, element, enter, kernel, leave, load, need, pick, position, retain, same, scalar, store, tag, times"
 
 
 def memory_limit() -> int:
-    """The most that one call may allocate: RELAYISH_MEMORY_LIMIT bytes, or half of the machine's."""
+    """The bytes that one call may allocate: RELAYISH_MEMORY_LIMIT, or half of the machine's."""
     if given := os.environ.get("RELAYISH_MEMORY_LIMIT"):
         if not given.isdigit():
             raise error(
@@ -65,7 +64,7 @@ class Native:
         helpers = [f"{name} = {definition}" for name, definition in self.unit.helpers.items()]
         opening = [
             "# Made by relayish. `native` is numba.njit on int64 words, through relayish's cache.",
-            f"from {intrinsics.__name__} import {_IMPORTS}",
+            f"from {intrinsics.__name__} import *",
             "",
         ]
         self.source = "\n".join([*opening, *kernels, *helpers, *functions]) + "\n"

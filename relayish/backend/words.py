@@ -58,7 +58,7 @@ def subtract(a: Word, b: Word) -> Word:
 
 def times(*sizes: Word) -> Word:
     """A product of sizes, in one form whatever their order, so that equal ones are seen to be."""
-    constant, factors = 1, []
+    constant, factors = 1, list[Term]()
     for size in sizes:
         if isinstance(size, int):
             constant = min(constant * size, SATURATED)

@@ -158,11 +158,10 @@ class Writer:
         if call.function not in self.starts:
             self.write(self.entries[call.function])
             return
-        back, words = self.new_state(), ["frame", "", *call.saved]
-        words[1] = str(back)
-        self.write(
-            f"deeper = enter(ws, {call.site}, allocate(ws, {8 * (len(words) + 2)}, 0), {MOST_FRAMES})"
-        )
+        back = self.new_state()
+        words = ["frame", str(back), *call.saved]
+        block = f"allocate(ws, {8 * (len(words) + 2)}, 0)"
+        self.write(f"deeper = enter(ws, {call.site}, {block}, {MOST_FRAMES})")
         self.write(
             *(f"store(deeper, {slot}, {word})" for slot, word in enumerate(words, 2)),
             "frame = deeper",

@@ -46,7 +46,7 @@ def array_of(value: Any) -> np.ndarray:
 def items_of(value: Any) -> Sequence[Any] | np.ndarray:
     """The items of anything that can be a `List`: an array gives its rows."""
     if isinstance(value, Rows | NoRows):
-        return value.items[getattr(value, "start", 0) :]  # type: ignore[no-any-return]
+        return value.items[getattr(value, "start", 0) :]
     if isinstance(value, list | tuple | range):
         return value
     if isinstance(value, List):
@@ -72,8 +72,8 @@ def _column(values: Sequence[Any] | np.ndarray, wanted: ty.Type | None, depth: i
         raise Misfit("this value is nested too deeply, or contains itself", "limit")
     if isinstance(values, np.ndarray):
         if (element := element_of(wanted)) is not None and values.ndim > 1:
-            rows = np.empty((0, *values.shape[2:]), values.dtype)
-            return list_of(_column(rows, element, depth + 1))
+            inside = np.empty((0, *values.shape[2:]), values.dtype)
+            return list_of(_column(inside, element, depth + 1))
         return ty.tensor(values.shape[1:], values.dtype.name)
     if not values:
         return ty.NEVER
@@ -128,7 +128,8 @@ def _tensors(values: Sequence[Any]) -> ty.Type:
             array = array_of(value)
             forms.add((array.shape, array.dtype.name))
         elif isinstance(value, list | tuple | List | range):
-            array, leaf = array_of(value), value
+            array = array_of(value)
+            leaf: Any = value
             while isinstance(leaf, list | tuple | range) and leaf:
                 leaf = leaf[0]
             from_python = not isinstance(leaf, np.ndarray | np.generic | List)

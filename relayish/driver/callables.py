@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from relayish.boundary.convert import convert
-from relayish.diagnostics import caller_span, error
+from relayish.diagnostics import Error, Label, caller_span, error
 from relayish.driver.model import Model, is_option, is_type, snapshot
 from relayish.interp.machine import Machine, Observer
 from relayish.ir import nodes as ir
@@ -57,8 +57,22 @@ class Runnable:
         key = option_key(sorted(options.items()))
         if key not in self._models:
             weights = {k: v for k, v in self._params.items() if k not in options}
-            self._models[key] = Model(definition, options, weights, self._site, self._lenient)
+            try:
+                self._models[key] = Model(definition, options, weights, self._site, self._lenient)
+            except Error as failure:
+                raise self._blame(failure, everything) from None
         return self._models[key]
+
+    def _blame(self, failure: Error, given: Mapping[str, Any]) -> Error:
+        """None or a string is an option, unless the model turns out to compute with it."""
+        parameters = self._definition.parameters
+        for name, value in given.items():
+            declared = name in parameters.keyword_only or name in parameters.defaults
+            if (value is None or isinstance(value, str)) and not declared:
+                used = [Label(failure.diagnostics[0].labels[0].span, "it fails here")]
+                message = f"argument `{name}`: this model cannot take {value!r}"
+                return error("bad-argument", message, also=used)
+        return failure
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Model, list[Any]]:
         given = self._parameters.bind(args, kwargs)

@@ -64,9 +64,7 @@ def native_runner(native: Native, model: Model, passed: Sequence[str]) -> Runner
     plan: list[tuple[str, int, Any]] = []
     for name, encode in zip(passed, native.encoders, strict=True):
         if name in model.weights:
-            plan.append(
-                (name, 0, lambda _, box, words=encode(model.weights[name], kept), kept=kept: words)
-            )
+            plan.append((name, 0, _always(encode(model.weights[name], kept), kept)))
             kept.finish()
         else:
             plan.append((name, model.inputs.index(name), encode))
@@ -84,6 +82,11 @@ def native_runner(native: Native, model: Model, passed: Sequence[str]) -> Runner
         return run(words)
 
     return runner
+
+
+def _always(words: list[int], kept: object) -> Any:
+    """An encoder that gives `words`, and keeps alive the memory that they point to."""
+    return lambda value, box, kept=kept: words
 
 
 class Compiled(Runnable):
@@ -139,17 +142,17 @@ class Compiled(Runnable):
         """What became a loop, was hoisted, batched or fused, and why anything was not, by line."""
         version = self._version(args, kwargs)
         unit = version.native.unit
-        return "\n".join(filter(None, [
-            f"{self._definition.name}: {version.signature}",
-            str(version.notes),
-            f"{8 * unit.vectors.bytes}-bit vectors, {len(unit.kernels)} kernels, "
-            f"{unit.constant_bytes:,} bytes of constants, {unit.workspace_bytes:,} of planned workspace",
-        ]))  # fmt: skip
+        summary = (
+            f"{8 * unit.vectors.bytes}-bit vectors, one thread, {len(unit.kernels)} kernels, "
+            f"{unit.constant_bytes:,} bytes of constants"
+        )
+        heading = f"{self._definition.name}: {version.signature}"
+        return "\n".join(filter(None, [heading, str(version.notes), summary]))
 
 
 def _with_rank(type_: ty.Type, rank: int) -> ty.Type:
     if isinstance(type_, ty.TypeVar):
-        return ty.Tensor[(None,) * rank]  # type: ignore[no-any-return]
+        return ty.Tensor[(None,) * rank]
     if isinstance(type_, ty.TensorType):
         sizes = (
             type_.shape if isinstance(type_.extent, ty.Shape) else ty.Tensor[(None,) * rank].shape

@@ -44,7 +44,7 @@ def evaluate(let: ir.Let, args: Sequence[Any]) -> Any:
 def _stretched(
     expr: ir.Prim, args: Sequence[Any], result: np.ndarray
 ) -> Iterator[tuple[Sequence[Dim], Sequence[int], Sequence[int]]]:
-    """For each operand that NumPy may have broadcast: its sizes, its shape, and the shape it got."""
+    """For each operand that NumPy may have broadcast: its sizes, its shape, and its new shape."""
 
     def sizes(operand: int) -> Sequence[Dim]:
         return ir.tensor_of(expr.args[operand]).shape

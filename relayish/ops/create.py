@@ -166,7 +166,7 @@ def _items(c: Context, name: str) -> tuple[list[ty.TensorType], Dim | None]:
         message = f"`{name}` takes a tuple or a list of tensors"
         c.fail("type-mismatch", message, given, hint=f"write ops.{name}([a, b])")
     types = given.fields if isinstance(given, ty.TupleType) else [element]
-    c.gives(c.dtype(*types))  # type: ignore[arg-type]
+    c.gives(c.dtype(*types))
     items = [c.tensor(t) for t in types]  # type: ignore[arg-type]
     for item in items:
         if item.rank != items[0].rank:

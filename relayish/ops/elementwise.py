@@ -103,6 +103,12 @@ DIVISION_BY_ZERO = "integer division by zero"
 NEGATIVE_POWER = "an integer is raised to a negative power"
 
 
+def _expand_power(x: Any, exponent: Any, types: Any) -> Any:
+    """Squares and cubes as products, which run on whole vectors."""
+    number = exponent.atom.value if isinstance(exponent.atom, ir.Const) else None
+    return x * x if number == 2 else x * x * x if number == 3 else None
+
+
 def _sigmoid(x: Any) -> Any:
     small = np.exp(-np.abs(x))
     return np.where(x < 0, small, x.dtype.type(1)) / (1 + small)
@@ -125,8 +131,9 @@ remainder = _binary(
     **_guarded(np.remainder, lambda b: b == 0, DIVISION_BY_ZERO),
 )  # fmt: skip
 power = _binary(
-    "power", NUMBERS, operator.pow, **_guarded(np.power, lambda b: b < 0, NEGATIVE_POWER)
-)
+    "power", NUMBERS, operator.pow, expand=_expand_power,
+    **_guarded(np.power, lambda b: b < 0, NEGATIVE_POWER),
+)  # fmt: skip
 maximum = _binary("maximum", ALL_DTYPES, lambda a, b: a.maximum(b), sizes=Dim.max)
 minimum = _binary("minimum", ALL_DTYPES, lambda a, b: a.minimum(b), sizes=Dim.min)
 

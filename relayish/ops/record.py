@@ -192,8 +192,8 @@ def normal_axes(axes: Any, rank: int) -> tuple[int, ...]:
 
 def broadcast(c: Context, *shapes: Sequence[Dim]) -> tuple[Dim, ...]:
     """NumPy's broadcasting, except that only a size known to be 1 stretches."""
-    result = list(max(shapes, key=len))
     longest = max(shapes, key=len)
+    result = list(longest)
     for shape in shapes:
         if shape is longest:
             continue

@@ -158,7 +158,8 @@ def _lookahead(items: Any, path: tuple[int, ...], rows: int, result: ty.TensorTy
         return np.zeros([size.value or 0 for size in result.shape], result.element)
     first = part(items.head).shape
     ahead = map(part, itertools.islice(items, chunk_length(rows, first)))
-    return np.stack(list(itertools.takewhile(lambda x: x.shape == first, ahead)))
+    alike = itertools.takewhile(lambda x: x.shape == first, ahead)
+    return np.stack(list(alike))
 
 
 def _rows_ahead_rule(c: Context) -> ty.Type:

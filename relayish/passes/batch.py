@@ -130,7 +130,7 @@ class _Batcher:
             return all(size.value for size in ir.tensor_of(let.targets[0]).shape) and invariant(
                 expr.args[1]
             )
-        if expr.op in ("transpose", "split", "concatenate"):
+        if expr.op in ("transpose", "split", "concatenate", "shape"):
             return isinstance(expr.args[0].type, ty.TensorType | ty.TupleType)
         one_axis = expr.op in ("argmax", "argmin") and expr.attrs["axis"] is None
         return traits.family(let) in (Family.ELEMENTWISE, Family.REDUCTION) and not one_axis
@@ -230,9 +230,7 @@ class _Batcher:
                     rows=self.rows,
                 )
             self.chunks[item] = chunk
-            lengths.append(
-                out.unpack(out.prim("shape", [chunk], ty.TupleType((ty.INT,) * type_.rank)))[0]
-            )
+            lengths.append(_sizes(out, chunk)[0])
         length = lengths[0]
         for other in lengths[1:]:
             length = out.prim("minimum", [length, other], ty.INT)
@@ -248,7 +246,11 @@ class _Batcher:
         expr = let.expr
         args = [self.chunks.get(arg, arg) for arg in expr.args]
         targets = tuple(ir.Var("", _with_rows(ir.type_of(t)), let.span) for t in let.targets)
-        if isinstance(expr, ir.Prim):
+        if traits.is_op(expr, "shape"):
+            count, *sizes = _sizes(out, args[0])
+            each = traits.with_rows(ty.INT)
+            expr = ir.Pack(tuple(out.prim("broadcast_to", [size, count], each) for size in sizes))
+        elif isinstance(expr, ir.Prim):
             expr = self.batched_prim(out, let, expr, args)
         else:
             expr = replace(expr, args=tuple(args))
@@ -297,6 +299,12 @@ class _Batcher:
             return self.chunks.get(atom, atom)
         wider = ty.tensor((UNKNOWN, *[ONE] * missing, *type_.shape), type_.dtype)
         return out.prim("getitem", [self.chunks[atom]], wider, index=(_WHOLE, *[None] * missing))
+
+
+def _sizes(out: Emitter, tensor: ir.Atom) -> tuple[ir.Var, ...]:
+    return out.unpack(
+        out.prim("shape", [tensor], ty.TupleType((ty.INT,) * ir.tensor_of(tensor).rank))
+    )
 
 
 def _with_rows(type_: ty.Type) -> ty.Type:

@@ -7,6 +7,7 @@ variance, and a constant table of rows absorbs the constant matrix that is appli
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,7 @@ from relayish.passes.emit import Emitter
 from relayish.passes.notes import Notes
 from relayish.passes.variance import Variance
 
+Rule = Callable[["_Rewriter", ir.Let, Emitter], ir.Atom | None]
 _MOST_TERMS = 16
 _TABLE_ALLOWANCE = 1 << 20  # elements by which a folded table may outgrow what it replaces
 
@@ -29,23 +31,23 @@ def contract(program: ir.Program, notes: Notes) -> ir.Program:
         body = function.body
         if any(traits.is_op(let.expr, "matmul") for let in walk.all_lets(body)):
             for rule in (_Rewriter.split, _Rewriter.reorder, _Rewriter.fold_table):
-                rewriter = _Rewriter(body, rule, notes)
-                body = prune(
-                    rewriter.block(body, None),
-                    lambda let, r=rewriter: let in r.absorbed or traits.is_pure(let),
-                )  # type: ignore[misc]
+                body = _Rewriter(body, rule, notes).result()
         return replace(function, body=body)
 
     return walk.map_functions(program, change)
 
 
 class _Rewriter:
-    def __init__(self, body: ir.Block, rule: object, notes: Notes) -> None:
-        self.rule, self.notes = rule, notes
+    def __init__(self, body: ir.Block, rule: Rule, notes: Notes) -> None:
+        self.body, self.rule, self.notes = body, rule, notes
         self.made, self.uses = traits.definitions(body), walk.use_counts(body)
         self.absorbed: set[ir.Let] = set()
         self.variance: Variance | None = None
         self.here: set[ir.Let] = set()
+
+    def result(self) -> ir.Block:
+        rewritten = self.block(self.body, None)
+        return prune(rewritten, lambda let: let in self.absorbed or traits.is_pure(let))
 
     def block(self, block: ir.Block, variance: Variance | None) -> ir.Block:
         """Backwards, so that a sum is seen whole before its parts."""
@@ -55,7 +57,7 @@ class _Rewriter:
             inner = Variance(let.expr) if isinstance(let.expr, ir.Loop) else variance
             self.variance, self.here, out = variance, here, Emitter(let.span)
             if isinstance(let.expr, ir.Prim) and let not in self.absorbed:
-                if (result := self.rule(self, let, out)) is not None:  # type: ignore[operator]
+                if (result := self.rule(self, let, out)) is not None:
                     out.copy(let.targets[0], result)
             lets += out.lets[::-1] or [walk.map_blocks(let, lambda b, v=inner: self.block(b, v))]  # type: ignore[misc]
         return ir.Block(tuple(lets[::-1]), block.exit)
@@ -103,7 +105,8 @@ class _Rewriter:
     def reorder(self, let: ir.Let, out: Emitter) -> ir.Atom | None:
         if not traits.is_op(let.expr, "add"):
             return None
-        terms, inner = [], []
+        terms: list[tuple[ir.Atom, ir.Let | None]] = []
+        inner: list[ir.Let] = []
         stack = list(let.expr.args)[::-1]
         while stack:
             atom = stack.pop()

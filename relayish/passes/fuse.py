@@ -93,7 +93,7 @@ class _Fuser:
         outputs = tuple(t for let in group for t in let.targets if self.uses[t] > read[t])
         if not outputs:
             return group
-        params = tuple(ir.Var(a.name, a.type, a.span) for a in inputs)  # type: ignore[union-attr]
+        params = tuple(ir.Var(a.name, a.type, a.span) for a in inputs)
         result = ty.TupleType(tuple(map(ir.type_of, outputs)))
         body = Emitter(span)
         body.lets += group

@@ -31,7 +31,7 @@ def inline(program: ir.Program) -> ir.Program:
         for name in reversed(group):
             function = program.functions[name]
             if any(callee in ready for callee in walk.callees(function)):
-                body = _block(loops.push_returns(function.body), ready, 0)
+                body = copy_calls(loops.push_returns(function.body), ready, 0)
                 function = simplify_function(replace(function, body=body))
             done[name], size = function, traits.size(function.body)
             worthwhile = size <= _SMALL or size * (uses[name] - 1) <= _MOST_COPIED
@@ -40,12 +40,13 @@ def inline(program: ir.Program) -> ir.Program:
     return walk.reachable(ir.Program(done, program.entry))
 
 
-def _block(block: ir.Block, ready: dict[str, ir.Function], depth: int) -> ir.Block:
+def copy_calls(block: ir.Block, ready: dict[str, ir.Function], depth: int) -> ir.Block:
+    """Inline exactly the functions in `ready`, in a block that is nested `depth` deep."""
     lets: list[ir.Let] = []
     for let in block.lets:
         callee = ready.get(let.expr.function) if isinstance(let.expr, ir.Call) else None
         if callee is None or depth + walk.depth(callee.body) > _DEEPEST:
-            lets.append(walk.map_blocks(let, lambda inner: _block(inner, ready, depth + 1)))
+            lets.append(walk.map_blocks(let, lambda inner: copy_calls(inner, ready, depth + 1)))
             continue
         is_tail = let is block.lets[-1] and block.exit.jump is ir.Jump.RETURN
         is_tail = is_tail and block.exit.args == let.targets
@@ -94,3 +95,6 @@ def _breaking(body: ir.Block, call: ir.Let) -> ir.Block | None:
     result = replace(call.targets[0])
     once = ir.Let((result,), ir.Loop((), (), loops.returns_as(body, ir.Jump.BREAK)), call.span)
     return ir.Block((once,), ir.Exit(ir.Jump.YIELD, (result,), call.span))
+
+
+_block = copy_calls

@@ -29,7 +29,7 @@ def required(program: ir.Program) -> ir.Program:
 
 
 def steps(program: ir.Program, notes: Notes) -> Iterator[tuple[str, ir.Program]]:
-    """The program after each pass in turn, from core on. A stage's name marks where it is reached."""
+    """The program after each pass in turn, from core on, under the pass's name or the stage's."""
     yield "core", program
     yield "required", (program := required(program))  # derived operators, nested patterns
     yield "simplify", (program := simplify(program))

@@ -127,7 +127,7 @@ def test_wrong_arguments(backend):
             case End(x):
                 return x
             case Link(_):
-                return ops.zeros(2)
+                return ops.zeros(2) + n.astype(ry.float32)
 
     run, end = backend(count), End(np.ones(2))
     ring = Link([])

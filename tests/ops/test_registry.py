@@ -156,31 +156,68 @@ def test_casts_and_reductions(dtype, seed, shape):
 
 
 CASES = {
-    "moments": (lambda m, x: (m.mean(x), m.mean(x, 1), m.var(x, 0), m.std(x, -1, keepdims=True)), "AB"),
-    "products": (lambda m, a, b, v: (a @ b, v @ b, a @ v, v @ v, m.dot(a, b), m.outer(v, v)), "ab bc b"),
+    "moments": (
+        lambda m, x: (m.mean(x), m.mean(x, 1), m.var(x, 0), m.std(x, -1, keepdims=True)),
+        "AB",
+    ),
+    "products": (
+        lambda m, a, b, v: (a @ b, v @ b, a @ v, v @ v, m.dot(a, b), m.outer(v, v)),
+        "ab bc b",
+    ),
     "dense": (lambda m, x, w, b: (m.dense(x, w, b), x[:, ::2] @ w.T[::-1]), "2ab cb c"),
-    "batches": (lambda m, a, b, c: (a @ b, a @ m.swapaxes(a, -1, -2), c @ b, c[0] @ b), "32ab 2bc Ab"),
+    "batches": (
+        lambda m, a, b, c: (a @ b, a @ m.swapaxes(a, -1, -2), c @ b, c[0] @ b),
+        "32ab 2bc Ab",
+    ),
     "reshapes": (
-        lambda m, x: (x.reshape(-1), m.reshape(x.T, (x.shape[0], -1, 2)), m.expand_dims(x, (0, 2)), m.ravel(x)),
+        lambda m, x: (
+            x.reshape(-1),
+            m.reshape(x.T, (x.shape[0], -1, 2)),
+            m.expand_dims(x, (0, 2)),
+            m.ravel(x),
+        ),
         "Ab2",
     ),
     "orders": (
-        lambda m, x: (m.transpose(x, (1, 2, 0)), m.moveaxis(x, 0, -1), m.flip(x), m.flip(x, 1), m.squeeze(x[:, None], 1)),
+        lambda m, x: (
+            m.transpose(x, (1, 2, 0)),
+            m.moveaxis(x, 0, -1),
+            m.flip(x),
+            m.flip(x, 1),
+            m.squeeze(x[:, None], 1),
+        ),
         "ab3",
     ),
-    "slices": (lambda m, x: (x[1:], x[:, -3:], x[::-2, 1:9:3], x[..., None, :-1], x[-99:2, 5:1:-1]), "ab"),
-    "splits": (lambda m, x: (*m.split(x, 2), *m.split(x, 3, axis=-1), *m.split(x, [1, 4], axis=1)), "4a6"),
+    "slices": (
+        lambda m, x: (x[1:], x[:, -3:], x[::-2, 1:9:3], x[..., None, :-1], x[-99:2, 5:1:-1]),
+        "ab",
+    ),
+    "splits": (
+        lambda m, x: (*m.split(x, 2), *m.split(x, 3, axis=-1), *m.split(x, [1, 4], axis=1)),
+        "4a6",
+    ),
     "joins": (
-        lambda m, a, b: (m.concatenate([a, b, a]), m.concatenate((a.T, b.T), axis=-1), m.stack([a, a * 2], 1)),
+        lambda m, a, b: (
+            m.concatenate([a, b, a]),
+            m.concatenate((a.T, b.T), axis=-1),
+            m.stack([a, a * 2], 1),
+        ),
         "ab cb",
     ),
     "lists": (lambda m, x: (m.stack(m.unstack(x, 1), 2), m.concatenate(m.unstack(x), 1)), "AB3"),
     "windows": (lambda m, x: m.max(m.sliding_window_view(x, 3, 1), -1), "a6b"),
     "fills": (
-        lambda m, x: (m.zeros(x.shape, "int32"), m.ones_like(x), m.full((2, x.shape[0]), 7), m.arange(x.shape[1]), m.broadcast_to(x, (2, *(x.shape[i] for i in (0, 1)))), m.clip(x, -1, 1)),
+        lambda m, x: (
+            m.zeros(x.shape, "int32"),
+            m.ones_like(x),
+            m.full((2, x.shape[0]), 7),
+            m.arange(x.shape[1]),
+            m.broadcast_to(x, (2, *(x.shape[i] for i in (0, 1)))),
+            m.clip(x, -1, 1),
+        ),
         "ab",
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -201,10 +238,22 @@ def test_shapes(name, seed, sizes):
 def _indexing(m, x, i, at, n):
     along = m.broadcast_to(at[:, None], (at.shape[0], x.shape[1]))
     return (
-        x[i], x[i, 0], x[:, -1], x[i:n], x[n:i:-1], x[at], x.T[:, at], m.take(x, at, axis=0), m.take(x, i),
-        m.take_along_axis(x, along, 0), m.scatter(x, i, x[0]), m.scatter(x, at, 1, mode="add"),
-        m.put_along_axis(x, along, 5, 0), m.arange(i, n), m.arange(n, i, -2),
-    )  # fmt: skip
+        x[i],
+        x[i, 0],
+        x[:, -1],
+        x[i:n],
+        x[n:i:-1],
+        x[at],
+        x.T[:, at],
+        m.take(x, at, axis=0),
+        m.take(x, i),
+        m.take_along_axis(x, along, 0),
+        m.scatter(x, i, x[0]),
+        m.scatter(x, at, 1, mode="add"),
+        m.put_along_axis(x, along, 5, 0),
+        m.arange(i, n),
+        m.arange(n, i, -2),
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64"])

@@ -1,4 +1,4 @@
-"""What the passes achieve, however a cell is written. `every_way` checks and runs each one's output."""
+"""What the passes achieve, however a cell is written. `every_way` runs each one's output."""
 
 import numpy as np
 import pytest

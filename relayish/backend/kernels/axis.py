@@ -63,7 +63,7 @@ class Reduce(_Along):
             return value if mask is None else mask.select(value, identity)
 
         def is_it(value: Value, best: Value) -> Value:
-            return (value == best) | (value != value)  # type: ignore[no-any-return]
+            return (value == best) | (value != value)
 
         with k.loop(outer) as row:
             if not self.last:
@@ -137,7 +137,7 @@ class Argsort(_Along):
                     for v in ((b, a) if self.descending else (a, b))
                 )
                 tie = (a == b) | (a != a) & (b != b)
-                return tie.select(i < j, (a < b) | (b != b))  # type: ignore[no-any-return]
+                return tie.select(i < j, (a < b) | (b != b))
 
             def sink(item: Value, top: Value, size: Value) -> None:
                 hole = k.variable(top)

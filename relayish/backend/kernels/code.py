@@ -58,7 +58,7 @@ class Code:
 
     def first(self, count: Int, lanes: int) -> Value:
         """The mask of the first `count` lanes, where `count` is small."""
-        return self.counting(lanes, "int32") < self.number(count).astype("int32")  # type: ignore[no-any-return]
+        return self.counting(lanes, "int32") < self.number(count).astype("int32")
 
     @contextlib.contextmanager
     def forever(self) -> Iterator[None]:

@@ -78,7 +78,7 @@ class Kernel:
         options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
         passes = llvm.create_pass_builder(_machine(), options)
         passes.getModulePassManager().run(parsed, passes)
-        return _machine().emit_object(parsed)  # type: ignore[no-any-return]
+        return _machine().emit_object(parsed)
 
 
 @dataclass(frozen=True)

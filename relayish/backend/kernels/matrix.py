@@ -44,6 +44,7 @@ class Pack(_Typed):
 
     def emit(self, k: Code, *args: Value) -> None:
         depth, columns, b, row_step, column_step, out = args
+        strides: tuple[Value | int, ...] = (1, column_step)
         with k.loop(columns, step=self.width) as first, k.loop(depth) as row:
             for part in range(0, self.width, self.lanes):
                 mask = k.first((columns - first - part).minimum(self.lanes), self.lanes)
@@ -52,7 +53,7 @@ class Pack(_Typed):
                     first * depth + row * self.width + part,
                 )
                 with k.either(column_step == 1) as sides:
-                    for side, stride in zip(sides, (1, column_step), strict=True):
+                    for side, stride in zip(sides, strides, strict=True):
                         with side:
                             k.store(out, to, k.load(b, at, self.dtype, self.lanes, mask, stride))
 
@@ -154,7 +155,7 @@ class Product(_Typed):
 
 
 class Dots(_Typed):
-    """C = S + A B for a B whose columns are dense, `ldb` apart: a vector, or a transposed matrix."""
+    """C = S + A B, where B's columns are dense and `ldb` apart, as in a transposed matrix."""
 
     arity = 10
 
@@ -188,7 +189,7 @@ class Dots(_Typed):
 
 @dataclass(frozen=True)
 class Repeat(Kernel):
-    """Calls `inner` many times. After its arguments come the count, and a step for each `moving`."""
+    """Calls `inner` many times. The count, and a step for each `moving`, follow its arguments."""
 
     inner: Kernel
     moving: tuple[int, ...]

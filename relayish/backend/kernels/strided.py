@@ -31,7 +31,7 @@ class Operand:
 
 @dataclass(frozen=True)
 class Step:
-    """One operator. An argument is the number of an earlier value, or a constant's dtype and word."""
+    """One operator. An argument is an earlier value's number, or a constant's dtype and word."""
 
     op: str
     args: tuple[int | tuple[str, int], ...]
@@ -44,7 +44,7 @@ class Step:
         ]
         lowering = REGISTRY[self.op].lanes
         assert lowering is not None
-        return lowering(*args, **({"dtype": DType(self.dtype)} if self.dtype else {}))  # type: ignore[no-any-return]
+        return lowering(*args, **({"dtype": DType(self.dtype)} if self.dtype else {}))
 
 
 @dataclass(frozen=True)

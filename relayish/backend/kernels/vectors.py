@@ -125,7 +125,7 @@ class Value:
     __lshift__, __rshift__ = _arithmetic("shl", ""), _arithmetic("ashr", "")
     truncated_remainder = _arithmetic("srem", "frem")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
-    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")
     sqrt, log, sin, cos = map(_intrinsic, ("sqrt", "log", "sin", "cos"))
     floor, ceil, rint, copysign = map(_intrinsic, ("floor", "ceil", "rint", "copysign"))
     erf, expm1, log1p = map(_from_libm, ("erf", "expm1", "log1p"))
@@ -146,23 +146,23 @@ class Value:
         return self.intrinsic("fabs") if self.is_float else (self < 0).select(-self, self)
 
     def select(self, yes: Value, no: Any) -> Value:
-        return yes.like(self.builder.select(self.raw, yes.raw, yes.of(no).raw))  # type: ignore[no-any-return]
+        return yes.like(self.builder.select(self.raw, yes.raw, yes.of(no).raw))
 
     def maximum(self, other: Any) -> Value:
         """NaN on either side gives NaN."""
         if self.dtype == "bool":
             return self | other
-        return ((self > other) | (self != self)).select(self, other)  # type: ignore[no-any-return]
+        return ((self > other) | (self != self)).select(self, other)
 
     def minimum(self, other: Any) -> Value:
         if self.dtype == "bool":
             return self & other
-        return ((self < other) | (self != self)).select(self, other)  # type: ignore[no-any-return]
+        return ((self < other) | (self != self)).select(self, other)
 
     def clamp(self, low: float, high: float) -> Value:
         """Keeps NaN, in the form that is one instruction for each bound."""
         capped = (self > high).select(self.of(high), self)
-        return (capped < low).select(self.of(low), capped)  # type: ignore[no-any-return]
+        return (capped < low).select(self.of(low), capped)
 
     def fma(self, factor: Any, addend: Any) -> Value:
         return (
@@ -240,7 +240,7 @@ class Value:
         if dtype == self.dtype:
             return self
         if dtype == "bool":
-            return self != 0  # type: ignore[no-any-return]
+            return self != 0
         if self.is_float and not to_float:
             name = f"llvm.fptosi.sat.{self.suffix(dtype)}.{self.suffix()}"
             return self.like(call(b, name, type_, [self.raw]), dtype)

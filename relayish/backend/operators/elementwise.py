@@ -80,8 +80,8 @@ def group(
     )
     values = {atom: lookup(atom) for atom in inputs}
     shapes: dict[ir.Atom, Sequence[Word]] = {a: getattr(v, "shape", ()) for a, v in values.items()}
-    numbers = {atom: number for number, atom in enumerate(inputs)}
-    steps, span = [], b.span
+    numbers: dict[ir.Atom, int] = {atom: number for number, atom in enumerate(inputs)}
+    steps, span = list[Step](), b.span
     for let in lets:
         expr, (target,) = let.expr, let.targets
         assert isinstance(expr, ir.Prim)
@@ -102,16 +102,18 @@ def group(
     operands: list[Tensor | tuple[str, Word]] = []
     for atom, value in values.items():
         type_ = ir.tensor_of(atom)
+        assert not isinstance(value, tuple)
         operands.append(
             stretch(b, value, type_.shape, shape)
             if isinstance(value, Tensor)
             else (type_.element, value)
-        )  # type: ignore[arg-type]
+        )
     outputs = [b.empty(ir.tensor_of(result).element, shape) for result in results]
     call = b.map(shape, operands, outputs, steps, [numbers[result] for result in results])
     owners = [t.owner for t in (*operands, *outputs) if isinstance(t, Tensor)]
-    if fails_on_values(expr):
-        b.check(w.formula("{} == 0", b.let(call, owners)), "arithmetic", _message(expr))
+    # An operator that can fail is never fused, so it is the only one here.
+    if isinstance(last := lets[-1].expr, ir.Prim) and fails_on_values(last):
+        b.check(w.formula("{} == 0", b.let(call, owners)), "arithmetic", _message(last))
     else:
         b.do(call, owners)
     return tuple(map(b.result, outputs))
