@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from relayish.diagnostics import error, suggest
 from relayish.ir import nodes as ir
+from relayish.ir import types as ty
 from relayish.passes.forms.decompose import decompose
+from relayish.passes.forms.recognise import Layers, recognise
 from relayish.passes.forms.unroll import unroll
 
 FORMS = ("fused", "loop", "unrolled")
@@ -19,11 +21,19 @@ def with_recurrence(
     length: int | None = None,
     factor: int | None = None,
     lists: Mapping[int, int] | None = None,
+    types: Sequence[ty.Type] = (),
+    layers: Layers | None = None,
 ) -> ir.Program:
-    """A core program with its recurrent layers in one form. The options are `unroll`'s."""
+    """A core program with its recurrent layers in one form.
+
+    `length`, `factor`, `lists` and `types` are `unroll`'s. Fusing a user's loop takes the `layers`,
+    which `relayish.recurrence.with_recurrence` supplies.
+    """
     if not isinstance(form, str) or form not in FORMS:
         message = f'`recurrence` is "fused", "loop" or "unrolled", not {form!r}'
         raise error("bad-argument", message, hint=suggest(str(form), FORMS))
     if form == "unrolled":
-        return unroll(program, length, factor, lists)
-    return decompose(program, recurrent_only=True) if form == "loop" else program
+        return unroll(program, length, factor, lists, types)
+    if form == "loop":
+        return decompose(program, recurrent_only=True)
+    return recognise(program, layers or {})

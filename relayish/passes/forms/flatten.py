@@ -41,11 +41,15 @@ def flatten(program: ir.Program, keep: Callable[[ir.Function], bool]) -> ir.Prog
     program, before = ir.Program(functions, program.entry), None
     for _ in range(_MOST_ROUNDS):
         program = _round(program, kept)
-        outline = {name: traits.size(f.body) for name, f in program.functions.items()}
+        outline = {name: _outline(f) for name, f in program.functions.items()}
         if outline == before:
             break
         before = outline
     return program
+
+
+def _outline(function: ir.Function) -> list[tuple[type, int]]:
+    return [(type(let.expr), len(let.expr.args)) for let in walk.all_lets(function.body)]
 
 
 def _round(program: ir.Program, kept: dict[str, ir.Function]) -> ir.Program:

@@ -38,6 +38,7 @@ class Known(walk.Renamer):
         self.made: dict[ir.Atom, ir.Let] = {}
         self.facts: dict[ir.Atom, ir.Atom] = {}
         self.decisions = 0
+        """How many tests that may end the current loop were settled ahead of time."""
         self._types: dict[Hashable, ty.Type] = {}
 
     def atom(self, atom: ir.Atom) -> ir.Atom:
@@ -46,7 +47,7 @@ class Known(walk.Renamer):
 
     def source(self, atom: ir.Atom) -> ir.Expr | None:
         let = self.made.get(self.facts.get(atom, atom))
-        return let and let.expr
+        return let.expr if let else None
 
     def emit(self, out: Emitter, expr: ir.Expr, type_: ty.Type, name: str = "") -> ir.Var:
         var = out.let(expr, type_, name)
@@ -240,6 +241,8 @@ def _evaluated(expr: ir.Prim, args: Sequence[ir.Atom]) -> ir.Atom | None:
 def meet(declared: ty.Type, found: ty.Type) -> ty.Type:
     """`declared`, with each open size that `found` fixes."""
     if isinstance(declared, ty.TensorType) and isinstance(found, ty.TensorType):
+        if not isinstance(found.extent, ty.Shape):
+            return declared
         pairs = zip(declared.shape, found.shape, strict=True)
         sizes = [b if a.value is None and b.value is not None else a for a, b in pairs]
         return ty.tensor(sizes, declared.dtype)

@@ -29,12 +29,13 @@ def unroll(
     length: int | None = None,
     factor: int | None = None,
     lists: Mapping[int, int] | None = None,
+    types: Sequence[ty.Type] = (),
 ) -> ir.Program:
     """Expand every loop and list recursion of a core program, recurrent composites included.
 
     `lists` gives the lengths of the entry's list parameters, by position, and `length` that of any
-    other sequence whose type leaves it open. With `factor`, each innermost loop stays and holds
-    that many passes, and no length is needed.
+    other sequence whose type leaves it open. `types` may fix sizes that the entry's own leave open.
+    With `factor`, each innermost loop stays and holds that many passes, and no length is needed.
     """
     for name, value, least in (("length", length, 0), ("factor", factor, 1)):
         if value is not None and (type(value) is not int or value < least):
@@ -46,7 +47,6 @@ def unroll(
     whole = program
     program = flatten(whole, lambda composite: not repeats(whole, composite.name))
     job = _Job(program, length, factor, walk.recursive_groups(program))
-    types = [ir.type_of(param) for param in program.main.params]
     entry = job.version(program.entry, types, lists if factor is None else None)
     return walk.reachable(ir.Program({**program.functions, **job.functions}, entry.name))
 
@@ -76,7 +76,7 @@ class _Job:
             raise self._recursive(function)
         if self.depth >= _MOST_NESTED_CALLS:
             raise error("cannot-unroll", "calls are nested too deeply to unroll", function.span)
-        taken = {*self.functions, *self.program.functions} - {name} | {*self.functions}
+        taken = (self.program.functions.keys() - {name}) | self.functions.keys()
         self.versions[key] = function = replace(function, name=walk.unique(name, taken))
         self.functions[function.name] = function
         self.depth += 1
@@ -146,7 +146,8 @@ class _Unroller(Known):
     def call(self, let: ir.Let, expr: ir.Call | ir.Closure, out: Emitter) -> None:
         (target,), args, program = let.targets, self.atoms(expr.args), self.job.program
         types, callee = [ir.type_of(arg) for arg in args], program.functions[expr.function]
-        sharper = any(meet(ir.type_of(p), t) != p.type for p, t in zip(callee.params, types))  # noqa: B905
+        pairs = zip(callee.params, types, strict=False)
+        sharper = any(meet(ir.type_of(param), type_) != param.type for param, type_ in pairs)
         if repeats(program, callee.name) or (sharper and isinstance(expr, ir.Call)):
             callee = self.job.version(callee.name, types)
         type_ = ir.type_of(target)
@@ -182,19 +183,20 @@ class _Unroller(Known):
         return ir.Exit(ir.Jump.YIELD if ends else ir.Jump.NONE, targets, let.span)
 
     def _all_passes(self, let: ir.Let, loop: ir.Loop, body: ir.Block, out: Emitter) -> ir.Exit:
-        ending = ir.Exit(ir.Jump.CONTINUE, self.atoms(loop.args))
+        ending, before = ir.Exit(ir.Jump.CONTINUE, self.atoms(loop.args)), self.decisions
         while ending.jump is ir.Jump.CONTINUE:
             self.alias(out, loop.params, ending.args)
-            before = self.decisions
+            self.decisions = 0
             ending = self.run(body, out)
-            if ending.jump is ir.Jump.CONTINUE and self.decisions == before:
+            if ending.jump is ir.Jump.CONTINUE and not self.decisions:
                 raise self._unknown_length(let.span)
+        self.decisions = before
         return ending
 
     def _unknown_length(self, span: Span) -> Error:
         hint = "unroll by a factor, which needs no length"
         if self.length is None:
-            hint = "give example arguments or a `length`, or unroll by a factor"
+            hint = "give a `length`, bind the count as a parameter, or unroll by a factor"
         return error(
             "cannot-unroll",
             "the length of this loop is not known before the model runs",
@@ -205,7 +207,7 @@ class _Unroller(Known):
 
     def branch(self, let: ir.Let, expr: ir.If | ir.Match, out: Emitter) -> ir.Exit:
         subject, sides = self.atom(expr.args[0]), walk.blocks_of(expr)
-        ends_loop = bool(self.loops) and any(side.exit.jump in _LEAVING for side in sides)
+        ends_loop = bool(self.loops) and any(any(walk.exits(side, *_LEAVING)) for side in sides)
         if self.job.factor is None and not isinstance(self.source(subject), ir.Construct):
             if element_of(ir.type_of(subject)) is not None:
                 items = self.items(subject, out, self.length if ends_loop else None)
@@ -214,7 +216,7 @@ class _Unroller(Known):
             elif ends_loop:
                 subject = self.assume(subject, out)
         if (taken := self._taken(expr, subject, out)) is not None:
-            self.decisions += 1
+            self.decisions += ends_loop or any(target.type == ty.BOOL for target in let.targets)
             return self.run(taken, out)
         return self._undecided(let, expr, subject, out)
 

@@ -168,7 +168,8 @@ def test_a_long_recursion_needs_no_deep_stack():
 @ry.function
 def until_small(x):
     while ops.sum(x * x) > 0.1:
-        x = x * 0.5
+        for _ in range(2):
+            x = x * 0.5
     return x
 
 
