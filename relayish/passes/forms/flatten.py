@@ -59,7 +59,7 @@ def _round(program: ir.Program, kept: dict[str, ir.Function]) -> ir.Program:
             if name in kept:
                 continue
             function = program.functions[name]
-            body = inline._block(loops.push_returns(function.body), ready, 0)
+            body = inline.copy_calls(loops.push_returns(function.body), ready, 0)
             function = simplify_function(replace(function, body=_untupled(body)))
             alone = ir.Program({name: function}, name)
             done[name] = function = loops.make_loops(alone, Notes()).main
