@@ -54,5 +54,5 @@ def every_way(f, *args, params=None, expected=None, plain=False):
         assert_same(run_on(Machine(program), model, args, version.passed), reference)
     assert_same(run(*args), reference)
     if plain:
-        assert_same(unoptimised(f, *args), reference)
+        assert_same(unoptimised(f, *args, *(params or {}).values()), reference)
     return run

@@ -6,6 +6,7 @@ loop over numbered states, with their frames on the heap, so nothing recurses na
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from relayish.backend import control as c
@@ -66,9 +67,8 @@ class Writer:
         homes: dict[str, set[int]] = {}
         for number, lines in enumerate(self.states):
             code = " ".join(line for line in lines if not line.lstrip().startswith("#"))
-            for word in code.replace("(", " ").replace(")", " ").replace(",", " ").split():
-                if word[0] == "v" and word[1:2].isdigit():
-                    homes.setdefault(word, set()).add(number)
+            for variable in re.findall(r"\bv\d\w*", code):
+                homes.setdefault(variable, set()).add(number)
         return [variable for variable, states in homes.items() if len(states) > 1]
 
     def dispatch(self, low: int, high: int) -> list[str]:

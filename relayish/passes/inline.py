@@ -95,6 +95,3 @@ def _breaking(body: ir.Block, call: ir.Let) -> ir.Block | None:
     result = replace(call.targets[0])
     once = ir.Let((result,), ir.Loop((), (), loops.returns_as(body, ir.Jump.BREAK)), call.span)
     return ir.Block((once,), ir.Exit(ir.Jump.YIELD, (result,), call.span))
-
-
-_block = copy_calls
