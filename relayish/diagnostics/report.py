@@ -25,12 +25,16 @@ class Label:
 class Origin:
     """Where a size, a rank or a dtype came from.
 
-    `what` names the thing there ("weight `u`"). A computed size lists what it was computed from.
+    `what` names the thing there ("weight `u`"). A computed size lists what it was computed from,
+    and is `unchanged` if it is just that number. `trace` finds nearer places than `span`, the
+    best first; it reads source, so it is called only for a report.
     """
 
     span: Span
     what: str = ""
     parents: tuple[Origin, ...] = ()
+    unchanged: bool = False
+    trace: Callable[[], list[Span]] | None = None
 
 
 @dataclass(frozen=True, slots=True)

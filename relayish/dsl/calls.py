@@ -54,6 +54,8 @@ class Calls(Expressions):
         if isinstance(node.func, ast.Attribute):
             owner, name = self.read(node.func.value), node.func.attr
             if is_dynamic(owner) and name in Node.methods:
+                if name == "reshape" and any(isinstance(a, ast.Starred) for a in node.args):
+                    return self.emit(span, ops.reshape, owner, self.joined(node.args, span))
                 args, kwargs = self.arguments(node)
                 return self._macro(Node.methods[name], name, [owner, *args], kwargs, span)
             if is_dynamic(owner) or isinstance(owner, list):

@@ -14,9 +14,10 @@ import numpy as np
 
 from relayish import ops
 from relayish.diagnostics import Error, Source, Span, error, suggest
-from relayish.dsl import refusals, statics
+from relayish.diagnostics.provenance import Path, made_at, span_of
+from relayish.dsl import refusals, statics, tuples
 from relayish.dsl.scopes import Key, Scope
-from relayish.dsl.source import FunctionNode, Sealed, definition_span, span_of
+from relayish.dsl.source import FunctionNode, Sealed
 from relayish.dsl.statics import is_plain, placed
 from relayish.ir import graph
 from relayish.ir import nodes as ir
@@ -154,32 +155,42 @@ class Expressions(Lowering):
         raise error("unknown-name", f"`{node.id}` is not defined", span, hint=hint)
 
     def _captured(self, value: Any, node: ast.expr) -> Any:
-        """A Python value from outside. An array becomes a weight, under the name written here."""
-        if isinstance(value, _PLACED) or not (isinstance(value, int | float) or is_array(value)):
-            return value
-        span = self.span(node)
-        if isinstance(node, ast.Name):
-            span = definition_span(node.id, self.source, span.line) or span
-        if is_array(value):
-            self.linker.weight(value, ast.unparse(node), span)
-        return placed(value, span)
+        """A Python value from outside. Its arrays become weights, under the name written here."""
+        if isinstance(value, int | float) and not isinstance(value, _PLACED):
+            return placed(value, self.span(node))
 
-    def _read_tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
-        return tuple(self.spread(node.elts))
+        def locate(path: Path) -> tuple[str, Span]:
+            return ".".join([ast.unparse(node), *map(str, path)]), made_at(node, path, self.source)
+
+        self.linker.introduce(value, locate)
+        return value
+
+    def _read_tuple(self, node: ast.Tuple) -> Any:
+        return self.joined(node.elts, self.span(node))
+
+    def joined(self, nodes: Sequence[ast.expr], span: Span) -> Any:
+        """A tuple of these. It is the model's own if only the model knows how long it is."""
+        parts: list[Any] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                items = self.items(value := self.read(node.value), span)
+                parts.append(value if items is None else tuple(items))
+            else:
+                parts.append((self.read(node),))
+        if all(isinstance(part, tuple) for part in parts):
+            return tuple(item for part in parts for item in part)
+        return self.emit(span, tuples.join, *parts)
 
     def _read_list(self, node: ast.List) -> list[Any]:
         return self.spread(node.elts)
 
     def spread(self, nodes: Sequence[ast.expr]) -> list[Any]:
-        found: list[Any] = []
-        for node in nodes:
-            if not isinstance(node, ast.Starred):
-                found.append(self.read(node))
-            elif (items := self.items(self.read(node.value), self.span(node))) is not None:
-                found += items
-            else:
-                raise refusals.syntax(node, self.span(node))
-        return found
+        star = next((node for node in nodes if isinstance(node, ast.Starred)), None)
+        if star is None:
+            return [self.read(node) for node in nodes]
+        if not isinstance(found := self.joined(nodes, self.span(star)), tuple):
+            raise refusals.syntax(star, self.span(star))
+        return list(found)
 
     def items(self, value: Any, span: Span) -> list[Any] | None:
         """The items of a sequence, if their number is known now."""
@@ -225,7 +236,10 @@ class Expressions(Lowering):
             if isinstance(operator, _ON_SIZES) or not any(isinstance(a, Dim) for a in args):
                 return statics.compute(function, args, span)
         if sequences and name == "add":
-            raise refusals.joining(args, span)
+            if not any(isinstance(a, list) for a in args):
+                return self.emit(span, tuples.join, *args)
+            hint = "write Cons(x, xs) or prelude.concat(xs, ys); for numbers, ops.array([...])"
+            raise refusals.unsupported("adding a list to a computed value", span, hint)
         if not name:
             raise refusals.unsupported("a bit shift", span, "multiply or divide by a power of 2")
         return self.emit(span, graph.prim, name, *args)

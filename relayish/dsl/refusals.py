@@ -91,13 +91,5 @@ def call(function: Any, written: str, span: Span) -> Error:
     return error("unsupported-python", f"a model cannot call `{written}`", span, hint=hint)
 
 
-def joining(operands: list[Any], span: Span) -> Error:
-    if any(isinstance(operand, list) for operand in operands):
-        hint = "write Cons(x, xs) or prelude.concat(xs, ys); for numbers, ops.array([...])"
-        return unsupported("adding a list to a computed value", span, hint)
-    hint = "write the items out: (x.shape[0], n)"
-    return unsupported("joining a tuple whose length is not known yet", span, hint)
-
-
 def method_hint(name: str) -> str | None:
     return _METHODS.get(name) or (f"write ops.{name}(x)" if name in ops.__all__ else None)

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import ast
 import builtins
-import functools
 import sys
-import warnings
 from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 from relayish.diagnostics import Error, Source, Span, error
+from relayish.diagnostics.provenance import around, first_line, span_of, syntax_tree
 from relayish.diagnostics.spans import cached_source
 from relayish.ir.dims import Dim
 from relayish.ir.types import DType
@@ -26,11 +25,6 @@ def source_of(function: FunctionType) -> Source:
     if not source.lines and file == "<string>" and "-c" in sys.orig_argv[:-1]:
         return Source.of_text(file, sys.orig_argv[sys.orig_argv.index("-c") + 1])
     return source
-
-
-def span_of(node: ast.AST, source: Source) -> Span:
-    place: Any = node
-    return source.span(place.lineno, place.col_offset, place.end_lineno, place.end_col_offset)
 
 
 def header_span(node: ast.AST, source: Source) -> Span:
@@ -49,37 +43,21 @@ def syntax_error(cause: Exception, source: Source) -> Error:
     return error("syntax", message, Span(source.name, line, column, line, column + 1, source))
 
 
-@functools.lru_cache(maxsize=64)
 def parse(source: Source) -> ast.Module:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse("\n".join(source.lines), source.name)
+        return syntax_tree(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as cause:
         raise syntax_error(cause, source) from None
 
 
-def _functions_at(line: int, source: Source) -> Iterator[FunctionNode]:
-    """The functions that start on a line, outermost first."""
-    around: list[ast.AST] = [parse(source)]
-    for node in around:
-        if isinstance(node, FunctionNode) and _first_line(node) == line:
-            yield node
-        for child in ast.iter_child_nodes(node):
-            if _first_line(child) <= line <= getattr(child, "end_lineno", line):
-                around.append(child)
-
-
-def _first_line(node: ast.AST) -> int:
-    decorators = getattr(node, "decorator_list", None)
-    return getattr(decorators[0] if decorators else node, "lineno", 0)
-
-
 def find(code: CodeType, source: Source, defined_at: Span) -> FunctionNode:
+    parse(source)
+    line = code.co_firstlineno
     candidates = [
         node
-        for node in _functions_at(code.co_firstlineno, source)
-        if getattr(node, "name", "<lambda>") == code.co_name
+        for node in around(line, source)
+        if isinstance(node, FunctionNode)
+        and (first_line(node), getattr(node, "name", "<lambda>")) == (line, code.co_name)
     ]
     if len(candidates) > 1:
         # Of several lambdas on a line, it is the smallest whose body holds all of its code.
@@ -101,46 +79,6 @@ def find(code: CodeType, source: Source, defined_at: Span) -> FunctionNode:
     return candidates[-1]
 
 
-@functools.lru_cache(maxsize=64)
-def assignments(source: Source) -> dict[str, list[tuple[ast.AST, ast.expr]]]:
-    """For each name, the expressions assigned to it, each with the module or `def` that does so."""
-    found: dict[str, list[tuple[ast.AST, ast.expr]]] = {}
-
-    def record(owner: ast.AST, target: ast.expr, value: ast.expr) -> None:
-        if isinstance(target, ast.Name):
-            found.setdefault(target.id, []).append((owner, value))
-        elif isinstance(target, ast.Tuple):
-            paired = isinstance(value, ast.Tuple) and len(value.elts) == len(target.elts)
-            for i, inner in enumerate(target.elts):
-                record(owner, inner, value.elts[i] if paired else value)  # type: ignore[attr-defined]
-
-    stack: list[tuple[ast.AST, ast.AST]] = [(parse(source), parse(source))]
-    while stack:
-        owner, node = stack.pop()
-        if isinstance(node, ast.Assign):
-            record(owner, node.targets[0], node.value)
-        elif not isinstance(node, ast.expr | ast.ClassDef):
-            owner = node if isinstance(node, FunctionNode) else owner
-            stack.extend((owner, child) for child in ast.iter_child_nodes(node))
-    return found
-
-
-def definition_span(name: str, source: Source, line: int) -> Span | None:
-    """Where the code around `line` gives `name` its value, if only one place does."""
-
-    def start(owner: Any) -> int:
-        return getattr(owner, "lineno", 0)
-
-    visible = [
-        (owner, value)
-        for owner, value in assignments(source).get(name, ())
-        if start(owner) <= line <= getattr(owner, "end_lineno", line)
-    ]
-    innermost = max((start(owner) for owner, _ in visible), default=0)
-    values = [value for owner, value in visible if start(owner) == innermost]
-    return span_of(values[0], source) if len(values) == 1 else None
-
-
 class Sealed(dict[str, Any]):
     """The names of text that nobody has run. No attribute leads from them to other objects."""
 
@@ -156,14 +94,14 @@ class Sealed(dict[str, Any]):
 class Names(Mapping[str, Any]):
     """A function's closure, globals and builtins as they are now, as Python would look them up.
 
-    `around` holds the locals where it was defined, which its quoted annotations may name.
+    `nearby` holds the locals where it was defined, which its quoted annotations may name.
     """
 
-    def __init__(self, function: FunctionType, around: Mapping[str, Any]) -> None:
+    def __init__(self, function: FunctionType, nearby: Mapping[str, Any]) -> None:
         cells = function.__closure__ or ()
         self._cells = dict(zip(function.__code__.co_freevars, cells, strict=True))
         self._globals = function.__globals__
-        self._others = ChainMap(self._globals, dict(around), vars(builtins))
+        self._others = ChainMap(self._globals, dict(nearby), vars(builtins))
 
     def __getitem__(self, name: str) -> Any:
         if name in self._cells:

@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from relayish.diagnostics import Diagnostic, Error, Label, Span, error, suggest
+from relayish.diagnostics.provenance import Path
 from relayish.ir import collector, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
+from relayish.ir.data import Record, record_items
 
 if TYPE_CHECKING:
     from relayish.ir.graph import Node
 
 MOST_FUNCTIONS = 20_000
+Locate = Callable[[Path], tuple[str, Span]]
 
 
 @dataclass(frozen=True)
@@ -139,6 +142,7 @@ class Linker:
         self._held: list[Any] = []
         self._weights: dict[int, tuple[Any, ir.Const | ir.Weight]] = {}
         self._weight_names: set[str] = set()
+        self._introduced: dict[int, tuple[Any, Path, Locate]] = {}
 
     def function(self, key: Hashable, title: str, build: Callable[[str], ir.Function]) -> str:
         if key not in self._names:
@@ -151,9 +155,28 @@ class Linker:
             self._held.append(build)
         return self._names[key]
 
+    def introduce(self, value: Any, locate: Locate) -> None:
+        """Say how the arrays in `value` are named and where they are made, should they be used."""
+        pending: list[tuple[Any, Path]] = [(value, ())]
+        for part, path in pending:
+            if id(part) in self._introduced:
+                continue
+            if isinstance(part, Mapping | Record):
+                pending += (
+                    (item, (*path, key)) for key, item in (record_items(part) or {}).items()
+                )
+            elif isinstance(part, tuple | list):
+                pending += ((item, (*path, i)) for i, item in enumerate(part))
+            elif not is_array(part):
+                continue
+            self._introduced[id(part)] = part, path, locate
+
     def weight(self, value: Any, name: str, span: Span) -> ir.Const | ir.Weight:
         """One weight for each array, however often it is used."""
         if id(value) not in self._weights:
+            if id(value) in self._introduced:
+                _, path, locate = self._introduced[id(value)]
+                name, span = locate(path)
             array = value if isinstance(value, ir.Weight) else as_array(value, span)
             name = walk.unique(name, self._weight_names)
             self._weight_names.add(name)

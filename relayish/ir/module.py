@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from relayish.diagnostics import Error, caller_span, error, suggest
+from relayish.diagnostics import Error, Span, caller_span, error, provenance, suggest
 from relayish.ir import graph, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -141,6 +141,11 @@ class _Bound(Definition):
         return Parameters(self.name, names, inner.span)
 
     def link(self, linker: Linker, options: Mapping[str, Any]) -> str:
+        def locate(path: provenance.Path) -> tuple[str, Span]:
+            return ".".join(map(str, path)), [*provenance.weight(self.span, path), self.span][0]
+
+        linker.introduce(self.given, locate)
+
         def build(name: str) -> ir.Function:
             params = tuple(ir.Var(n, None, self.span) for n in self.parameters.names)
             given = self.given | {param.name: graph.wrap(param) for param in params}

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from relayish.diagnostics import Diagnostic, Error, Origin, Span
+from relayish.diagnostics import Diagnostic, Error, Origin, Span, provenance
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.data import with_origin
 from relayish.ir.dims import Dim, DimVar, Symbol
 from relayish.ir.lists import list_of
+from relayish.typeinfer import swaps
 from relayish.typeinfer.infer import Inference
 from relayish.typeinfer.instance import Instance, Value
 from relayish.typeinfer.rules import Rule
@@ -35,6 +36,14 @@ class Argument:
     number: int | None = None
 
 
+class Problems(list[Diagnostic]):
+    """What an inference found. Many are only tried, so explaining waits until they are raised."""
+
+    def __init__(self, typed: Typed) -> None:
+        super().__init__(typed.inference.problems)
+        self.typed = typed if self else None
+
+
 class Typed:
     """A finished inference. `free` lists the arguments' sizes that it left open, in order."""
 
@@ -52,22 +61,50 @@ class Typed:
         self.solver = self.inference.solver
         self.free: list[Dim] = []
         self._integers: list[ty.DTypeVar] = []
+        self._weight_dtypes: list[ty.DTypeVar] = []
         self._symbols: dict[DimVar, Dim] = {}
         self._names: set[str] = set()
         self._keep, self._cast_integers = keep, cast_integers
         self._shared: dict[object, object] = {}
-        values = [self._value(argument) if argument else None for argument in arguments]
-        self.root: Instance = self.inference.run(program.entry, values, site)
-        # An integer array becomes a float one only because the model itself says so.
+        self.values = [
+            self._value(argument, param.name) if argument else None
+            for argument, param in zip(arguments, program.main.params, strict=True)
+        ]
+        self.root: Instance = self.inference.run(program.entry, self.values, site)
+        # An integer array becomes a float one only because the model or a weight says so.
+        of_weights = {self.solver.head(v) for v in self._weight_dtypes}
         self.converts_plainly = all(
-            isinstance(dtype := self.solver.head(v), ty.DType) or dtype.allowed & ty.INTS
-            for v in self._integers
+            isinstance(dtype, ty.DType) or dtype.allowed & ty.INTS or dtype in of_weights
+            for dtype in map(self.solver.head, self._integers)
         )
         if None not in arguments:
             self.inference.default_dtypes()
-        self.problems = self.inference.problems
+        self.problems = Problems(self)
 
-    def _value(self, argument: Argument) -> Value:
+    def again(self, program: ir.Program, arguments: Sequence[Argument | None]) -> Problems:
+        return Typed(program, arguments, self.root.site, self._keep, self._cast_integers).problems
+
+    def _placed(self, argument: Argument, type_: ty.Type, path: provenance.Path) -> ty.Type:
+        """Each part of an argument has an origin of its own: `layer.w`, `state[1]`."""
+
+        def trace() -> list[Span]:
+            if argument.fixed:
+                return provenance.weight(argument.origin.span, path)
+            pairs = zip(self.program.main.params, self.arguments, strict=True)
+            names = [param.name for param, given in pairs if given and not given.fixed]
+            return provenance.argument(argument.origin.span, names, path)
+
+        steps = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path[1:])
+        what = argument.origin.what.removesuffix("`") + steps + "`" * ("`" in argument.origin.what)
+        origin = Origin(argument.origin.span, what, trace=trace)
+        if not isinstance(type_, ty.TupleType):
+            return with_origin(type_, origin)
+        keys: Sequence[str | int] = type_.names or range(len(type_.fields))
+        pairs = zip(keys, type_.fields, strict=True)
+        fields = tuple(self._placed(argument, field, (*path, key)) for key, field in pairs)
+        return ty.TupleType(fields, type_.names, origin)
+
+    def _value(self, argument: Argument, name: str) -> Value:
         def size(given: Dim) -> Dim:
             if self._keep is not None and not argument.fixed:
                 if not given.unknown and given != self._keep:
@@ -81,16 +118,17 @@ class Typed:
             part = ty.map_children(ty.map_dims(part, size), opened)
             if not isinstance(part, ty.TensorType) or part.element == "bool":
                 return part
-            name, origin = part.element, argument.origin
-            dtype = ty.DTypeVar(
-                _OPEN_DTYPES.get(name, ty.FLOATS), origin, name if name in ty.FLOATS else None
-            )
+            name, origin = part.element, part.dtype.origin
+            default = name if name in ty.FLOATS else None
+            dtype = ty.DTypeVar(_OPEN_DTYPES.get(name, ty.FLOATS), origin, default)
             if name in ty.INTS:
                 dtype = ty.DTypeVar(ty.NUMBERS if self._cast_integers else ty.INTS, origin, name)
                 self._integers.append(dtype)
+            elif argument.fixed:
+                self._weight_dtypes.append(dtype)
             return ty.TensorType(part.extent, dtype)
 
-        placed = with_origin(argument.type, argument.origin)
+        placed = self._placed(argument, argument.type, (name,))
         if argument.exact:
             return Value(self.inference.instantiate(placed, self._shared, rigid=True))
         value = Value(opened(placed), weak=argument.type == ty.tensor((), "int"))
@@ -244,19 +282,24 @@ def structural_problems(typed: Typed) -> list[Diagnostic]:
         named = any(isinstance(v, Symbol) for size in written for v in size.variables())
         if named and (name != program.entry or any(typed.arguments)):
             alone = ir.Program(program.functions, name)
-            found += Typed(alone, [None] * len(function.params), function.span).problems
+            found += swaps.explain(Typed(alone, [None] * len(function.params), function.span))
     return found
 
 
 def raise_problems(*groups: Sequence[Diagnostic]) -> None:
     unique: dict[object, Diagnostic] = {}
-    for problem in (problem for group in groups for problem in group):
-        unique.setdefault((problem.code, problem.labels[0].span), problem)
+    for group in groups:
+        if isinstance(group, Problems) and group.typed is not None:
+            group = swaps.explain(group.typed)
+        for problem in group:
+            unique.setdefault((problem.code, problem.labels[0].span), problem)
     if unique:
-        places = sorted(
-            unique.values(), key=lambda d: (d.labels[0].span.file, d.labels[0].span.line)
-        )
-        raise Error(*places[:_MOST_REPORTED])
+        raise Error(*sorted(unique.values(), key=_position)[:_MOST_REPORTED])
+
+
+def _position(problem: Diagnostic) -> tuple[str, int, int]:
+    span = problem.labels[0].span
+    return span.file, span.line, span.column
 
 
 def check(program: ir.Program) -> Typed:

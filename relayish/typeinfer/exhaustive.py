@@ -78,6 +78,18 @@ def is_reachable(earlier: Sequence[ir.Pattern], pattern: ir.Pattern) -> bool:
     return next(_uncovered([(p,) for p in earlier], (pattern,)), None) is not None
 
 
+def _without_guards(pattern: ir.Pattern, let: ir.Let) -> Row:
+    """A case as it was written, or nothing if it has a guard, and so covers nothing for certain.
+
+    The reader pairs each case with the guards' outcomes, placed at the `match` itself.
+    """
+    if isinstance(pattern, ir.Destructure) and pattern.constructor is None and pattern.fields[1:]:
+        written, *tests = pattern.fields
+        if written.span != let.span and all(test.span == let.span for test in tests):
+            return () if any(isinstance(test, ir.Const) for test in tests) else (written,)
+    return (pattern,)
+
+
 def check_matches(function: ir.Function) -> Iterator[Diagnostic]:
     for let in walk.all_lets(function.body):
         if not isinstance(let.expr, ir.Match):
@@ -96,7 +108,10 @@ def check_matches(function: ir.Function) -> Iterator[Diagnostic]:
                 yield Diagnostic("unreachable-case", message, labels, hint=hint)
                 if catch_all is not None:
                     break
-        found = _uncovered([(p,) for p in patterns], (_ANY,))
+        if not is_reachable(patterns, _ANY):
+            continue
+        rows = [_without_guards(pattern, let) for pattern in patterns]
+        found = _uncovered([row for row in rows if row], (_ANY,))
         missing = [example[0] for example in itertools.islice(found, _LISTED + 1)]
         if missing:
             listed = ", ".join(missing[:_LISTED]) + (" and more" if missing[_LISTED:] else "")

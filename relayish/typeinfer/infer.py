@@ -55,7 +55,7 @@ class Inference:
         self.walked: dict[str, None] = {}
         self._unchanged: dict[str, set[int]] = {}
         self._counts: Counter[str] = Counter()
-        self._total = 0
+        self._total = self.steps = 0
         # A long program may call a function many times; the limit is on calls that multiply.
         self._most = MOST_INSTANCES + 10 * sum(len(f.body.lets) for f in program.functions.values())
         self._shared: dict[Hashable, Instance] = {}
@@ -260,6 +260,7 @@ class Inference:
             yield from self._block(instance, function.body, {ir.Jump.RETURN: join})
 
     def _block(self, instance: Instance, block: ir.Block, joins: dict[ir.Jump, _Join]) -> Walk:
+        self.steps += len(block.lets)
         for let in block.lets:
             expr = let.expr
             args = instance.operands[let] = [self.value(instance, atom) for atom in expr.args]
@@ -402,7 +403,8 @@ class Inference:
             # Last field first: the list that is extended then decides, and the new item must fit.
             for arg, field_type, name in reversed(list(named)):
                 subject = f"`{name}` of `{constructor.name}`"
-                self._flow(arg.type, field_type, "field", instance, let.span, subject)
+                if not self._flow(arg.type, field_type, "field", instance, let.span, subject):
+                    return [Value(ty.TypeVar())]
             return [Value(made)]
         callee = instance.callees[let] = self._callee(instance, let, args)
         rest = callee.function.params[len(args) :]
@@ -416,9 +418,12 @@ class Inference:
         """A record unpacks as a tuple does, so this waits to learn which it is given."""
 
         def finish() -> None:
-            names = getattr(self.solver.head(whole), "names", None)
-            wanted = ty.TupleType(fields, names if names and len(names) == len(fields) else None)
-            self._flow(whole, wanted, "unpack", instance, let.span, f"{len(fields)} names")
+            known, count = self.solver.head(whole), f"{len(fields)} names"
+            if isinstance(known, ty.TupleType) and len(known.fields) == len(fields):
+                for field_type, wanted in zip(known.fields, fields, strict=True):
+                    self._flow(field_type, wanted, "result", instance, let.span)
+            else:
+                self._flow(whole, ty.TupleType(fields), "unpack", instance, let.span, count)
 
         if isinstance(unknown := self.solver.head(whole), ty.TypeVar):
             self._unpacking.append((unknown, job := Once(finish)))
@@ -450,7 +455,8 @@ class Inference:
         rule.run()
         self.solver.settle()
         result = Value(rule.result, weak=weak)
-        if op.static is not None and (op.name in MEASURES or all(arg.static for arg in args)):
+        known = any if op.family is Family.STRUCTURE else all
+        if op.static is not None and (op.name in MEASURES or known(arg.static for arg in args)):
             cost = 1 if op.name in MEASURES else 1 + sum(arg.cost for arg in args)
             if cost < _MOST_STATIC_COST:
                 result.static, result.cost = rule.value, cost

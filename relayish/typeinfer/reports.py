@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from relayish.diagnostics import Diagnostic, Label, Origin, Span
-from relayish.ir import graph
+from relayish.diagnostics.provenance import constants
+from relayish.ir import graph, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.dims import Dim
+from relayish.ops.record import REGISTRY, Family
 from relayish.typeinfer.instance import Instance, Value
 from relayish.typeinfer.solver import MOST_PARTS, Clash, Solver, default_dtype
 
 MOST_LABELS = 5
+_MOST_PROBLEMS = 100
 _KINDS = {
     ty.FLOATS: "a float",
     ty.INTS: "an integer",
@@ -27,6 +32,7 @@ _CODES = {
     "dtype": "dtype-mismatch",
     "type": "type-mismatch",
 }
+_OF_SHAPE = ("shape-mismatch", "rank-mismatch", "uneven-split")
 # For each kind of place that a value flows to: its own error code, and how the message starts.
 _PLACES = {
     "argument": (None, "{} does not fit its parameter"),
@@ -50,22 +56,30 @@ def describe_dtype(dtype: ty.DType | ty.DTypeVar) -> str:
     return _KINDS.get(dtype.allowed, " or ".join(sorted(dtype.allowed)))
 
 
-def _roots(origin: Origin) -> Iterator[Origin]:
-    """The origins that a computed size goes back to, nearest first."""
+def _ancestry(origin: Origin) -> list[Origin]:
+    """An origin and those that it was computed from, nearest first."""
     queue, seen = [origin], {origin}
     for current in queue:
-        if not current.parents:
-            yield current
-        if len(queue) < 200:
-            queue.extend(p for p in current.parents if p not in seen)
-            seen.update(current.parents)
+        queue.extend(dict.fromkeys(p for p in current.parents if p not in seen))
+        seen.update(current.parents)
+        if len(queue) > 200:
+            break
+    return queue
+
+
+def _roots(origin: Origin) -> list[Origin]:
+    found = _ancestry(origin)
+    return [o for o in found if not o.parents] or found[-1:]
 
 
 class Reporter:
     def __init__(self, solver: Solver) -> None:
         self.solver = solver
         self.problems: list[Diagnostic] = []
+        self.evidence: set[Origin] = set()
+        """Every origin that has a part in some problem."""
         self._blamed: set[object] = set()
+        self._places: dict[tuple[str, int], list[Span]] = defaultdict(list)
 
     def show(self, type_: ty.Type) -> str:
         def settled(part: ty.Type) -> ty.Type:
@@ -100,6 +114,7 @@ class Reporter:
     ) -> None:
         assert isinstance(let.expr, ir.Prim)
         shown = [self.show(value.type) for value in values]
+        target = self.solver.head(values[0].type) if values else None
         symbol = graph.BINARY.get(let.expr.op)
         if symbol and len(shown) == 2:
             label = f" {symbol} ".join(shown)
@@ -107,7 +122,18 @@ class Reporter:
             label = shown[0] if shown else ""
         else:
             label = f"{let.expr.op}({', '.join(shown)})"
-        self.add(instance, code, message, Label(let.span, label), evidence, hint)
+        if not evidence and let.expr.op == "field" and isinstance(target, ty.TensorType):
+            message = f"a tensor has no field `{let.expr.attrs['key']}`"
+            evidence = [target]
+        shaped = self._shaped(instance, let.expr.args if code in _OF_SHAPE else ())
+        self.add(instance, code, message, Label(let.span, label), evidence, hint, shaped=shaped)
+
+    def _shaped(self, instance: Instance, atoms: Sequence[ir.Atom]) -> Iterator[Label]:
+        for atom in atoms:
+            if (let := _last_shaped(instance, atom)) and let.targets[0] in instance.values:
+                type_ = self.solver.resolve(instance.values[let.targets[0]].type)
+                if isinstance(type_, ty.TensorType) and isinstance(type_.extent, ty.Shape):
+                    yield Label(let.span, f"this is {self.show(type_)}")
 
     def flow(
         self,
@@ -126,11 +152,12 @@ class Reporter:
             return
         if clash.kind == "infinite":
             message = f"this would need an infinite type: a {self.show(clash.wanted)} inside itself"
-            hint = "a value that contains others of its own kind needs a ry.Data class or a List"
-            self.add(instance, "infinite-type", message, Label(span), (), hint)
+            advice = "a value that contains others of its own kind needs a ry.Data class or a List"
+            self.add(instance, "infinite-type", message, Label(span), (), advice)
             return
         own_code, opening = _PLACES[place]
-        code, hint = own_code or _CODES[clash.kind], None
+        code = own_code or _CODES[clash.kind]
+        hint: str | None = None
         given, wanted = self._describe(clash.given), self._describe(clash.wanted)
         sides = f"{given} here, but {wanted} {'before' if own_code else 'is needed'}"
         if clash.kind == "type" and type(clash.given) is type(clash.wanted) is not ty.DataType:
@@ -158,6 +185,10 @@ class Reporter:
             notes.append("at" + clash.path[0][1:])
         label = f"{self.show(types[0])}, not {self.show(types[1])}" if types else ""
         message = f"{opening.format(subject)}: {sides}"
+        if place == "unpack" and isinstance(clash.given, ty.TupleType | ty.TensorType):
+            several = isinstance(clash.given, ty.TupleType)
+            what = f"a tuple of {len(ty.children(clash.given))}" if several else "a tensor"
+            message, label = f"{what} does not unpack into {subject}", given
         evidence = (clash.given, clash.wanted)
         self.add(instance, code, message, Label(span, label), evidence, hint, notes, other)
 
@@ -171,67 +202,100 @@ class Reporter:
         hint: str | None = None,
         notes: Sequence[str] = (),
         other: Label | None = None,
+        shaped: Iterable[Label] = (),
     ) -> None:
         span = instance.place(primary.span)
-        sides = [(self._describe(e), origin) for e in evidence if (origin := self._origin(e))]
-        # One wrong size clashes wherever it is used; those clashes are all the same mistake.
-        pair = frozenset(text for text, _ in sides)
-        blame: set[object] = {(pair, text, root) for text, o in sides for root in _roots(o)}
-        blame.add((span, code))
+        sides = [(e, self._describe(e), origin) for e in evidence if (origin := self._origin(e))]
+        self.evidence.update(o for _, _, origin in sides for o in _ancestry(origin))
+        blame = _blame(sides)
         repeated = not self._blamed.isdisjoint(blame)
         self._blamed |= blame
-        if repeated:
+        on_this_line = self._places[span.file, span.line]
+        repeated |= any(_nested(span, earlier) for earlier in on_this_line)
+        if repeated or len(self.problems) >= _MOST_PROBLEMS:
             return
-        labels = [Label(span, primary.message)]
-
-        def offer(at: Span, text: str) -> None:
-            label = Label(at, text)
-            if len(labels) < MOST_LABELS and not at.in_library and label not in labels:
-                labels.append(label)
-
-        ranked = [list(_origin_labels(text, origin)) for text, origin in sides]
-        for side in ranked:
-            offer(*side[0])
-        if other is not None and other.span not in [label.span for label in labels]:
-            offer(other.span, other.message)
-        if swap := _swapped_arguments(instance):
-            offer(swap[0], "called here")
-            hint = swap[1]
-        for depth in range(1, MOST_LABELS):
-            for side in ranked:
-                if depth < len(side) and side[depth][0] != span:
-                    offer(*side[depth])
+        on_this_line.append(span)
+        roots = Counter(root for _, _, origin in sides for root in _roots(origin))
+        offers = [_origin_labels(text, origin, roots) for _, text, origin in sides]
+        later = [other] if other else []
+        later += [label for rank in zip_longest(*(o[1] for o in offers)) for label in rank if label]
+        later += shaped
+        later += [label for offer in offers for label in offer[2]]
+        labels = _chosen(Label(span, primary.message), [offer[0] for offer in offers], later)
         self.problems.append(Diagnostic(code, message, labels, [*notes, *_chain(instance)], hint))
 
 
-def _origin_labels(text: str, origin: Origin) -> Iterator[tuple[Span, str]]:
-    for root in _roots(origin):
-        verb = "comes from" if root is origin else "is computed from"
-        yield root.span, f"{text} {verb} {root.what or ('here' if root is origin else 'this')}"
+def _nested(a: Span, b: Span) -> bool:
+    """Whether one holds the other: an expression and its part are wrong for one reason."""
+    a, b = sorted((a, b), key=lambda s: (s.column, -s.end_line, -s.end_column))
+    return bool(a.line) and (b.end_line, b.end_column) <= (a.end_line, a.end_column)
+
+
+def _blame(sides: Sequence[tuple[Any, str, Origin]]) -> set[object]:
+    """Two clashes are the same mistake if they share one of these.
+
+    Of two sizes either may be wrong, so a size is blamed only for clashes between the same pair.
+    A dtype other than the usual one, or a value of the wrong kind, is wrong wherever it goes.
+    """
+    pair = frozenset(text for _, text, _ in sides)
+    blame: set[object] = set()
+    for position, (thing, text, origin) in enumerate(sides):
+        odd = isinstance(thing, ty.DType | ty.DTypeVar) and text not in ("float32", "a float")
+        alone = odd or (isinstance(thing, ty.Type) and position == 0)
+        blame.update((odd if alone else pair, text, root) for root in _roots(origin))
+    return blame
+
+
+def _chosen(primary: Label, sources: Sequence[Label], later: Sequence[Label]) -> list[Label]:
+    """The primary, where each side came from, then as many as fit of `later`, on new lines."""
+    labels = [primary]
+    labels += [
+        label
+        for label in dict.fromkeys(sources)
+        if not label.span.in_library and (label.span != primary.span or "`" in label.message)
+    ]
+    lines = {(label.span.file, label.span.line) for label in labels}
+    for label in later:
+        if (line := (label.span.file, label.span.line)) not in lines and not label.span.in_library:
+            lines.add(line)
+            labels.append(label)
+    return labels[:MOST_LABELS]
+
+
+def _origin_labels(
+    text: str, origin: Origin, uses: Counter[Origin]
+) -> tuple[Label, list[Label], list[Label]]:
+    """The best place to show for a size, a rank or a dtype; others that gave it; and context."""
+    made, context = [], []
+    used_at = [Label(origin.span, f"{text} becomes a size here")] if origin.unchanged else []
+    while origin.unchanged:
+        (origin,) = origin.parents
     if origin.parents:
-        yield origin.span, f"{text} is computed here"
+        context.append(Label(origin.span, f"{text} is computed here"))
+    # What both sides are computed from cannot be why they differ.
+    for root in sorted(_roots(origin), key=uses.__getitem__):
+        verb = "comes from" if root is origin else "is computed from"
+        first, *passed = (root.trace() if root.trace else []) or [root.span]
+        made.append(Label(first, f"{text} {verb} {root.what or 'here'}"))
+        context += [Label(span, f"{root.what} is passed here") for span in passed]
+        context += [Label(at, f"`{name}` is set here") for name, at in constants(root.span)]
+    return made[0], [*used_at, *made[1:]], context
 
 
-def _swapped_arguments(instance: Instance) -> tuple[Span, str] | None:
-    """A call on the way here that passes a variable in the place of another parameter's name."""
-    for callee in instance.chain():
-        if callee.call is None or callee.site.in_library:
-            continue
-        params = [param.name for param in callee.function.params]
-        given = [getattr(arg, "name", "") for arg in callee.call.expr.args]
-        for name, param in zip(given, params, strict=False):
-            if (
-                name
-                and name != param
-                and name in params
-                and given[params.index(name) :][:1] != [name]
-            ):
-                return callee.site, f"`{name}` is passed as `{param}`: are the arguments in order?"
+def _last_shaped(instance: Instance, atom: ir.Atom) -> ir.Let | None:
+    """The nearest operator in this function that gave `atom` its shape."""
+    lets = walk.all_lets(instance.function.body)
+    made: dict[ir.Atom, ir.Let] = {let.targets[0]: let for let in lets if let.targets}
+    while (let := made.get(atom)) is not None and isinstance(let.expr, ir.Prim):
+        family = REGISTRY[let.expr.op].family
+        if family is not Family.ELEMENTWISE:
+            return let if family in (Family.VIEW, Family.REDUCTION, Family.CONTRACTION) else None
+        atom = next((arg for arg in let.expr.args if isinstance(arg, ir.Var)), let.expr.args[0])
     return None
 
 
 def _chain(instance: Instance) -> list[str]:
-    steps = []
+    steps: list[str] = []
     for callee in instance.chain():
         if callee.caller is not None and not callee.site.in_library:
             if not steps:

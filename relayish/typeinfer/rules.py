@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from relayish.diagnostics import Origin
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
-from relayish.ir.dims import UNKNOWN, Dim, DimVar
+from relayish.ir.dims import UNKNOWN, Dim, DimVar, product
 from relayish.ops.record import REGISTRY, Element, Family, Operand, Static
 from relayish.typeinfer.instance import Instance, Value
 from relayish.typeinfer.reports import Reporter, describe_dtype
@@ -97,7 +98,11 @@ class Rule(Job):
 
     def _placed(self, dtype: Element) -> Element:
         if isinstance(dtype, ty.DType) and dtype.origin is None:
-            return ty.DType(dtype.name, self.origin())
+            # A sum is an integer because what it sums is one.
+            parent = None
+            if self.op.family is Family.REDUCTION and not self.op.name.startswith("arg"):
+                parent = self.solver.head(self._term(0).dtype).origin
+            return ty.DType(dtype.name, self.origin((parent,) if parent else ()))
         return dtype
 
     def _with_origins(self, result: ty.Type) -> ty.Type:
@@ -110,6 +115,8 @@ class Rule(Job):
         shape = result.extent
         if shape.origin is None:
             given = [self.solver.head(value.type) for value in self.values]
+            if given and isinstance(given[0], ty.TupleType):
+                given = [self.solver.head(field) for field in given[0].fields]
             known = (self.solver.shape(t.extent) for t in given if isinstance(t, ty.TensorType))
             shapes = [s for s in known if s is not None]
             sizes = shape.dims
@@ -118,9 +125,24 @@ class Rule(Job):
                 used = {d.origin: None for s in shapes for d in s.dims if d.origin}
                 origin = self.origin(tuple(o for o in used if o not in kept)[:4])
                 sizes = tuple(size if size.origin else size.at(origin) for size in sizes)
+            if self._takes_shape():
+                sizes = tuple(map(self._passed_on, sizes))
             alike = (s.origin for s in shapes if len(s.dims) == len(sizes))
             shape = ty.Shape(sizes, next(alike, None) or self.origin())
         return ty.TensorType(shape, self._placed(result.dtype))
+
+    def _takes_shape(self) -> bool:
+        """Whether the last operand gives the result's sizes, as that of `zeros` and `reshape`."""
+        if self.op.family not in (Family.CREATE, Family.VIEW) or self.op.name == "getitem":
+            return False
+        return self.values[-1].static is not None
+
+    def _passed_on(self, size: Dim) -> Dim:
+        """A number that is written in one place and becomes a size here."""
+        here = self.origin()
+        if size.origin is None or size.origin.span == here.span:
+            return size
+        return size.at(Origin(here.span, "", (size.origin,), unchanged=True))
 
     def _term(self, operand: Operand) -> Any:
         return self.solver.head(self.values[operand].type if isinstance(operand, int) else operand)
@@ -161,6 +183,10 @@ class Rule(Job):
 
     def dtype(self, *operands: Operand, allowed: frozenset[str] = ty.ALL_DTYPES) -> Element:
         first, *others = [self._as_tensor(operand).dtype for operand in operands]
+        # What is never allowed is named as such, before it can pass its dtype to the others.
+        misfits = [d for d in (first, *others) if not self.candidates(d) & allowed]
+        if misfits and any(isinstance(self.solver.head(d), ty.DTypeVar) for d in (first, *others)):
+            first, others = misfits[0], []
         for other in others:
             try:
                 self.solver.unify_dtypes(first, other)
@@ -249,8 +275,21 @@ class Rule(Job):
             return known.at(self.origin(parents))
         return known
 
+    def _as_product(self, size: Dim) -> Dim:
+        """A count of elements comes from every size that was multiplied to get it."""
+        for position, value in enumerate(self.values):
+            given = self.solver.resolve(value.type)
+            sizes = list(ty.dims_in(given)) if isinstance(given, ty.TensorType) else []
+            with contextlib.suppress(Wait):
+                if isinstance(known := self.static(position), tuple):
+                    sizes = [self.solver.size(d) for d in known if isinstance(d, Dim)]
+            if self.op.family is Family.VIEW and size not in sizes and product(sizes) == size:
+                return size.at(self.origin(tuple(d.origin for d in sizes if d.origin)))
+        return size
+
     def _report(self, code: str, message: str, evidence: Any, hint: str | None = None) -> None:
         self.failed = True
+        evidence = [self._as_product(e) if isinstance(e, Dim) else e for e in evidence]
         self.reporter.operator(self.instance, self.let, self.values, code, message, evidence, hint)
 
     def fail(self, code: str, message: str, *evidence: Any, hint: str | None = None) -> NoReturn:

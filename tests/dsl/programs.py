@@ -89,6 +89,12 @@ def methods(m):
     return flat.sum() / m.size, m.max(axis=0), m.argmax(), m.ndim, len(m), m.mean(-1) * rows
 
 
+@case(M, V)
+def shapes_of_any_rank(x):
+    halves = x.reshape(*x.shape[:-1], 2, x.shape[-1] // 2)
+    return halves + ops.ones(x.shape[:-1] + (2, 1))
+
+
 @case(2.7, -2.7)
 def casts(x):
     return int(x), float(int(x)) / 2, bool(x), min(x, 1.0), max(x, 0.0, -1.0)
