@@ -20,16 +20,21 @@ from relayish.ir.module import Module
 from relayish.ir.types import Tensor, float32, float64, int32, int64
 from relayish.ir.types import bool_ as bool
 
+if _typing.TYPE_CHECKING:
+    from relayish import nn, workloads
+    from relayish.recurrence import decompose, recognise, unroll
+
 __version__ = "0.1.0"
 
 __all__ = [
     "Cons", "Data", "Error", "Function", "List", "Module", "Nil", "Nothing", "Option", "Record",
-    "ScopeBuilder", "Some", "Tensor", "bool", "compile", "dims", "float32", "float64", "free_vars",
-    "function", "infer", "int32", "int64", "interpret", "load", "ops", "parse", "prelude", "save",
-    "var",
+    "ScopeBuilder", "Some", "Tensor", "bool", "compile", "decompose", "dims", "float32", "float64",
+    "free_vars", "function", "infer", "int32", "int64", "interpret", "load", "nn", "ops", "parse",
+    "prelude", "recognise", "save", "unroll", "var", "workloads",
 ]  # fmt: skip
 
-_ON_USE = ("nn", "workloads")
+_MODULES_ON_USE = ("nn", "workloads")
+_FORMS_ON_USE = ("decompose", "recognise", "unroll")
 _notebook.attach()
 
 
@@ -39,10 +44,12 @@ def load_ipython_extension(shell: _typing.Any) -> None:
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in _ON_USE:
+    if name in _MODULES_ON_USE:
         return _importlib.import_module(f"{__name__}.{name}")
+    if name in _FORMS_ON_USE:
+        return getattr(_importlib.import_module(f"{__name__}.recurrence"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_ON_USE, "__version__"})
+    return sorted({*__all__, "__version__"})

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ _AGAIN = "copy or save it again"
 
 def save(module: Module, path: Path, recurrence: str) -> None:
     if recurrence != "fused":
-        raise error("bad-argument", f'recurrence="{recurrence}" is not available')
+        module = _in_form(module, recurrence)
     printer = Printer(module._program)
     text = printer.text()
     # Better to fail now, while the model is still at hand, than at the first load.
@@ -45,6 +46,18 @@ def save(module: Module, path: Path, recurrence: str) -> None:
         raise error("bad-file", f"cannot write {path}: {cause}") from None
     with replacing(path) as file:
         file.write(data)
+
+
+def _in_form(module: Module, recurrence: str) -> Module:
+    from relayish.recurrence import in_form
+
+    try:
+        return in_form(module, recurrence)
+    except Error as failure:
+        if failure.diagnostics[0].code not in ("bad-argument", "cannot-unroll"):
+            raise
+        hint = "annotate the inputs' sizes, or save `ry.unroll(model, *example_inputs)`"
+        raise Error(*(replace(problem, hint=hint) for problem in failure.diagnostics)) from None
 
 
 def load(path: Path) -> Module:

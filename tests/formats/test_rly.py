@@ -1,4 +1,5 @@
 import os
+import re
 import stat
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import safetensors
 import safetensors.numpy
 
 import relayish as ry
-from relayish import Cons, Nil, Tensor, ops
+from relayish import Cons, Nil, Tensor, nn, ops
 from relayish.formats import rly
 
 
@@ -110,6 +111,42 @@ def test_odd_input_names_survive(tmp_path):
     loaded = ry.load(tmp_path / "m.rly")
     assert loaded.inputs == names
     assert loaded(**{name: i for i, name in enumerate(names)}) == (6, 5, 4, 3, 2, 1, 0)
+
+
+@pytest.mark.parametrize(
+    ("form", "named", "loops"),
+    [("fused", True, True), ("loop", False, True), ("unrolled", False, False)],
+)
+def test_each_form_of_recurrence_gives_the_same_numbers(form, named, loops, normal, tmp_path):
+    layer = {"weight_ih": normal(12, 5), "weight_hh": normal(12, 4)}
+
+    @ry.function
+    def main(xs: Tensor[3, 2, 5]):
+        return nn.gru(xs, layer)[0]
+
+    ry.save(main, tmp_path / "m.rly", recurrence=form)
+    loaded, xs = ry.load(tmp_path / "m.rly"), normal(3, 2, 5)
+    assert ("composite=" in str(loaded), bool(re.search("while |for ", str(loaded)))) == (
+        named,
+        loops,
+    )
+    np.testing.assert_allclose(loaded(xs), main(xs), atol=1e-6)
+
+
+def test_unrolling_an_open_length_is_refused(module, saved):
+    assert "ry.unroll(model" in refusal(ry.save, module, saved, recurrence="unrolled")
+    assert ry.load(saved) == module
+
+
+def test_a_file_of_version_1_still_loads():
+    """The file must never be written again: it stands for those that users have."""
+    loaded = ry.load(Path(__file__).with_name("version1.rly"))
+    leaf, node = loaded.types.Leaf, loaded.types.Node
+    xs, w = np.float32([[1, 2], [-3, 0.5]]), np.float32([[0.5, -1.0], [2.0, 0.25]])
+    states, count = loaded(xs, node(leaf(xs[0]), leaf(xs[1])))
+    first = np.tanh(xs[0] @ w + (xs[0] - xs[1]) @ w)
+    np.testing.assert_allclose(np.asarray(states), [first, np.tanh(xs[1] @ w + first @ w)], 1e-6)
+    assert count == 1
 
 
 def test_the_file_is_plain_safetensors(module, saved):
