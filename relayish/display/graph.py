@@ -116,7 +116,8 @@ class _Drawing:
         return str(var.type) if self.types and var.type is not None else ""
 
     def variable(self, box: Any, var: ir.Var, kind: str) -> str:
-        self.sources[var] = (self.node(box, kind, var.name or "_", self.type(var)), "")
+        name = var.name or ("" if self.type(var) else "_")
+        self.sources[var] = (self.node(box, kind, name, self.type(var)), "")
         return self.sources[var][0]
 
     def feed(self, box: Any, atom: ir.Atom, head: str, **attrs: Any) -> None:

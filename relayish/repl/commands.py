@@ -106,7 +106,11 @@ def _load(session: Session, text: str) -> None:
     session.loaded = spec
     names: dict[str, Any] = {"model": subject.module}
     if subject.inputs is not None:
-        names |= {"params": subject.params, "inputs": subject.inputs}
+        names = {
+            "model": views.compiled(subject),
+            "params": subject.params,
+            "inputs": subject.inputs,
+        }
     session.names.update(names)
     print(f"loaded {spec} as {', '.join(names)}")
 

@@ -17,6 +17,7 @@ import relayish as ry
 from relayish import prelude
 from relayish.diagnostics import error, render, suggest
 from relayish.display.values import result_text
+from relayish.ir import graph
 from relayish.repl import commands
 from relayish.repl.debugging import Abandoned, Debugging
 from relayish.repl.models import Subject, is_model, subject_of
@@ -66,6 +67,9 @@ class Session:
     def execute(self, text: str) -> None:
         """One entry. Whatever goes wrong in it is reported, and the session goes on."""
         text = textwrap.dedent(text).strip("\n")
+        # Ctrl-C can land between entering `graph.staging` and its cleanup; calls would then give
+        # graph nodes for the rest of the session.
+        graph._site.set(None)
         try:
             self.perform(text)
         except Abandoned:

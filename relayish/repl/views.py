@@ -37,10 +37,23 @@ def signature_of(subject: Subject) -> str:
 def program_of(
     subject: Subject, stage: str | None, recurrence: str | None, **unrolling: int
 ) -> ir.Program:
-    """`recurrence` rewrites the core program, from which `stage` may then go further."""
-    if stage in (None, "source") and recurrence is None:
+    """The program at `stage`, after its recurrent layers are put in the form `recurrence`."""
+    stage = stage or "source"
+    if stage == "source" and recurrence is None:
         return _checked(subject)[0].program
-    return compiled(subject).program(*subject.args, **subject.keywords, stage=stage)
+    if recurrence is None:
+        return compiled(subject).program(*subject.args, **subject.keywords, stage=stage)
+    from relayish.recurrence import in_form
+
+    parameters = subject.module.parameters.without(subject.params)
+    given = {} if subject.inputs is None else parameters.bind(subject.args, subject.keywords)
+    optional = {*parameters.defaults, *parameters.keyword_only}
+    options = {name: given.pop(name) for name in optional & given.keys()}
+    bound = ry.Module(subject.module, {**subject.params, **options})
+    rewritten = in_form(bound, recurrence, *given.values(), **unrolling)
+    if stage == "source":
+        return rewritten._program
+    return ry.compile(rewritten).program(*given.values(), stage=stage)
 
 
 def debuggable(subject: Subject) -> tuple[Model, list[Any], ir.Program]:
