@@ -26,6 +26,7 @@ from relayish.ir.graph import Node
 from relayish.ir.linker import Definition
 from relayish.ops.create import typed
 
+_MATH = {"sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf", "isnan", "isinf"}
 _SYNONYMS = {"dim": "axis", "keepdim": "keepdims"}
 # Refused before their arguments are read, since those are seldom in the subset either.
 _NEVER_CALLED = [
@@ -122,6 +123,8 @@ class Calls(Expressions):
             raise error("bad-attribute", message, span) from None
 
     def _builtin(self, callee: Any, args: list[Any], span: Span) -> Any:
+        if callee in (min, max) and len(args) == 1:
+            args = self.items(args[0], span) or args
         plain = all(is_plain(arg) and not isinstance(arg, Dim) for arg in args)
         if (dtype := ty.as_dtype(callee)) is not None and len(args) == 1:
             if not plain:
@@ -141,6 +144,12 @@ class Calls(Expressions):
             return statics.compute(lambda *bits: np.asarray(callee(*bits)), args, span)
         if plain and (callee in (abs, min, max, round) or statics.is_math(callee)):
             return statics.compute(callee, args, span)
+        if (
+            statics.is_math(callee)
+            and callee.__name__ in _MATH
+            and not isinstance(callee, np.ufunc)
+        ):
+            return self._macro(getattr(ops, callee.__name__), callee.__name__, args, {}, span)
         if callee is abs and len(args) == 1:
             return self.emit(span, ops.abs, args[0])
         if callee in (min, max) and len(args) > 1:

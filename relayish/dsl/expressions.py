@@ -279,7 +279,20 @@ class Expressions(Lowering):
             return (
                 found if isinstance(operator, ast.In) else self.emit(span, ops.logical_not, found)
             )
+        if isinstance(operator, ast.Eq | ast.NotEq) and tuple in (type(left), type(right)):
+            if graph.is_symbolic([left, right]):
+                return self._same_items(left, right, isinstance(operator, ast.Eq), span)
         return self.operate(operator, [left, right], span)
+
+    def _same_items(self, left: Any, right: Any, wanted: bool, span: Span) -> Any:
+        """`x.shape == (2, 3)`. The two must be of one length."""
+        count = len(left if isinstance(left, tuple) else right)
+        sides = [tuple(ir.Var("", None, span) for _ in range(count)) for _ in range(2)]
+        for items, whole in zip(sides, (left, right), strict=True):
+            self.lets.append(ir.Let(items, ir.Unpack((self.operand(whole, span),)), span))
+        tests = [self.emit(span, ops.equal, *map(graph.wrap, p)) for p in zip(*sides, strict=True)]
+        same = self.emit(span, functools.reduce, ops.logical_and, tests) if tests else True
+        return same if wanted else self.emit(span, ops.logical_not, same)
 
     def _read_boolop(self, node: ast.BoolOp) -> Any:
         value, span = self.read(node.values[0]), self.span(node)

@@ -107,9 +107,10 @@ class Statements(Calls):
     def _message(self, node: ast.expr | None, default: str) -> str:
         if node is None:
             return default
-        if not isinstance(text := self.read(node), str):
-            raise refusals.unsupported("a computed message", self.span(node), "use a plain string")
-        return text
+        if isinstance(node, ast.Constant | ast.Name) and isinstance(text := self.read(node), str):
+            return text
+        # A model formats no text, so a computed message is given as it is written.
+        return ast.unparse(node)
 
     def _run_raise(self, node: ast.Raise) -> Ending:
         given = node.exc.args[0] if isinstance(node.exc, ast.Call) and node.exc.args else None

@@ -173,6 +173,8 @@ class Reporter:
             hint = "start it at its full shape, with ops.zeros"
         elif place == "loop" and clash.kind == "size":
             hint = "collect steps in a List, or annotate a size that varies: Tensor[None, ...]"
+        elif place == "branch" and clash.kind == "rank":
+            hint = "a value has one rank, whatever the condition; an option can choose the code"
         elif place == "unpack" and isinstance(clash.given, ty.TensorType):
             hint = "use ops.split, or index it"
         notes = []

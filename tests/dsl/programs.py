@@ -95,6 +95,13 @@ def shapes_of_any_rank(x):
     return halves + ops.ones(x.shape[:-1] + (2, 1))
 
 
+@case(M)
+def arithmetic_on_sizes(m):
+    assert m.shape == (3, 4), f"not {m.shape}"
+    width = m.shape[-1]
+    return m / math.sqrt(width), m * width**-0.5, m.shape != (width, 4), max((1, width))
+
+
 @case(2.7, -2.7)
 def casts(x):
     return int(x), float(int(x)) / 2, bool(x), min(x, 1.0), max(x, 0.0, -1.0)
