@@ -7,7 +7,7 @@ import weakref
 import numpy as np
 
 import relayish as ry
-from tests.dsl.oracles import define
+from tests.dsl.oracles import define, mistake
 
 LONG = 100_000
 
@@ -65,3 +65,14 @@ def test_long_and_deep_values():
         xs = ry.Cons(i, xs)
     assert xs == xs and len(xs) == 20_000 and repr(xs).endswith("19980 more])")
     assert ry.prelude.sum(xs) == sum(range(20_000))
+
+
+def test_branches_nest_up_to_the_limit_and_no_further():
+    def chained(count):
+        cases = "".join(f"    elif x == {i}:\n        y = {2 * i}\n" for i in range(1, count))
+        first = "@ry.function\ndef f(x):\n    y = -1\n    if x == 0:\n        y = 0\n"
+        return define(f"{first}{cases}    return y\n").f
+
+    module = ry.Module(chained(80))
+    assert module(79) == 158 and ry.parse(str(module)) == module
+    assert mistake(chained(81), 0).code == "limit"
