@@ -41,7 +41,9 @@ def alternatives(reader: Expressions, node: ast.pattern) -> list[ir.Pattern]:
             if not isinstance(value, int | float):
                 hint = "match on numbers, True, False, or constructors such as Nothing()"
                 raise refusals.unsupported(f"the pattern `{ast.unparse(node)}`", span, hint)
-            return [ir.Const(reader.operand(value, span).value, span)]  # type: ignore[union-attr]
+            constant = reader.operand(value, span)
+            assert isinstance(constant, ir.Const)
+            return [ir.Const(constant.value, span)]
         case ast.MatchClass():
             constructor = getattr(reader.read(node.cls), "_constructor", None)
             if constructor is None:

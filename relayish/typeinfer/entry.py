@@ -17,6 +17,7 @@ from relayish.typeinfer.infer import Inference
 from relayish.typeinfer.instance import Instance, Value
 from relayish.typeinfer.rules import Rule
 from relayish.typeinfer.solver import Clash, Solver, default_dtype
+from relayish.typeinfer.values import instantiate
 
 _MOST_REPORTED = 25
 _OPEN_DTYPES = {"float": ty.FLOATS, "int": ty.NUMBERS}
@@ -130,7 +131,7 @@ class Typed:
 
         placed = self._placed(argument, argument.type, (name,))
         if argument.exact:
-            return Value(self.inference.instantiate(placed, self._shared, rigid=True))
+            return Value(instantiate(placed, self._shared, rigid=True))
         value = Value(opened(placed), weak=argument.type == ty.tensor((), "int"))
         if (number := argument.number) is not None:
             value.static = lambda: Dim.of(number, argument.origin)

@@ -11,9 +11,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
-
-import numpy as np
 
 from relayish.diagnostics import Diagnostic, Error, Label, Origin, Span, error
 from relayish.ir import collector, walk
@@ -21,13 +18,14 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.data import with_origin
 from relayish.ir.dims import Dim, DimVar
-from relayish.ops.record import REGISTRY, Family, Static
+from relayish.ops.record import REGISTRY, Family
 from relayish.ops.structure import MEASURES
 from relayish.typeinfer.exhaustive import check_matches
 from relayish.typeinfer.instance import Instance, Value
 from relayish.typeinfer.reports import Reporter
 from relayish.typeinfer.rules import Rule
 from relayish.typeinfer.solver import Clash, Once, Solver, Wait, default_dtype
+from relayish.typeinfer.values import counters, instantiate, item_of, literal
 
 Walk = Iterator[Instance]
 MOST_INSTANCES = 50_000
@@ -127,41 +125,9 @@ class Inference:
             self.solver.settle()
         return True
 
-    def instantiate(
-        self, type_: ty.Type, variables: dict[Any, Any], rigid: bool = False
-    ) -> ty.Type:
-        """A written type, with `variables` giving this use its own copy of each variable."""
-
-        def own(variable: Any, make: Any) -> Any:
-            if variable not in variables:
-                variables[variable] = make()
-            return variables[variable]
-
-        def size(given: Dim) -> Dim:
-            return given.substitute(lambda v: own(v, lambda: Dim.of(DimVar(v.name, rigid))))
-
-        def copy(part: ty.Type) -> ty.Type:
-            if isinstance(part, ty.TypeVar):
-                return own(part.name or part, ty.TypeVar)
-            if isinstance(part, ty.DataType) and part.sizes is None and part.data.sizes:
-                # A bare `Tree` leaves its sizes open; it does not share the function's names.
-                sizes = ty.Shape(tuple(Dim.of(DimVar(s.name)) for s in part.data.sizes))
-                return ty.DataType(part.data, tuple(map(copy, part.args)), sizes, part.origin)
-            part = ty.map_dims(ty.map_children(part, copy), size)
-            if isinstance(part, ty.TensorType):
-                extent, dtype = part.extent, part.dtype
-                if isinstance(extent, ty.ShapeVar):
-                    extent = ty.ShapeVar()
-                if isinstance(dtype, ty.DTypeVar):
-                    dtype = ty.DTypeVar(dtype.allowed)
-                return ty.TensorType(extent, dtype)
-            return part
-
-        return copy(type_)
-
     def _annotation(self, instance: Instance, type_: ty.Type, span: Span, what: str) -> ty.Type:
         placed = with_origin(type_, Origin(instance.place(span), what))
-        return self.instantiate(placed, instance.variables, instance is self._rigid)
+        return instantiate(placed, instance.variables, instance is self._rigid)
 
     def _declared(self, instance: Instance, var: ir.Var) -> ty.Type:
         if var.type is None:
@@ -327,7 +293,7 @@ class Inference:
             for arg, wanted, name in zip(args, again.types, again.names, strict=True):
                 self._flow(arg.type, wanted, "annotation", instance, let.span, name)
             again.first = [atom.span for atom in expr.args]
-            for position in _counters(expr):
+            for position in counters(expr):
                 param = expr.params[position]
                 instance.values[param].weak = args[position].weak and param.type is None
             inner = {ir.Jump.BREAK: after, ir.Jump.CONTINUE: again}
@@ -395,7 +361,7 @@ class Inference:
                 fields = known.fields
             else:
                 self._unpack(instance, let, whole.type, fields)
-            return [_item(whole, i, type_) for i, type_ in enumerate(fields)]
+            return [item_of(whole, i, type_) for i, type_ in enumerate(fields)]
         if isinstance(expr, ir.Construct):
             constructor = expr.constructor
             made = self._fresh_data(constructor.data, origin)
@@ -470,44 +436,3 @@ class TooManyInstances(Error):
     def __init__(self, span: Span) -> None:
         message = f"this program uses its functions in more than {MOST_INSTANCES} different ways"
         super().__init__(*error("limit", message, span, hint="use a loop").diagnostics)
-
-
-def literal(number: Any, origin: Origin) -> Value:
-    """A Python number takes the dtype that it meets; a NumPy scalar keeps its own."""
-    dtype: ty.DType | ty.DTypeVar
-    if isinstance(number, np.generic | bool):
-        dtype = ty.DType("bool" if isinstance(number, bool) else number.dtype.name, origin)
-    elif isinstance(number, float):
-        dtype = ty.DTypeVar(ty.FLOATS, origin)
-    else:
-        dtype = ty.DTypeVar(ty.NUMBERS, origin)
-    value = Value(ty.TensorType(ty.Shape((), origin), dtype), weak=type(number) is int)
-    if isinstance(number, int | np.integer) and not isinstance(number, bool):
-        value.static = lambda: Dim.of(int(number), origin)
-    return value
-
-
-def _item(whole: Value, position: int, type_: ty.Type) -> Value:
-    def static() -> Static:
-        known = whole.static() if whole.static else None
-        return known[position] if isinstance(known, tuple) and position < len(known) else None
-
-    return Value(type_, static if whole.static else None, whole.cost + 1, whole.weak)
-
-
-def _counters(loop: ir.Loop) -> Iterator[int]:
-    """The parameters that the loop only ever moves by a literal integer."""
-    made: dict[ir.Atom, ir.Expr] = {
-        let.targets[0]: let.expr for let in walk.all_lets(loop.body) if len(let.targets) == 1
-    }
-    again = list(walk.exits(loop.body, ir.Jump.CONTINUE))
-
-    def moves(param: ir.Var, step: ir.Expr | None) -> bool:
-        if not isinstance(step, ir.Prim) or step.op not in ("add", "subtract"):
-            return False
-        amount = step.args[-1]
-        return step.args[0] is param and isinstance(amount, ir.Const) and type(amount.value) is int
-
-    for position, param in enumerate(loop.params):
-        if all(moves(param, made.get(exit_.args[position])) for exit_ in again):
-            yield position
