@@ -19,7 +19,7 @@ from relayish.bench.peers import PEERS, Engine, Job
 from relayish.bench.processes import Refused, Worker, current_core, usable_cores
 from relayish.bench.results import Entry, Report, Result
 
-_PEAK_SIZE = 1024
+_PEAK_SIZES, _PEAK_TRIES = (384, 1024), 10
 _NO_PEER = "No peer has this model, so relayish is timed alone."
 _NO_PEER_RAN = "No peer ran this model, so relayish is timed alone."
 
@@ -175,14 +175,16 @@ class _Run:
         return passes
 
     def peak(self) -> float | None:
-        """The best rate of a large float32 product, in NumPy's BLAS or, if it ran, in torch's."""
-        square = np.random.default_rng(0).standard_normal((_PEAK_SIZE,) * 2, np.float32)
-        job = {"model": "product", "weights": {"w": square}, "options": {}, "examples": [(square,)]}
-        seconds: list[float] = []
+        """The best rate of a square float32 product, in NumPy's BLAS or in torch's."""
+        rates: list[float] = []
         for engine in PEERS:
-            if engine.name == "numpy" or (engine.name == "torch" and "torch" in self.workers):
+            if engine.name not in ("numpy", "torch") or engine.missing:
+                continue
+            for size in _PEAK_SIZES:
+                x = np.random.default_rng(0).standard_normal((size, size), np.float32)
+                job = {"model": "product", "weights": {"w": x}, "options": {}, "examples": [(x,)]}
                 with contextlib.suppress(Refused):
                     worker = self.worker(engine)
                     worker.ask("load", job)
-                    seconds += [worker.ask("time", 1)[0] for _ in range(self.settings.rounds)]
-        return 2 * _PEAK_SIZE**3 / min(seconds) if seconds else None
+                    rates += [2 * size**3 / worker.ask("time", 1)[0] for _ in range(_PEAK_TRIES)]
+        return max(rates, default=None)
