@@ -31,7 +31,7 @@ def tensor(array):
 
 def flat(weights, prefix=""):
     if isinstance(weights, ry.Record):
-        return {k: v for n in weights.keys() for k, v in flat(weights[n], f"{prefix}{n}.").items()}  # noqa: SIM118
+        return {k: v for n in weights.keys() for k, v in flat(weights[n], f"{prefix}{n}.").items()}
     return {prefix[:-1]: tensor(weights)}
 
 
