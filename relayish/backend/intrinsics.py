@@ -13,14 +13,14 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from relayish.backend.kernels import heap
+from relayish.backend.kernels import heap, signals
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.strided import Step
 from relayish.backend.kernels.vectors import Value
 
 __all__ = [
-    "bound", "check", "element", "enter", "kernel", "leave", "load", "need", "pick", "position",
-    "retain", "same", "scalar", "store", "tag", "times",
+    "bound", "check", "element", "enter", "kernel", "leave", "load", "need", "pick", "poll",
+    "position", "retain", "same", "scalar", "store", "tag", "times",
 ]  # fmt: skip
 
 
@@ -84,6 +84,14 @@ def need(k: Code, fail: Any, ws: Value, site: Value, result: Value) -> Value:
     """The result of a kernel that gives -1 when it fails."""
     fail(result < 0, ws, site)
     return result
+
+
+@_define
+def poll(k: Code, fail: Any, ws: Value) -> None:
+    """Stands on every way back round a loop or a recursion."""
+    k.store(ws, heap.PASSES, passes := k.load(ws, heap.PASSES) + 1)
+    with k.when((passes & signals.PASSES_BETWEEN_LOOKS - 1) == 0, False):
+        fail(k.call(signals.handle_signals, ws) != 0, ws, k.number(signals.INTERRUPTED))
 
 
 @_define

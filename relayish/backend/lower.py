@@ -12,7 +12,7 @@ from relayish.backend import control as c
 from relayish.backend import layout, memory
 from relayish.backend import words as w
 from relayish.backend.builder import WS, Builder, Unit, taken
-from relayish.backend.kernels import heap, lists
+from relayish.backend.kernels import heap, lists, signals
 from relayish.backend.layout import Value
 from relayish.backend.operators import LOWERINGS, Use, elementwise
 from relayish.backend.words import Term, Word
@@ -32,7 +32,7 @@ def lower(program: ir.Program, unit: Unit) -> list[str]:
     closures = _Closures(program)
     lines: list[str] = []
     entries: dict[str, str] = {}
-    for kernel in (heap.begin, heap.allocate, heap.release):
+    for kernel in (heap.begin, heap.allocate, heap.release, signals.handle_signals):
         unit.kernel(kernel)
     for number, group in enumerate(walk.components(program.entry, closures.callees)):
         is_entry = program.entry in group

@@ -12,10 +12,10 @@ import numpy as np
 
 from relayish.backend import intrinsics, jit, layout, marshal
 from relayish.backend.builder import NO_MEMORY, Unit
-from relayish.backend.kernels import heap
+from relayish.backend.kernels import heap, signals
 from relayish.backend.lower import lower
 from relayish.boundary.describe import Misfit
-from relayish.diagnostics import Error, error
+from relayish.diagnostics import error
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 
@@ -100,7 +100,7 @@ class Native:
                 iter(ws.words[heap.REGISTERS : self._results]), self._result, ws.address
             )
         except intrinsics.Failure:
-            raise self._failure(ws) from None
+            failure = self._failure(ws)
         except MemoryError:
             raise error("limit", NO_MEMORY, self.main.span) from None
         except Misfit as cause:
@@ -109,8 +109,11 @@ class Native:
             if ws.words[heap.TOTAL] > _KEPT_BYTES:
                 ws.discard()
             self.idle.append(ws)
+        raise failure
 
-    def _failure(self, ws: Workspace) -> Error:
+    def _failure(self, ws: Workspace) -> BaseException:
+        if ws.words[heap.FAULT] == signals.INTERRUPTED:
+            return signals.fetched(ws.words).with_traceback(None)
         site = list(self.unit.sites)[ws.words[heap.FAULT]]
         return error(
             site.code,

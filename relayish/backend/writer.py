@@ -120,6 +120,8 @@ class Writer:
             else:
                 self.loop(statement, joins)
         exit_ = block.exit
+        if exit_.callee in self.starts or exit_.jump is Jump.CONTINUE:
+            self.write("poll(ws)")
         if exit_.callee in self.starts:
             self.go(self.starts[exit_.callee])
         elif exit_.jump is Jump.RETURN and self.dispatches:
@@ -158,6 +160,7 @@ class Writer:
         if call.function not in self.starts:
             self.write(self.entries[call.function])
             return
+        self.write("poll(ws)")
         back = self.new_state()
         words = ["frame", str(back), *call.saved]
         block = f"allocate(ws, {8 * (len(words) + 2)}, 0)"

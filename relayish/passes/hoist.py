@@ -24,7 +24,11 @@ def hoist(program: ir.Program, notes: Notes) -> ir.Program:
             lets.append(let)
         return ir.Block(tuple(lets), body.exit)
 
-    return walk.map_functions(program, lambda f: replace(f, body=block(f.body, set())))
+    def change(function: ir.Function) -> ir.Function:
+        packs = (let for let in walk.all_lets(function.body) if traits.is_op(let.expr, "prepack"))
+        return replace(function, body=block(function.body, {let.targets[0] for let in packs}))
+
+    return walk.map_functions(program, change)
 
 
 class _Mover:
@@ -78,7 +82,5 @@ class _Mover:
         packed = ir.Var(matrix.name, matrix.type, matrix.span)  # type: ignore[union-attr]
         self.packed.add(packed)
         self.before.append(ir.Let((packed,), ir.Prim((matrix,), "prepack"), product.span))
-        self.notes.add(
-            product.span, "its matrix is packed on each call; as one of `params`, only once"
-        )
+        self.notes.add(product.span, "its matrix is no weight, so it is packed on each call")
         return packed

@@ -50,6 +50,8 @@ def steps(program: ir.Program, notes: Notes) -> Iterator[tuple[str, ir.Program]]
     ):
         yield "hoist", (program := hoist(program, notes))  # invariant work
         yield "contract", (program := contract(program, notes))  # additions after products
+        yield "simplify", (program := simplify(program))
+        yield "hoist", (program := hoist(program, notes))  # sums of biases, now that they meet
         yield "batch", (program := batch(program, notes))  # per-element products
         yield "simplify", (program := simplify(program))
     yield "optimised", fuse(program, notes)  # elementwise temporaries

@@ -1,5 +1,7 @@
 """Every kind of control flow and data, against plain Python."""
 
+import subprocess
+import sys
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -327,3 +329,28 @@ def test_a_loop_recycles_its_memory(monkeypatch, normal):
     monkeypatch.setenv("RELAYISH_MEMORY_LIMIT", str(1 << 16))
     run = every_way(churn, x, 10, plain=True)
     assert_same(run(x, 7 * 20000 + 10), run(x, 10))
+
+
+SPIN = """
+import os, signal, threading, relayish as ry
+
+@ry.function
+def spin(n):
+    while n != 0:
+        n = n % 7 + 1
+    return n
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+run = ry.compile(spin)
+run(0)
+try:
+    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    run(1)
+except KeyboardInterrupt:
+    print("stopped", run(0))
+"""
+
+
+def test_ctrl_c_stops_a_loop_and_the_model_still_works():
+    done = subprocess.run([sys.executable, "-c", SPIN], capture_output=True, text=True, timeout=120)
+    assert done.stdout == "stopped 0\n", done.stderr

@@ -71,3 +71,11 @@ def test_packed_weights(columns, normal):
     w, x = normal(37, columns), normal(9, 37)
     run = ry.compile(ry.function(lambda x, w: x @ w), {"w": w})
     np.testing.assert_allclose(run(x), x @ w, atol=1e-5)
+
+
+def test_a_product_starts_from_a_row_with_any_stride(normal):
+    x, w, b = normal(8, 5), normal(5, 3), normal(6)
+    strided = ry.function(lambda x, w, b: x @ w + b[::2])
+    np.testing.assert_allclose(ry.compile(strided)(x, w, b), x @ w + b[::2], atol=1e-5)
+    repeated = ry.function(lambda x, w: x @ w + ops.ones(w.shape[1]))
+    np.testing.assert_allclose(ry.compile(repeated)(x, w), x @ w + 1, atol=1e-5)

@@ -77,6 +77,15 @@ def on_the_way_back(xs, h, c, w, u, b):
     return prelude.reverse(fold(prelude.reverse(xs))[2])
 
 
+@ry.function
+def two_biases(xs, h, c, w, u, b):
+    ys = Nil()
+    for x in xs:
+        h, c = gates(ops.dense(x, w.T, b * 0.25) + ops.dense(h, u.T, b * 0.75), c)
+        ys = Cons(h, ys)
+    return prelude.reverse(ys)
+
+
 def products(run, *args):
     """The rank of each product's left side. A batched one has an axis more."""
     program = run.program(*args)
@@ -90,7 +99,7 @@ def weights(normal):
     return {"w": normal(5, 28) / 2, "u": normal(7, 28) / 2, "b": normal(28)}
 
 
-@pytest.mark.parametrize("lstm", [recursive, indexed, scanned, on_the_way_back])
+@pytest.mark.parametrize("lstm", [recursive, indexed, scanned, on_the_way_back, two_biases])
 def test_the_input_projection_is_batched(lstm, weights, normal):
     args = normal(70, 3, 5), normal(3, 7), normal(3, 7)
     run = every_way(lstm, *args, params=weights, expected=reference(*args, **weights))

@@ -17,6 +17,7 @@ from relayish.backend.kernels.kernel import routine
 from relayish.backend.kernels.vectors import Value, call
 
 BUMP, END, CHUNKS, TOTAL, LIMIT, WANTED, CONSTANTS, DEPTH, FAULT, FAULT_A, FAULT_B = range(11)
+PASSES, CLOCK, EXCEPTION = 11, 12, 13  # the exception takes three words
 FREE_LISTS, CLASSES = 16, 192
 REGISTERS = FREE_LISTS + CLASSES
 HEADER = 64

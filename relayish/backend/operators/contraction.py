@@ -48,7 +48,7 @@ def _as_rows(b: Builder, x: Tensor) -> tuple[Tensor, Word]:
     regular = all(outer == w.times(size, stride) for (_, outer), (size, stride) in pairs)
     if regular and (x.strides[-1] == 1 or x.shape[-1] == 1):
         return x, leading[-1][1] if leading else 0
-    return b.dense(x), x.shape[-1]
+    return b.dense(x), x.shape[-1] if leading else 0
 
 
 def _right(use: Use) -> Tensor:
