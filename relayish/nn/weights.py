@@ -48,7 +48,7 @@ def load_weights(source: Any, prefix: str = "") -> Record:
 
 def _flattened(source: Any) -> dict[str, np.ndarray]:
     found: dict[str, np.ndarray] = {}
-    pending = [(str(key), source[key]) for key in source.keys()]  # noqa: SIM118
+    pending = [(str(key), source[key]) for key in source.keys()]
     for name, value in pending:
         if name.count(".") > _DEEPEST:
             raise error("limit", f"the weight `{name[:60]}...` is nested too deeply")
