@@ -89,3 +89,8 @@ def test_decoders_agree_with_the_interpreter(normal):
 
     args = normal(1, 5), normal(9, 2, 3)
     assert_close(ry.compile(model)(*args), model(*args))
+
+
+def test_weights_without_a_bias_given_at_each_call(normal):
+    theirs, x = seeded(torch.nn.Linear, 5, 3, bias=False), normal(8, 5)
+    check(nn.dense, [x, nn.load_weights(theirs)], theirs(to_torch(x)), compiled=True)
