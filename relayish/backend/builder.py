@@ -35,6 +35,7 @@ class Site:
     code: str
     message: str
     span: Span
+    function: str
 
 
 @dataclass
@@ -68,7 +69,7 @@ class Builder:
         self.statements: list[c.Statement] = []
         self.owned: set[str] = set()
         self.lenders: dict[str, str] = {}
-        self.span, self.label = NOWHERE, ""
+        self.span, self.title, self.label = NOWHERE, "", ""
         self.count = [0]
         self._checked: dict[object, None] = {}
 
@@ -110,7 +111,9 @@ class Builder:
         return self.let(word, pure=True) if len(str(word)) > _LONGEST_TERM else word
 
     def site(self, code: str, message: str) -> int:
-        return self.unit.sites.setdefault(Site(code, message, self.span), len(self.unit.sites))
+        return self.unit.sites.setdefault(
+            Site(code, message, self.span, self.title), len(self.unit.sites)
+        )
 
     def check(self, holds: Word, code: str, message: str, a: Word = 0, b: Word = 0) -> None:
         if holds != 1:

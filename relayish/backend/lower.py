@@ -21,6 +21,7 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.lists import CONS
+from relayish.passes import frames
 from relayish.passes.loops import push_returns
 
 Joins = dict[ir.Jump, Sequence[ir.Var]]
@@ -113,6 +114,7 @@ class _Function(Builder):
 
     def procedure(self, function: ir.Function) -> c.Procedure:
         self.span, self.returns = function.span, function.result or ty.NEVER
+        self.title = frames.title(function)
         with self.nested() as statements:
             whole = _tuple_type(function.params)
             self.define(function.params, self.read(WS, self.registers(whole), whole, None))

@@ -18,6 +18,7 @@ from relayish.boundary.describe import Misfit
 from relayish.diagnostics import error
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
+from relayish.passes import frames
 
 _KEPT_BYTES = 64 << 20  # that an idle workspace may hold on to
 
@@ -102,9 +103,9 @@ class Native:
         except intrinsics.Failure:
             failure = self._failure(ws)
         except MemoryError:
-            raise error("limit", NO_MEMORY, self.main.span) from None
+            raise error("limit", NO_MEMORY) from None
         except Misfit as cause:
-            raise error(cause.code, cause.message, self.main.span) from None
+            raise error(cause.code, cause.message) from None
         finally:
             if ws.words[heap.TOTAL] > _KEPT_BYTES:
                 ws.discard()
@@ -115,8 +116,5 @@ class Native:
         if ws.words[heap.FAULT] == signals.INTERRUPTED:
             return signals.fetched(ws.words).with_traceback(None)
         site = list(self.unit.sites)[ws.words[heap.FAULT]]
-        return error(
-            site.code,
-            site.message.format(ws.words[heap.FAULT_A], ws.words[heap.FAULT_B]),
-            site.span,
-        )
+        message = site.message.format(ws.words[heap.FAULT_A], ws.words[heap.FAULT_B])
+        return error(site.code, message, site.span, notes=frames.chain(site.span, site.function))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from relayish.diagnostics import NOWHERE
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
@@ -46,7 +47,7 @@ def bind(program: ir.Program, constants: Mapping[int, Any]) -> ir.Program:
     result = out.let(ir.Call(tuple(args), main.name), main.result)
     left = tuple(param for i, param in enumerate(params) if i not in constants)
     name, body = walk.unique("main", program.functions), out.block(ir.Jump.RETURN, result)
-    entry = replace(main, name=name, params=left, body=body, attrs={})
+    entry = replace(main, name=name, params=left, body=body, attrs={}, span=NOWHERE)
     return ir.Program({**program.functions, name: entry}, name)
 
 

@@ -10,11 +10,11 @@ from dataclasses import replace
 
 from relayish.ir import nodes as ir
 from relayish.ir import walk
-from relayish.passes import loops, traits
+from relayish.passes import frames, loops, traits
 from relayish.passes.simplify import simplify_function
 
 _SMALL = 12  # bindings: about what a call itself costs in generated code
-_MOST_COPIED = 600
+_MOST_COPIED = 300
 _DEEPEST = 40
 
 
@@ -50,7 +50,8 @@ def copy_calls(block: ir.Block, ready: dict[str, ir.Function], depth: int) -> ir
             continue
         is_tail = let is block.lets[-1] and block.exit.jump is ir.Jump.RETURN
         is_tail = is_tail and block.exit.args == let.targets
-        callee = walk.Renamer().function(callee)
+        placed = frames.entered_from(callee.body, frames.title(callee), let.span)
+        callee = walk.Renamer().function(replace(callee, body=placed))
         body = _yielding(callee.body, let.targets[0]) or (callee.body if is_tail else None)
         body = body or _breaking(callee.body, let)
         if body is None:

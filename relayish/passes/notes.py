@@ -10,7 +10,8 @@ class Notes:
         self._notes: dict[tuple[Span, str], None] = {}
 
     def add(self, span: Span, text: str) -> None:
-        self._notes[span, text] = None
+        place = (span.file, span.line, span.column, span.end_line, span.end_column)
+        self._notes[Span(*place, span.source), text] = None
 
     def __str__(self) -> str:
         lines: list[str] = []

@@ -1,5 +1,6 @@
 """Every kind of control flow and data, against plain Python."""
 
+import re
 import subprocess
 import sys
 from collections.abc import Callable
@@ -297,6 +298,23 @@ def test_failures_are_located(backend, body, n, code, words):
     assert diagnostic.code == code and words in diagnostic.message
     span = diagnostic.labels[0].span
     assert (span.file, span.line) == (__file__, body.__code__.co_firstlineno)
+
+
+@pytest.mark.parametrize("params", [{}, {"table": np.ones((3, 2))}])
+def test_a_native_failure_names_the_calls_that_led_to_it(params):
+    @ry.function
+    def look(table, i):
+        return table[i]
+
+    @ry.function
+    def main(tokens, table):
+        return prelude.map(lambda i: look(table, i) * 2, tokens)
+
+    with pytest.raises(ry.Error) as caught:
+        ry.compile(main, params)([0, 9], *([] if params else [np.ones((3, 2))]))
+    at = rf"\(\S+:{main.__wrapped__.__code__.co_firstlineno + 2}\)"
+    (note,) = caught.value.diagnostics[0].notes
+    assert re.fullmatch(f"in look, called from lambda {at}, called from main {at}", note)
 
 
 def test_runaway_recursion_is_an_error_and_the_model_still_works(monkeypatch):
