@@ -81,19 +81,27 @@ class Runnable:
         return model, [given[name] for name in model.inputs]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        model = self._plain
-        inputs: Sequence[Any] = args
-        if kwargs or len(args) != self._count or not all([type(a) in _PLAIN for a in args]):
+        # Arrays and numbers by position are the usual call, and their forms alone find the runner.
+        forms: Any = tuple([(x.shape, x.dtype) if type(x) is np.ndarray else type(x) for x in args])
+        if not kwargs and (runner := self._runners.get(forms)) is not None:
+            return runner(args)
+        model, inputs = self._plain, list(args)
+        by_position = not kwargs and len(args) == self._count
+        if not by_position or any(
+            [x is None or callable(x) or isinstance(x, str | np.dtype) for x in args]
+        ):
             model, inputs = self._bind(args, kwargs)
-        key = (
-            model,
-            *[
-                (x.shape, x.dtype) if type(x) is np.ndarray else model.describe(name, x)
-                for name, x in zip(model.inputs, inputs, strict=True)
-            ],
-        )
-        runner = self._runners.get(key)
-        if runner is None:
+        key: Hashable = forms
+        if not by_position or not all([type(x) in _PLAIN for x in args]):
+            named = zip(model.inputs, inputs, strict=True)
+            key = (
+                model,
+                *[
+                    (x.shape, x.dtype) if type(x) is np.ndarray else model.describe(n, x)
+                    for n, x in named
+                ],
+            )
+        if (runner := self._runners.get(key)) is None:
             with self._lock:
                 if len(self._runners) >= _MOST_REMEMBERED:
                     self._runners.clear()

@@ -56,7 +56,7 @@ class _Version:
 
 def native_runner(native: Native, model: Model, passed: Sequence[str]) -> Runner:
     """Calls `native`, whose parameters are `passed`, on the model's inputs."""
-    from relayish.backend.marshal import Outbox
+    from relayish.backend.encode import Outbox
 
     native.load()
     run, kept = native.run, Outbox()
@@ -110,7 +110,12 @@ class Compiled(Runnable):
         if version is None:
             self._versions.append(version := _Version(model, model.check(inputs, general=True)))
         self._latest = version
-        return version.runner
+        general = version.runner
+        return (
+            version.native.for_arrays(inputs, general)
+            if version.passed == model.inputs
+            else general
+        )
 
     def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Version:
         if args or kwargs:

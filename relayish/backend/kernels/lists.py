@@ -141,6 +141,17 @@ def alike(k: Code, cell: Value, slot: Value, rank: Value, most: Value) -> None:
 
 
 @routine()
+def stackable(k: Code, cell: Value, rank: Value) -> None:
+    """The number of items, or -1 if they differ in shape."""
+    count = k.variable(0)
+    with _items(k, cell, ITEM, rank) as (_, sizes):
+        with k.when(_differs(k, sizes, cell + SIZES * 8, rank)):
+            k.give(-1)
+        count.set(count.get() + 1)
+    k.give(count.get())
+
+
+@routine()
 def stack(
     k: Code, cell: Value, slot: Value, rank: Value, count: Value, size: Value, out: Value
 ) -> None:

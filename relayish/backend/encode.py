@@ -1,40 +1,24 @@
-"""Moves values between Python and a workspace. Arrays go in by address and come out as copies."""
+"""Python values as the words that native code takes. Arrays go in by address."""
 
 from __future__ import annotations
 
 import array
-import ctypes
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from relayish.backend import layout
+from relayish.backend.addresses import WORDS, address_of
 from relayish.backend.kernels import heap, lists
-from relayish.boundary.convert import NO_FUNCTIONS, as_tensor, no_rows, pack
+from relayish.boundary.convert import NO_FUNCTIONS, as_tensor
 from relayish.boundary.describe import Misfit, constructor_of, items_of, kind, tuple_fields
 from relayish.ir import types as ty
-from relayish.ir.data import make
-from relayish.ir.lists import CONS, LIST, from_items
+from relayish.ir.lists import CONS, LIST
 
-# The whole address space as one buffer: reading a word there costs far less than a ctypes call.
-_BYTES: Any = (ctypes.c_char * (1 << 56)).from_address(8)
-_WORDS = memoryview(_BYTES).cast("B").cast("q")
 Encoder = Callable[[Any, "Outbox"], list[int]]
-
-
-def word_at(address: int, slot: int = 0) -> int:
-    return _WORDS[(address >> 3) + slot - 1]
-
-
-def _data_field(x: np.ndarray) -> int:
-    """NumPy's C interface puts the address of the data right after the object's header."""
-    return _WORDS[(id(x) + object.__basicsize__ >> 3) - 1]
-
-
-_probe = np.empty(1)
-address_of = _data_field if _data_field(_probe) == _probe.ctypes.data else lambda x: x.ctypes.data
+_SMALL_ITEM = 8192  # bytes: up to here, copying an item costs less than a cell for it
 
 
 class Outbox:
@@ -64,17 +48,17 @@ class Outbox:
             base = (address >> 3) - 1
             if cell is None:
                 open_cells.remove(address)
-                _WORDS[base] = heap.IMMORTAL
+                WORDS[base] = heap.IMMORTAL
             elif address in open_cells:
                 raise Misfit("this value contains itself")
-            elif not _WORDS[base]:
+            elif not WORDS[base]:
                 open_cells.add(address)
                 pending.append((address, None, None, None))
-                _WORDS[base + 1] = cell.header
+                WORDS[base + 1] = cell.header
                 slots = iter(cell.slots)
                 for encode, field in zip(encoders, fields, strict=True):
                     for word in encode(field, self):
-                        _WORDS[base + next(slots)] = word
+                        WORDS[base + next(slots)] = word
 
 
 def _array_encoder(type_: ty.TensorType, rows: bool) -> Callable[[Any], np.ndarray]:
@@ -144,12 +128,15 @@ def _list_encoder(type_: ty.DataType) -> Encoder:
     parts = (encoder(item), lambda address, box: [address])
     checked = _array_encoder(item, True) if isinstance(item, ty.TensorType) else None
 
+    scalars = isinstance(item, ty.TensorType) and not item.rank
+
     def encode(value: Any, box: Outbox) -> list[int]:
         items = value if type(value) is np.ndarray and value.ndim else items_of(value)
         if not len(items):
             return [0]
-        if checked and (isinstance(items, np.ndarray) or not item.rank):  # type: ignore[attr-defined]
-            return [_run(checked(items), box)]
+        if checked and (scalars or isinstance(items, np.ndarray) or _are_small_rows(items)):
+            box.held += (rows := checked(items), run := array.array("q", run_cell(rows)))
+            return [run.buffer_info()[0]]
         address = 0
         for part in reversed(items):
             rest, address = address, box.cell(cell.words)
@@ -159,23 +146,20 @@ def _list_encoder(type_: ty.DataType) -> Encoder:
     return encode
 
 
-def _run(rows: np.ndarray, box: Outbox) -> int:
+def _are_small_rows(items: Any) -> bool:
+    first = items[0]
+    if type(first) is not np.ndarray or first.nbytes > _SMALL_ITEM:
+        return False
+    shape, dtype = first.shape, first.dtype
+    return all([type(x) is np.ndarray and x.shape == shape and x.dtype is dtype for x in items])
+
+
+def run_cell(rows: np.ndarray) -> list[int]:
+    """The words of the one cell that stands for all of `rows`."""
     address, (count, *shape) = address_of(rows), rows.shape
     first, width = (address, 0) if shape else (layout.to_word(rows[0]), rows.itemsize)
-    words = [
-        heap.IMMORTAL,
-        lists.RUN_HEADER,
-        lists.RUN,
-        0,
-        first,
-        *shape,
-        count - 1,
-        rows.nbytes // count,
-        address,
-        width,
-    ]
-    box.held += (rows, cell := array.array("q", words))
-    return cell.buffer_info()[0]
+    rest = (count - 1, rows.nbytes // count, address, width)
+    return [heap.IMMORTAL, lists.RUN_HEADER, lists.RUN, 0, first, *shape, *rest]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -203,86 +187,3 @@ def _data_encoder(type_: ty.DataType) -> Encoder:
         return [address]
 
     return encode
-
-
-def _array(type_: ty.TensorType, address: int, shape: Any) -> np.ndarray:
-    if 0 in shape:
-        return np.empty(shape, type_.element)
-    return np.ndarray(shape, type_.element, _BYTES, address - 8).copy()
-
-
-@functools.cache
-def _list_kernels() -> list[Callable[..., int]]:
-    return [k.from_python() for k in (lists.length, lists.alike, lists.stack, lists.tail)]
-
-
-def _stacked(item: ty.TensorType, cell: int) -> np.ndarray | None:
-    """A list of tensors as one array, unless they differ in shape."""
-    if not cell:
-        return no_rows(item)
-    length, alike, stack, _ = _list_kernels()
-    rank, first = item.rank, (cell >> 3) + lists.SIZES - 1
-    count = length(cell, rank)
-    if rank and alike(cell, lists.ITEM, rank, count) < count:
-        return None
-    rows = np.empty((count, *_WORDS[first : first + rank]), item.element)
-    stack(cell, lists.ITEM, rank, count, rows.nbytes // count, address_of(rows))
-    return rows
-
-
-def decode(words: Iterator[int], type_: ty.Type, ws: int) -> Any:
-    """The Python value of a result. Cells are made empty and filled later, so any depth will do."""
-    made: dict[int, Any] = {}
-    pending: list[tuple[Any, Any, ty.Type, Iterator[int]]] = []
-
-    def later(into: Any, key: Any, field: ty.Type, source: Iterator[int]) -> None:
-        pending.append((into, key, field, iter([next(source) for _ in layout.references(field)])))
-
-    def value(type_: ty.Type, source: Iterator[int]) -> Any:
-        if isinstance(type_, ty.TensorType):
-            if not type_.rank:
-                return layout.from_word(next(source), type_.element)
-            _, address, *shape = [next(source) for _ in range(type_.rank + 2)]
-            return _array(type_, address, shape)
-        if isinstance(type_, ty.TupleType):
-            return pack(type_.names, [value(field, source) for field in type_.fields])
-        if not isinstance(type_, ty.DataType):
-            raise Misfit(NO_FUNCTIONS)
-        address = next(source)
-        if type_.data is LIST:
-            return from_items(items(type_, address))
-        if address < heap.SMALL:
-            return make(type_.data.constructors[address], ())
-        if address not in made:
-            constructor = type_.data.constructors[word_at(address, 1) >> 32]
-            cell = layout.constructor_cell(type_, constructor)
-            made[address] = make(constructor, [None] * len(cell.fields))
-            stored = (word_at(address, slot) for slot in cell.slots)
-            for name, field in zip(constructor.field_names, cell.fields, strict=True):
-                later(vars(made[address]), name, field, stored)
-        return made[address]
-
-    def items(type_: ty.DataType, address: int) -> Any:
-        (item,) = type_.args
-        if isinstance(item, ty.TensorType) and (rows := _stacked(item, address)) is not None:
-            return rows
-        found: list[Any] = []
-        slots = layout.constructor_cell(type_, CONS).slots
-        while address > 0:
-            later(found, len(found), item, (word_at(address, slot) for slot in slots))
-            found.append(None)
-            rest = word_at(address, lists.TAIL)
-            address = (
-                _list_kernels()[3](ws, address, layout.item_rank(type_))
-                if rest == lists.RUN
-                else rest
-            )
-        if address < 0:
-            raise MemoryError
-        return found
-
-    result = value(type_, words)
-    while pending:
-        into, key, field, source = pending.pop()
-        into[key] = value(field, source)
-    return result
