@@ -84,7 +84,7 @@ class Calls(Expressions):
                 what = "a keyword argument to a function value"
                 raise refusals.unsupported(what, span, "pass it by position")
             return self.emit(span, graph.simple, ir.Apply, callee, *args)
-        if isinstance(callee, type) and issubclass(callee, Data):
+        if isinstance(callee, type) and issubclass(callee, Data) and callee is not Data:
             if (constructor := callee._constructor) is None:
                 names = " or ".join(c.name for c in callee._data.constructors)
                 message = f"`{callee.__name__}` is a type, not a constructor"

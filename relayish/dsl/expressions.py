@@ -364,12 +364,14 @@ class Expressions(Lowering):
                 return self._captured(owner[key], node)
         except Error as failure:
             raise failure.at(span) from None
+        except SyntaxError:
+            raise error("bad-annotation", "this annotation is not Python", span) from None
         except KeyError:
             message = f"`{ast.unparse(node.value)}` has no item {key!r}"
             hint = suggest(str(key), owner.keys())
             raise error("unknown-name", message, span, hint=hint) from None
         except IndexError:
-            message = f"index {key} is out of range for {len(owner)} items"
+            message = f"index {key} is out of range for `{ast.unparse(node.value)}`"
             raise error("index-out-of-range", message, span) from None
         except (TypeError, ValueError) as cause:
             raise error("type-mismatch", str(cause), span) from None

@@ -105,7 +105,7 @@ class _ModuleReader(Calls):
         self.space = sources.Sealed({builtin.__name__: builtin for builtin in _BUILTINS})
         super().__init__(Linker(), source, self.space)
         self.weights, self.modules = weights, _modules()
-        self.fields: list[tuple[type, list[ast.AnnAssign]]] = []
+        self.fields: list[tuple[type[Data], list[ast.AnnAssign]]] = []
         self.last: DslFunction | None = None
 
     def statement(self, node: ast.stmt) -> None:
@@ -144,12 +144,11 @@ class _ModuleReader(Calls):
         return members[name]
 
     def _assign(self, target: ast.expr, given: Any, span: Span) -> None:
+        items = self.items(given, span) or []
         if isinstance(target, ast.Name):
             self.space[target.id] = given
-        elif isinstance(target, ast.Tuple) and len(self.items(given, span) or ()) == len(
-            target.elts
-        ):
-            for inner, item in zip(target.elts, given, strict=True):
+        elif isinstance(target, ast.Tuple) and 0 < len(target.elts) == len(items):
+            for inner, item in zip(target.elts, items, strict=True):
                 self._assign(inner, item, span)
         else:
             raise error("arity", "this value does not fit the names that it is assigned to", span)
@@ -199,6 +198,8 @@ class _ModuleReader(Calls):
         for cls, fields in self.fields:
             for field, name in zip(fields, list(cls.__annotations__), strict=False):
                 cls.__annotations__[name] = self.unquoted(field.annotation)
+        for cls, _ in self.fields:
+            cls._data.complete()
 
     def _function(self, node: ast.FunctionDef, span: Span) -> None:
         inputs, attrs = None, {}

@@ -40,6 +40,8 @@ class Record:
         object.__setattr__(self, "_fields", fields)
 
     def __class_getitem__(cls, fields: Mapping[str, Any]) -> ty.TupleType:
+        if not isinstance(fields, Mapping) or not all(isinstance(key, str) for key in fields):
+            raise error("bad-annotation", 'a record\'s type is written Record[{"name": type}]')
         return ty.TupleType(tuple(map(as_type, fields.values())), tuple(fields))
 
     def __getattr__(self, name: str) -> Any:

@@ -34,6 +34,7 @@ _BINDING = {symbol: level for level, row in enumerate(_LEVELS) for symbol in row
 _ATOMIC = len(_LEVELS)
 _WIDEST = 72
 _MOST_PENDING = 30
+_IN_SYNTAX = ("getitem", "field", "len", "shape", "size", "ndim")
 _LOOP = "while True:"
 Joins = dict[ir.Jump, tuple[ir.Var, ...]]
 
@@ -385,7 +386,7 @@ class _FunctionPrinter:
     def prim(self, expr: ir.Prim) -> _Text:
         op, attrs = expr.op, expr.attrs
         symbol = graph.BINARY.get(op) or {"negative": "-x", "invert": "~x"}.get(op)
-        args = self.operands(expr.args, data=not symbol and op not in ("getitem", "field", "len"))
+        args = self.operands(expr.args, data=not symbol and op not in _IN_SYNTAX)
         # Python's own syntax only where the reader would not work the result out itself.
         if symbol and any(not isinstance(a, ir.Const) or a.type for a in expr.args):
             level = _BINDING[symbol]

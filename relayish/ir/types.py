@@ -310,6 +310,8 @@ def format_type(type_: Type, spell: Speller | None = None) -> str:
 
     def text(part: Type) -> str:
         match part:
+            case TensorType(ShapeVar(), DTypeVar()) if spell:
+                return "Tensor"
             case TensorType():
                 return _format_tensor(part)
             case TupleType(fields, None):

@@ -175,3 +175,16 @@ def test_modules_are_equal_up_to_names_and_no_further(other):
     module = ry.Module(ry.function(lambda x, y: x - y * 2.0))
     assert module == ry.Module(ry.function(lambda a, b: a - b * 2.0))
     assert module != ry.Module(ry.function(other))
+
+
+def test_the_shape_of_a_constant_tuple_is_not_folded_away():
+    module = ry.Module(ry.function(lambda: ops.shape((2,))))
+    assert ry.parse(str(module)) == module
+
+
+def test_open_annotations_stay_as_open_as_they_were():
+    @ry.function
+    def f(a: Tensor, b: Tensor[...], c: Tensor[..., ry.int32], d: ry.List, e: object):
+        return a
+
+    assert_reads_back(ry.Module(f)._program)
