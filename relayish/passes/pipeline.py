@@ -18,6 +18,7 @@ from relayish.passes.notes import Notes
 from relayish.passes.patterns import flatten_patterns
 from relayish.passes.simplify import simplify
 from relayish.passes.specialise import specialise
+from relayish.passes.trees import batch_trees
 
 STAGES = ("source", "core", "loops", "optimised")
 _MOST_ROUNDS = 8
@@ -43,7 +44,6 @@ def steps(program: ir.Program, notes: Notes) -> Iterator[tuple[str, ir.Program]]
         yield "simplify", (program := simplify(program))
         if _outline(program) == before:
             break
-    _note_recursion(program, notes)
     yield "loops", program
     if any(
         isinstance(let.expr, ir.Loop) or traits.is_op(let.expr, "matmul") for let in _lets(program)
@@ -53,7 +53,9 @@ def steps(program: ir.Program, notes: Notes) -> Iterator[tuple[str, ir.Program]]
         yield "simplify", (program := simplify(program))
         yield "hoist", (program := hoist(program, notes))  # sums of biases, now that they meet
         yield "batch", (program := batch(program, notes))  # per-element products
+        yield "batch_trees", (program := batch_trees(program, notes))  # per-node products
         yield "simplify", (program := simplify(program))
+    _note_recursion(program, notes)
     yield "optimised", fuse(program, notes)  # elementwise temporaries
 
 
@@ -73,5 +75,9 @@ def _outline(program: ir.Program) -> dict[str, int]:
 def _note_recursion(program: ir.Program, notes: Notes) -> None:
     for name, group in walk.recursive_groups(program).items():
         for let in walk.all_lets(program.functions[name].body):
-            if isinstance(let.expr, ir.Call) and let.expr.function in group:
+            if (
+                isinstance(let.expr, ir.Call)
+                and let.expr.function in group
+                and not let.span.in_library
+            ):
                 notes.add(let.span, "runs on the heap stack: this recursion is not a simple chain")

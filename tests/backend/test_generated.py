@@ -26,7 +26,8 @@ def first(xs, default):
 FORMS = {
     "v": [
         "ops.tanh({v} + {v})", "{v} * 0.5 - {v}", "ops.tanh({v} @ w + {v} @ w.T + b)", "{v}[::-1]",
-        "{m}[{i} % 4]", "{m}[:, {i} % 4]", "ops.tanh({m} @ {v})", "first({l}, {v})", "{f}({v})", "{p}[0]",
+        "{m}[{i} % 4]", "{m}[:, {i} % 4]", "ops.tanh({m} @ {v})", "first({l}, {v})",
+        "{f}({v})", "{p}[0]",
         "ops.scatter({v}, {i} % 4, 0.25)", "({v} if {b} else {v})", "ops.mean({m}, axis=0)",
         "ops.tanh(ops.concatenate([{v}, {v}]) @ ops.concatenate([w, w]))", "w[{i} % 4] @ w",
         "ops.mean(ops.stack(Cons({v}, {l})), axis=0)", "ops.sigmoid(ops.sum({v}[: {i} % 5])) * {v}",

@@ -1,0 +1,268 @@
+"""Computes a fold over a tree one height at a time, so that its matrix products have many rows.
+
+A cheap recursion numbers the nodes and lists them by constructor. Each result is then a table with
+a row for each node. All the nodes of one height and constructor read their children's rows and
+write their own together.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from relayish.ir import nodes as ir
+from relayish.ir import types as ty
+from relayish.ir import walk
+from relayish.ir.lists import CONS, NIL, list_of
+from relayish.ops.record import Family
+from relayish.passes import loops, traits
+from relayish.passes.emit import Emitter, integer
+from relayish.passes.lifting import Lifter
+from relayish.passes.notes import Notes
+
+_INTS = traits.with_rows(ty.INT)
+
+
+@dataclass
+class _Case:
+    """One arm. Its columns are the nodes' numbers, heights, children's numbers, and `items`."""
+
+    pattern: ir.Destructure
+    calls: list[ir.Let] = field(default_factory=list)
+    work: list[ir.Let] = field(default_factory=list)
+    items: list[ir.Var] = field(default_factory=list)
+    results: tuple[ir.Atom, ...] = ()
+
+    @property
+    def columns(self) -> list[ty.TensorType]:
+        return [ty.INT] * (2 + len(self.calls)) + [ir.tensor_of(item) for item in self.items]
+
+
+def batch_trees(program: ir.Program, notes: Notes) -> ir.Program:
+    functions = dict(program.functions)
+    for name, group in walk.recursive_groups(program).items():
+        function = functions[name]
+        products = [
+            x for x in walk.all_lets(function.body) if traits.family(x) is Family.CONTRACTION
+        ]
+        if not products:
+            continue
+        fold = _Fold(function, walk.unique("number_nodes", functions))
+        obstacle = fold.obstacle() if len(group) == 1 else "several functions call each other"
+        for product in products:
+            done = "batched over the nodes of one height"
+            notes.add(product.span, f"not batched over the tree: {obstacle}" if obstacle else done)
+        if obstacle is None:
+            functions[fold.walker] = fold.numbering()
+            functions[name] = fold.by_height()
+    return ir.Program(functions, program.entry)
+
+
+def _is_fixed(type_: ty.Type | None) -> bool:
+    return isinstance(type_, ty.TensorType) and all(d.value is not None for d in type_.shape)
+
+
+class _Fold:
+    def __init__(self, function: ir.Function, walker: str) -> None:
+        self.function, self.walker = function, walker
+        self.body = loops.push_returns(function.body)
+        self.result = function.result or ty.NEVER
+        self.tables = (
+            self.result.fields if isinstance(self.result, ty.TupleType) else (self.result,)
+        )
+        self.cases: list[_Case] = []
+        self.varying: set[ir.Atom] = set()
+        self.position = 0
+
+    def invariant(self, atom: ir.Atom) -> bool:
+        return atom not in self.varying
+
+    def obstacle(self) -> str | None:
+        """Reads the cases, or says why this is no fold that can be batched."""
+        params = self.function.params
+        moving = set(range(len(params))) - walk.unchanged_params(self.function)
+        if len(moving) != 1:
+            return "a call passes down more than the subtree"
+        self.position = moving.pop()
+        tree, (*before, last) = params[self.position], self.body.lets
+        plain = all(traits.is_pure(let) and tree not in let.expr.args for let in before)
+        if (
+            not plain
+            or not isinstance(last.expr, ir.Match)
+            or last.expr.args != (tree,)
+            or last.targets
+        ):
+            return "the function is not one match on the tree"
+        if not all(map(_is_fixed, self.tables)):
+            return "its result is not tensors of fixed sizes"
+        self.varying.add(tree)
+        for arm in last.expr.arms:
+            if not isinstance(arm.pattern, ir.Destructure) or not self.read(arm.pattern, arm.body):
+                return "a case branches, loops, or has a step with no batched form"
+        return None
+
+    def read(self, pattern: ir.Destructure, body: ir.Block) -> bool:
+        case, fields = _Case(pattern), walk.pattern_vars(pattern)
+        lets, case.results = list(body.lets), body.exit.args
+        if body.exit.jump is not ir.Jump.RETURN:
+            return False
+        if isinstance(self.result, ty.TupleType):
+            parts = Emitter(body.exit.span)
+            if lets and lets[-1].targets == case.results and isinstance(lets[-1].expr, ir.Pack):
+                case.results = lets.pop().expr.args
+            else:
+                case.results = parts.unpack(case.results[0])
+            lets += parts.lets
+        self.varying.update(fields)
+        lifter = Lifter(self.invariant)
+        for let in lets:
+            shared = all(map(self.invariant, let.expr.args))
+            if isinstance(let.expr, ir.Call) and let.expr.function == self.function.name:
+                case.calls.append(let)
+                if let.expr.args[self.position] not in fields:
+                    return False
+            elif traits.is_safe(let) if shared else lifter.has_rule(let, certain=True):
+                case.work.append(let)
+            else:
+                return False
+            self.varying.update(() if shared else let.targets)
+        read = {*case.results, *(arg for let in case.work for arg in let.expr.args)}
+        case.items = [var for var in fields if var in read]
+        self.cases.append(case)
+        whole = self.function.params[self.position]
+        return whole not in read and all(_is_fixed(item.type) for item in case.items)
+
+    @property
+    def listing(self) -> ty.TupleType:
+        """A height, the count of nodes so far, and every case's columns."""
+        lists = (list_of(column) for case in self.cases for column in case.columns)
+        return ty.TupleType((ty.INT, ty.INT, *lists))
+
+    def numbering(self) -> ir.Function:
+        """Numbers each node after its children, and adds it to its case's columns."""
+        span, tree = self.body.lets[-1].span, self.function.params[self.position]
+        params = tuple(ir.Var("", type_, span) for type_ in self.listing.fields[1:])
+        arms, start = [], 0
+        for case in self.cases:
+            out = Emitter(span)
+            count, *columns = params
+            height: ir.Atom = integer(0)
+            children = []
+            for call in case.calls:
+                visit = ir.Call((call.expr.args[self.position], count, *columns), self.walker)
+                below, count, *columns = out.unpack(out.let(visit, self.listing))
+                height = out.prim("maximum", [height, _plus(out, below, 1)], ty.INT)
+                children.append(_plus(out, count, -1))
+            for at, value in enumerate([count, height, *children, *case.items], start):
+                columns[at] = out.let(
+                    ir.Construct((value, columns[at]), CONS), ir.type_of(columns[at])
+                )
+            start += len(case.columns)
+            listed = out.let(ir.Pack((height, _plus(out, count, 1), *columns)), self.listing)
+            arms.append(ir.Arm(case.pattern, out.block(ir.Jump.RETURN, listed)))
+        choice = ir.Let((), ir.Match((tree,), tuple(arms)), span)
+        body = ir.Block((choice,), ir.Exit(ir.Jump.NONE, (), span))
+        made = ir.Function(self.walker, (tree, *params), body, self.listing, span=span)
+        return walk.Renamer().function(made)
+
+    def by_height(self) -> ir.Function:
+        out = Emitter(self.function.span)
+        out.lets += self.body.lets[:-1]
+        empty = [out.let(ir.Construct((), NIL), type_) for type_ in self.listing.fields[2:]]
+        visit = ir.Call((self.function.params[self.position], integer(0), *empty), self.walker)
+        top, count, *lists = out.unpack(out.let(visit, self.listing))
+        tables: list[ir.Atom] = [_zeros(out, count, type_) for type_ in self.tables]
+        inner, supply = [], iter(lists)
+        for case in self.cases:
+            columns = [
+                out.prim("stack", [next(supply)], traits.with_rows(t), axis=0) for t in case.columns
+            ]
+            if case.calls:
+                order = out.prim("argsort", [columns[1]], _INTS, axis=0, descending=False)
+                tally: list[ir.Atom] = [
+                    _zeros(out, _plus(out, top, 1), ty.INT),
+                    columns[1],
+                    integer(1),
+                ]
+                sizes = out.prim("scatter", tally, _INTS, axis=0, mode="add")
+                inner.append((case, sizes, [_take(out, column, order) for column in columns]))
+            else:
+                tables = self.compute(out, case, list(columns), tables)
+
+        step = Emitter(out.span)
+        height, *starts = (ir.Var("", ty.INT, out.span) for _ in range(1 + len(inner)))
+        carried = tuple(ir.Var("table", table.type, out.span) for table in tables)
+        more = step.prim("less_equal", [height, top], ty.BOOL)
+        sides = (
+            Emitter(out.span).block(ir.Jump.YIELD),
+            Emitter(out.span).block(ir.Jump.BREAK, *carried),
+        )
+        step.lets.append(ir.Let((), ir.If((more,), *sides), out.span))
+        current: list[ir.Atom] = list(carried)
+        stops = []
+        for (case, sizes, columns), start in zip(inner, starts, strict=True):
+            size = step.prim("getitem", [sizes, height], ty.INT, index=("i",))
+            stops.append(stop := step.prim("add", [start, size], ty.INT))
+            level: list[ir.Atom] = [
+                step.prim("getitem", [c, start, stop], ir.type_of(c), index=((True, True, 1),))
+                for c in columns
+            ]
+            current = self.compute(step, case, level, current)
+        body = step.block(ir.Jump.CONTINUE, _plus(step, height, 1), *stops, *current)
+        first = (integer(1), *(integer(0) for _ in starts), *tables)
+        final = tuple(replace(table) for table in carried)
+        out.lets.append(ir.Let(final, ir.Loop(first, (height, *starts, *carried), body), out.span))
+
+        pairs = zip(final, self.tables, strict=True)
+        root = [
+            out.prim("getitem", [table, integer(-1)], type_, index=("i",)) for table, type_ in pairs
+        ]
+        return replace(self.function, body=out.block(ir.Jump.RETURN, self.whole(out, root)))
+
+    def whole(self, out: Emitter, parts: list[ir.Var]) -> ir.Atom:
+        if not isinstance(self.result, ty.TupleType):
+            return parts[0]
+        type_ = ty.TupleType(tuple(map(ir.type_of, parts)), self.result.names)
+        return out.let(ir.Pack(tuple(parts), type_.names), type_)
+
+    def compute(
+        self, out: Emitter, case: _Case, columns: list[ir.Atom], tables: list[ir.Atom]
+    ) -> list[ir.Atom]:
+        """The tables, with the rows of the nodes in `columns` written."""
+        lifter, span = Lifter(self.invariant), out.span
+        numbers, _, *rest = columns
+        for call, children in zip(case.calls, rest, strict=False):
+            lifter.chunks[call.targets[0]] = self.whole(
+                out, [_take(out, t, children) for t in tables]
+            )
+        lifter.chunks.update(zip(case.items, rest[len(case.calls) :], strict=True))
+        for let in case.work:
+            out.span = let.span
+            if all(map(self.invariant, let.expr.args)):
+                out.lets.append(let)
+            else:
+                lifter.batched(out, let)
+        out.span = span
+        return [
+            out.prim(
+                "scatter", [t, numbers, lifter.chunks.get(r, r)], ir.type_of(t), axis=0, mode="set"
+            )
+            for t, r in zip(tables, case.results, strict=True)
+        ]
+
+
+def _plus(out: Emitter, value: ir.Atom, amount: int) -> ir.Var:
+    return out.prim("add", [value, integer(amount)], ty.INT)
+
+
+def _take(out: Emitter, table: ir.Atom, rows: ir.Atom) -> ir.Var:
+    return out.prim("take", [table, rows], ir.type_of(table), axis=0)
+
+
+def _zeros(out: Emitter, count: ir.Atom, row: ty.Type) -> ir.Var:
+    assert isinstance(row, ty.TensorType)
+    sizes = (count, *(integer(size.value or 0) for size in row.shape))
+    shape = out.let(ir.Pack(sizes), ty.TupleType((ty.INT,) * len(sizes)))
+    zero = ir.Const(np.dtype(row.element).type(0))
+    return out.prim("broadcast_to", [zero, shape], traits.with_rows(row))
