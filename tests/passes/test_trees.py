@@ -76,8 +76,8 @@ def test_a_fold_is_batched_by_height(params):
     term = random_term(rng, 12)
     run = every_way(encode, term, params=params, expected=reference(term, **params))
     assert run.explain().count("batched over the nodes of one height") == 2
-    for term in [Blank(), Word(1), Pair(term, term), *(random_term(rng, n) for n in (2, 3, 300))]:
-        assert_same(run(term), reference(term, **params))
+    for other in [Blank(), Word(1), Pair(term, term), *(random_term(rng, n) for n in (2, 3, 300))]:
+        assert_same(run(other), reference(other, **params))
     with pytest.raises(ry.Error, match="index 4 is out of range"):
         run(Pair(Word(0), Word(4)))
 
