@@ -71,7 +71,8 @@ class Builder:
         self.lenders: dict[str, str] = {}
         self.span, self.title, self.label = NOWHERE, "", ""
         self.count = [0]
-        self._checked: dict[object, None] = {}
+        self._known: dict[object, Word] = {}
+        """The terms named and the pairs of sizes compared on the way to the current line."""
 
     def fresh(self) -> str:
         self.count[0] += 1
@@ -80,12 +81,12 @@ class Builder:
 
     @contextlib.contextmanager
     def nested(self) -> Iterator[list[c.Statement]]:
-        outer, count = self.statements, len(self._checked)
+        outer, count = self.statements, len(self._known)
         self.statements = []
         yield self.statements
         self.statements = outer
-        while len(self._checked) > count:
-            self._checked.popitem()
+        while len(self._known) > count:
+            self._known.popitem()
 
     def do(self, line: Term, holds: Iterable[Word] = (), takes: Iterable[Word] = ()) -> None:
         """`holds` are the owners of memory that the line reads."""
@@ -108,7 +109,12 @@ class Builder:
         return w.named(name)
 
     def short(self, word: Word) -> Word:
-        return self.let(word, pure=True) if len(str(word)) > _LONGEST_TERM else word
+        """A name for a long term, the same each time, so that equal sizes still look equal."""
+        if len(str(word)) <= _LONGEST_TERM or isinstance(word, w.Product):
+            return word
+        if word not in self._known:
+            self._known[word] = self.let(word, pure=True)
+        return self._known[word]
 
     def site(self, code: str, message: str) -> int:
         return self.unit.sites.setdefault(
@@ -120,8 +126,8 @@ class Builder:
             self.do(w.formula("check(ws, {}, {}, {}, {})", self.site(code, message), holds, a, b))
 
     def same(self, a: Word, b: Word, message: str = SIZES_DIFFER) -> Word:
-        if a != b and (pair := frozenset((a, b))) not in self._checked:
-            self._checked[pair] = None
+        if a != b and (pair := frozenset((a, b))) not in self._known:
+            self._known[pair] = a
             self.do(w.formula("same(ws, {}, {}, {})", self.site("shape-mismatch", message), a, b))
         return b if isinstance(b, int) and not isinstance(a, int) else a
 
@@ -151,6 +157,12 @@ class Builder:
         call = self.call(heap.allocate, WS, w.add(size, heap.HEADER), 0)
         owner = self.new(call, size=size if isinstance(size, int) else None)
         return layout.dense(dtype, owner, w.add(owner, heap.HEADER), shape)
+
+    def empty_like(self, dtype: str, shape: Sequence[Word], order: Sequence[int]) -> Tensor:
+        """A new tensor whose axes lie in memory in the given order."""
+        return layout.permuted(
+            self.empty(dtype, [shape[axis] for axis in order]), np.argsort(order).tolist()
+        )
 
     def tensor(self, value: Value, dtype: str) -> Tensor:
         """A scalar gets a place in memory. Memory is little-endian, so its word serves as it is."""
@@ -186,7 +198,11 @@ class Builder:
         steps: Sequence[Step],
         results: Sequence[int],
     ) -> Term:
-        sizes, operands, args = strided(shape, [*inputs, *outputs])
+        order = layout.memory_order(outputs[0])
+        turned = [
+            layout.permuted(x, order) if isinstance(x, Tensor) else x for x in (*inputs, *outputs)
+        ]
+        sizes, operands, args = strided([shape[axis] for axis in order], turned)
         return self.call(
             Map(self.unit.vectors, sizes, operands, tuple(steps), tuple(results)), *args
         )

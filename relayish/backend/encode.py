@@ -24,9 +24,11 @@ _SMALL_ITEM = 8192  # bytes: up to here, copying an item costs less than a cell 
 class Outbox:
     """What a call's arguments need kept alive, and the cells that are still to be filled."""
 
-    __slots__ = ("_block", "_free", "held", "pending", "seen")
+    __slots__ = ("_block", "_free", "exact", "held", "pending", "seen")
 
-    def __init__(self) -> None:
+    def __init__(self, exact: bool = False) -> None:
+        """With `exact`, a value of another dtype is refused and not converted."""
+        self.exact = exact
         self.held: list[Any] = []
         self.pending: list[Any] = []
         self.seen: dict[tuple[int, object], int] = {}
@@ -61,23 +63,21 @@ class Outbox:
                         WORDS[base + next(slots)] = word
 
 
-def _array_encoder(type_: ty.TensorType, rows: bool) -> Callable[[Any], np.ndarray]:
+def _array_encoder(type_: ty.TensorType, rows: bool) -> Callable[[Any, Outbox], np.ndarray]:
     dtype, rank = np.dtype(type_.element), type_.rank + rows
     fixed = [(axis + rows, d.value) for axis, d in enumerate(type_.shape) if d.value is not None]
+    native = {"int64": int, "float32": float, "bool": bool}.get(type_.element)
 
-    def checked(value: Any) -> np.ndarray:
-        if (
-            type(value) is np.ndarray
-            and value.dtype is dtype
-            and value.ndim == rank
-            and value.flags.c_contiguous
-        ):
+    def checked(value: Any, box: Outbox) -> np.ndarray:
+        if type(value) is np.ndarray and value.dtype is dtype and value.ndim == rank:
             shape = value.shape
             for axis, size in fixed:
                 if shape[axis] != size:
                     break
             else:
-                return value
+                return value if value.flags.c_contiguous else value.copy()
+        if box.exact and type(value) not in (native, dtype.type):
+            raise Misfit("this value needs converting")
         return as_tensor(value, type_, rows)
 
     return checked
@@ -114,10 +114,10 @@ def _tensor_encoder(type_: ty.TensorType) -> Encoder:
     def scalar(value: Any, box: Outbox) -> list[int]:
         if whole and type(value) is int and abs(value) < 2**63:
             return [value]
-        return [layout.to_word(checked(value))]
+        return [layout.to_word(checked(value, box))]
 
     def tensor(value: Any, box: Outbox) -> list[int]:
-        box.held.append(value := checked(value))
+        box.held.append(value := checked(value, box))
         return [0, address_of(value), *value.shape]
 
     return tensor if type_.rank else scalar
@@ -135,7 +135,7 @@ def _list_encoder(type_: ty.DataType) -> Encoder:
         if not len(items):
             return [0]
         if checked and (scalars or isinstance(items, np.ndarray) or _are_small_rows(items)):
-            box.held += (rows := checked(items), run := array.array("q", run_cell(rows)))
+            box.held += (rows := checked(items, box), run := array.array("q", run_cell(rows)))
             return [run.buffer_info()[0]]
         address = 0
         for part in reversed(items):

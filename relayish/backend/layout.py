@@ -8,6 +8,7 @@ is dense, but in control code it may be a view with strides of its own. A tuple 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -51,6 +52,24 @@ def dense_strides(shape: Sequence[Word]) -> tuple[Word, ...]:
 
 def dense(dtype: str, owner: Word, address: Word, shape: Sequence[Word]) -> Tensor:
     return Tensor(dtype, owner, address, tuple(shape), dense_strides(shape))
+
+
+def permuted(x: Tensor, order: Sequence[int]) -> Tensor:
+    shape, strides = (tuple(part[axis] for axis in order) for part in (x.shape, x.strides))
+    return Tensor(x.dtype, x.owner, x.address, shape, strides)
+
+
+def memory_order(x: Tensor) -> list[int]:
+    """The axes from the widest stride to the narrowest, as far as that shows before running."""
+    axes = [axis for axis, size in enumerate(x.shape) if size != 1]
+    if not axes or x.strides[axes[-1]] == 1 or not any(x.strides[axis] == 1 for axis in axes):
+        return list(range(len(x.shape)))
+
+    def width(axis: int) -> float:
+        stride = x.strides[axis]
+        return abs(stride) if isinstance(stride, int) and axis in axes else math.inf
+
+    return sorted(range(len(x.shape)), key=width, reverse=True)
 
 
 def to_word(scalar: Any) -> int:

@@ -63,8 +63,8 @@ def times(*sizes: Word) -> Word:
         if isinstance(size, int):
             constant = min(constant * size, SATURATED)
         else:
-            factors += size.factors if isinstance(size, _Product) and not size.offset else [size]
-            constant *= size.constant if isinstance(size, _Product) and not size.offset else 1
+            factors += size.factors if isinstance(size, Product) and not size.offset else [size]
+            constant *= size.constant if isinstance(size, Product) and not size.offset else 1
     if not factors or not constant:
         return constant
     if len(factors) == 1 and constant == 1:
@@ -73,11 +73,13 @@ def times(*sizes: Word) -> Word:
     text = str(factors[0])
     for factor in [*factors[1:], *([min(constant, SATURATED)] if constant != 1 else [])]:
         text = f"times({text}, {factor})"
-    return _Product(text, names_in(*factors), 0, tuple(factors), constant)
+    return Product(text, names_in(*factors), 0, tuple(factors), constant)
 
 
 @dataclass(frozen=True, slots=True)
-class _Product(Term):
+class Product(Term):
+    """Sizes multiplied. It keeps its factors, so it stays small and comparable."""
+
     factors: tuple[Term, ...] = ()
     constant: int = 1
 

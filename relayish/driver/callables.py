@@ -85,28 +85,35 @@ class Runnable:
         forms: Any = tuple([(x.shape, x.dtype) if type(x) is np.ndarray else type(x) for x in args])
         if not kwargs and (runner := self._runners.get(forms)) is not None:
             return runner(args)
-        model, inputs = self._plain, list(args)
-        by_position = not kwargs and len(args) == self._count
-        if not by_position or any(
-            [x is None or callable(x) or isinstance(x, str | np.dtype) for x in args]
-        ):
+        if kwargs or len(args) != self._count or any(map(_may_be_option, args)):
             model, inputs = self._bind(args, kwargs)
-        key: Hashable = forms
-        if not by_position or not all([type(x) in _PLAIN for x in args]):
-            named = zip(model.inputs, inputs, strict=True)
-            key = (
-                model,
-                *[
-                    (x.shape, x.dtype) if type(x) is np.ndarray else model.describe(n, x)
-                    for n, x in named
-                ],
-            )
+            return self._find(model, inputs)(inputs)
+        runner = self._find(self._plain, args)
+        if all([type(x) in _PLAIN for x in args]):
+            self._runners[forms] = runner
+        elif shortcut := self._shortcut(self._plain, args):
+            self._runners[forms] = shortcut
+        return runner(args)
+
+    def _find(self, model: Model, inputs: Sequence[Any]) -> Runner:
+        named = zip(model.inputs, inputs, strict=True)
+        key = (
+            model,
+            *[
+                (x.shape, x.dtype) if type(x) is np.ndarray else model.describe(n, x)
+                for n, x in named
+            ],
+        )
         if (runner := self._runners.get(key)) is None:
             with self._lock:
                 if len(self._runners) >= _MOST_REMEMBERED:
                     self._runners.clear()
                 runner = self._runners[key] = self._prepare(model, inputs)
-        return runner(inputs)
+        return runner
+
+    def _shortcut(self, model: Model, inputs: Sequence[Any]) -> Runner | None:
+        """A runner for any call whose arguments are of the same Python classes."""
+        return None
 
     def _prepare(self, model: Model, inputs: Sequence[Any]) -> Runner:
         raise NotImplementedError
@@ -127,6 +134,10 @@ class Runnable:
     def __repr__(self) -> str:
         names = ", ".join(self._parameters.names)
         return f"<{type(self).__name__.lower()} {self._definition.name}({names})>"
+
+
+def _may_be_option(value: Any) -> bool:
+    return value is None or callable(value) or isinstance(value, str | np.dtype)
 
 
 class _Hidden:

@@ -12,6 +12,8 @@ from relayish.driver.callables import Runnable, Runner, core_of
 from relayish.driver.model import Model
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
+from relayish.ir.data import Data
+from relayish.ir.lists import List
 from relayish.passes import bind, pipeline
 from relayish.passes.notes import Notes
 from relayish.typeinfer.entry import Typed
@@ -54,8 +56,13 @@ class _Version:
         return native_runner(self.native, self.model, self.passed)
 
 
-def native_runner(native: Native, model: Model, passed: Sequence[str]) -> Runner:
-    """Calls `native`, whose parameters are `passed`, on the model's inputs."""
+def native_runner(
+    native: Native, model: Model, passed: Sequence[str], otherwise: Runner | None = None
+) -> Runner:
+    """Calls `native`, whose parameters are `passed`, on the model's inputs.
+
+    With `otherwise`, inputs that do not have exactly its types are handed to that.
+    """
     from relayish.backend.encode import Outbox
 
     native.load()
@@ -70,14 +77,16 @@ def native_runner(native: Native, model: Model, passed: Sequence[str]) -> Runner
             plan.append((name, model.inputs.index(name), encode))
 
     def runner(inputs: Sequence[Any]) -> Any:
-        box, inputs = Outbox(), inputs or (None,)
+        box = Outbox(otherwise is not None)
         words: list[int] = []
         for name, position, encode in plan:
             try:
-                words += encode(inputs[position], box)
+                words += encode(inputs[position] if inputs else None, box)
                 if box.pending:
                     box.finish()
             except Misfit as cause:
+                if otherwise is not None:
+                    return otherwise(inputs)
                 raise model.misfit(name, cause) from None
         return run(words)
 
@@ -115,6 +124,21 @@ class Compiled(Runnable):
             version.native.for_arrays(inputs, general)
             if version.passed == model.inputs
             else general
+        )
+
+    def _shortcut(self, model: Model, inputs: Sequence[Any]) -> Runner | None:
+        """Finding a tree's type costs as much as passing it. Where the latest code fixes every size
+        in it, passing it is check enough."""
+        version = self._latest
+        if version is None or version.model is not model or version.passed != model.inputs:
+            return None
+        types = dict(zip(model.names, version.signature.params, strict=True))
+        for name, x in zip(model.inputs, inputs, strict=True):
+            is_data = isinstance(x, Data) and not isinstance(x, List)
+            if not is_data or any(size.value is None for size in ty.dims_in(types[name])):
+                return None
+        return native_runner(
+            version.native, model, version.passed, lambda args: self._find(model, args)(args)
         )
 
     def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Version:

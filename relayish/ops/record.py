@@ -90,6 +90,7 @@ class Op:
     lanes     for an elementwise operator, its native code, written on `vectors.Value`s
     expand    the same thing in other operators, given the operands' nodes and `types`, or None to
               stay. The backend needs to know only what is left
+    native    whether the backend has quicker code for it than its expansion gives
     sees_type whether `evaluate` and `expand` are given the result's type, as `result`
     static    the value of an integer result, where sizes decide it
     """
@@ -105,6 +106,7 @@ class Op:
     expand: Callable[..., Any] | None = None
     static: Callable[[Context], Static] | None = None
     allowed: frozenset[str] = ty.ALL_DTYPES
+    native: bool = False
     sees_type: bool = False
 
 

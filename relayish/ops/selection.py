@@ -6,7 +6,6 @@ from typing import Any
 
 from relayish.ir import types as ty
 from relayish.ir.graph import prim
-from relayish.ops.create import arange
 from relayish.ops.indexing import take, take_along_axis
 from relayish.ops.record import (
     REGISTRY,
@@ -21,10 +20,9 @@ from relayish.ops.record import (
     shaped,
     size_of,
 )
-from relayish.ops.reduction import argsort
-from relayish.ops.view import along, broadcast_to
+from relayish.ops.view import along
 
-_BAD_COUNT = "`top_k` cannot take {} elements from an axis of size {}"
+BAD_COUNT = "`top_k` cannot take {} elements from an axis of size {}"
 
 
 def _rule(c: Context) -> ty.Type:
@@ -33,24 +31,19 @@ def _rule(c: Context) -> ty.Type:
     x, k = c.tensor(0), size_of(c, 1, "`k`")
     axis = axis_of(c, x, c.attrs["axis"])
     if (-k - 1).nonnegative or (k - x.shape[axis] - 1).nonnegative:
-        c.fail("shape-mismatch", _BAD_COUNT.format(k, x.shape[axis]), k, x.shape[axis])
+        c.fail("shape-mismatch", BAD_COUNT.format(k, x.shape[axis]), k, x.shape[axis])
     return shaped((*x.shape[:axis], k, *x.shape[axis + 1 :]), ty.int64)
 
 
 def _evaluate(x: Any, k: Any, axis: int, largest: bool) -> Any:
     if not 0 <= k <= x.shape[axis]:
-        raise Fault("shape-mismatch", _BAD_COUNT.format(k, x.shape[axis]))
+        raise Fault("shape-mismatch", BAD_COUNT.format(k, x.shape[axis]))
     return REGISTRY["argsort"].evaluate(x, axis, largest)[along(axis, slice(int(k)))]
-
-
-def _expand(x: Any, k: Any, types: Any, axis: int, largest: bool) -> Any:
-    # A slice would clamp a bad `k`. The broadcast fails below 0, and the take above the size.
-    return take(argsort(x, axis, descending=largest), broadcast_to(arange(k), (k,)), axis)
 
 
 define(
     "top_k_indices", Family.GATHER, _rule, _evaluate, arity=2, fails=True,
-    attrs={"axis": is_int, "largest": is_flag}, expand=_expand,
+    attrs={"axis": is_int, "largest": is_flag},
 )  # fmt: skip
 
 

@@ -54,7 +54,7 @@ def _expand_max(x: Any, types: Any, axis: Any) -> Any:
 define(
     "max_or_lowest", Family.REDUCTION, _max_rule,
     lambda x, axis: np.max(x, axis, keepdims=True, initial=-np.inf),
-    attrs={"axis": is_axes}, expand=_expand_max,
+    attrs={"axis": is_axes}, expand=_expand_max, native=True,
 )  # fmt: skip
 
 

@@ -19,9 +19,9 @@ from relayish.ops.record import REGISTRY
 from relayish.passes.emit import Emitter
 
 
-def expand(program: ir.Program) -> ir.Program:
+def expand(program: ir.Program, for_backend: bool = False) -> ir.Program:
     def change(function: ir.Function) -> ir.Function:
-        function = _Expander().function(function)
+        function = _Expander(for_backend).function(function)
         return replace(function, result=function.result and _unnamed(function.result))
 
     return walk.map_functions(program, change)
@@ -35,12 +35,18 @@ def _unnamed(type_: ty.Type) -> ty.Type:
 
 
 class _Expander(walk.Renamer):
+    def __init__(self, for_backend: bool) -> None:
+        super().__init__()
+        self.for_backend = for_backend
+
     def bind(self, var: ir.Var) -> ir.Var:
         self.mapping[var] = fresh = ir.Var(var.name, _unnamed(ir.type_of(var)), var.span)
         return fresh
 
     def let(self, let: ir.Let) -> Iterable[ir.Let]:
-        return [new for copied in super().let(let) for new in _expanded(copied)]
+        (copied,) = super().let(let)
+        native = isinstance(let.expr, ir.Prim) and REGISTRY[let.expr.op].native
+        return [copied] if native and self.for_backend else _expanded(copied)
 
 
 def _expanded(let: ir.Let) -> list[ir.Let]:

@@ -138,11 +138,32 @@ def _looped(function: ir.Function, notes: Notes) -> ir.Function:
     else:
         results = (*(replace(var) for var in carried), result)
         out.lets.append(ir.Let(results, loop, function.span))
-        if linear:
+        if (
+            linear
+            and ir.type_of(results[0]) == function.result
+            and _only_conses(down, saved, call, rest)
+        ):
+            result = out.prim("unstack", results[:1], function.result, axis=0, reverse=True)
+        elif linear:
             result = out.let(_loop_up(results, saved, call, rest), function.result)
         body = out.block(ir.Jump.RETURN, result)
     signature = tuple(function.params[i] if i in kept else p for i, p in enumerate(params))
     return replace(function, params=signature, body=prune(body))
+
+
+def _only_conses(down: ir.Block, saved: tuple[ir.Var, ...], call: ir.Let, rest: ir.Block) -> bool:
+    """Whether the way back does nothing but put each saved item in front of an empty list."""
+    made = {let.targets[0]: let.expr for let in walk.all_lets(down) if let.targets}
+    ends = [made.get(exit_.args[-1]) for exit_ in walk.exits(down, ir.Jump.BREAK)]  # type: ignore[arg-type]
+    if len(rest.lets) != 1 or rest.exit.args != rest.lets[0].targets:
+        return False
+    cons = rest.lets[0].expr
+    empty = all(getattr(end, "constructor", None) is NIL for end in ends)
+    return (
+        empty
+        and getattr(cons, "constructor", None) is CONS
+        and cons.args == (*saved, *call.targets)
+    )
 
 
 def _loop_up(

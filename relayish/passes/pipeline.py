@@ -24,15 +24,15 @@ STAGES = ("source", "core", "loops", "optimised")
 _MOST_ROUNDS = 8
 
 
-def required(program: ir.Program) -> ir.Program:
+def required(program: ir.Program, for_backend: bool = False) -> ir.Program:
     """All that the backend needs. Every other pass only makes its code faster."""
-    return flatten_patterns(expand(program))
+    return flatten_patterns(expand(program, for_backend))
 
 
 def steps(program: ir.Program, notes: Notes) -> Iterator[tuple[str, ir.Program]]:
     """The program after each pass in turn, from core on, under the pass's name or the stage's."""
     yield "core", program
-    yield "required", (program := required(program))  # derived operators, nested patterns
+    yield "required", (program := required(program, True))  # derived operators, nested patterns
     yield "simplify", (program := simplify(program))
     for _ in range(_MOST_ROUNDS):
         before = _outline(program)

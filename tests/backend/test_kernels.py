@@ -79,3 +79,35 @@ def test_a_product_starts_from_a_row_with_any_stride(normal):
     np.testing.assert_allclose(ry.compile(strided)(x, w, b), x @ w + b[::2], atol=1e-5)
     repeated = ry.function(lambda x, w: x @ w + ops.ones(w.shape[1]))
     np.testing.assert_allclose(ry.compile(repeated)(x, w), x @ w + 1, atol=1e-5)
+
+
+def test_top_k_with_ties_and_nans():
+    run = ry.compile(
+        ry.function(lambda x, k: (ops.top_k(x, k, 1)[1], ops.top_k(x, k, 1, False)[1]))
+    )
+    x = np.random.default_rng(0).integers(0, 9, (2, 40, 3)).astype(np.float32)
+    x[x == 8] = np.nan
+    ordered = np.nan_to_num(x, nan=99)
+    for k in (0, 1, 7, 40):
+        for got, keys in zip(run(x, k), (-ordered, ordered), strict=True):
+            np.testing.assert_array_equal(got, np.argsort(keys, axis=1, kind="stable")[:, :k])
+    for k in (-1, 41):
+        with pytest.raises(ry.Error, match=f"cannot take {k} elements"):
+            run(x, k)
+
+
+def test_softmax_of_an_empty_axis(normal):
+    run = ry.compile(ry.function(lambda x: ops.softmax(x)))
+    assert run(normal(3, 0)).shape == (3, 0)
+    np.testing.assert_allclose(run(np.zeros((3, 4), np.float32)), np.full((3, 4), 0.25))
+
+
+def test_results_that_follow_a_transposed_operand(normal):
+    def model(x, b):
+        y = x.transpose(0, 3, 1, 2) * 2 + b[:, None, None]
+        z = y[:, :, ::-2] - y[:, :, ::2]
+        return y, z.reshape(-1), z.sum(axis=1), abs(y.T) @ b[:2]
+
+    x, b = normal(2, 4, 5, 19), normal(19)
+    for got, wanted in zip(ry.compile(ry.function(model))(x, b), model(x, b), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-4)

@@ -172,3 +172,14 @@ def test_users_text_stays_text_in_generated_code():
     assert (
         ry.compile(ry.Function(params, sb.get()))(**{n: i for i, n in enumerate(names)}) == 6543210
     )
+
+
+def test_a_tree_is_typed_afresh_when_it_differs_from_the_last(normal):
+    @ry.function
+    def total(tree):
+        return prelude.tree_fold(lambda x, below: prelude.foldl(ops.add, x, below), tree)
+
+    run = ry.compile(total)
+    for value in (1, 2, 0.5, np.float64(0.1), 3, normal(2), normal(3), np.int32(4)):
+        tree = prelude.Rose(value, [prelude.Rose(value, [])])
+        assert_same(run(tree), ry.interpret(total)(tree), tolerance=0)

@@ -118,20 +118,24 @@ class CumulativeSum(_Along):
 
 @dataclass(frozen=True)
 class Argsort(_Along):
-    """A heapsort of positions. Ties go by position, which makes it stable."""
+    """A heapsort of positions. Ties go by position, which makes it stable.
+
+    One more argument says how many to give: the heap holds only the best so many.
+    """
 
     descending: bool
+    arity = 6
 
     def emit(self, k: Code, *args: Value) -> None:
-        outer, length, inner, source, target = args
-        with k.nest([outer, inner]) as (row, column):
-            base = row * length * inner + column
+        outer, length, inner, source, target, count = args
+        with k.when(count > 0), k.nest([outer, inner]) as (row, column):
+            given, base = row * length * inner + column, row * count * inner + column
 
             def at(slot: Value) -> Value:
                 return k.load(target, base + slot * inner)
 
             def before(i: Value, j: Value) -> Value:
-                a, b = (k.load(source, base + p * inner, self.dtype) for p in (i, j))
+                a, b = (k.load(source, given + p * inner, self.dtype) for p in (i, j))
                 a, b = (
                     v.astype("int32") if v.dtype == "bool" else v
                     for v in ((b, a) if self.descending else (a, b))
@@ -150,10 +154,12 @@ class Argsort(_Along):
                     hole.set(child)
                 k.store(target, base + hole.get() * inner, item)
 
-            with k.loop(length) as step:
-                sink(length - 1 - step, length - 1 - step, length)
-            with k.loop(length, 1) as step:
-                size = length - step
+            with k.loop(count) as step:
+                sink(count - 1 - step, count - 1 - step, count)
+            with k.loop(length, count) as item, k.when(before(item, at(k.number(0))), False):
+                sink(item, k.number(0), count)
+            with k.loop(count, 1) as step:
+                size = count - step
                 item = at(size)
                 k.store(target, base + size * inner, at(k.number(0)))
                 sink(item, k.number(0), size)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from relayish.backend import words as w
 from relayish.backend.builder import Builder
 from relayish.backend.kernels.strided import Step
-from relayish.backend.layout import Tensor, Value, to_word
+from relayish.backend.layout import Tensor, Value, memory_order, to_word
 from relayish.backend.operators.use import Use, joint_shape, lowers, stretch
 from relayish.backend.words import Word
 from relayish.ir import graph
@@ -30,6 +30,10 @@ _AS_IN_PYTHON = {
 
 def _dtype(expr: ir.Prim) -> str | None:
     return expr.attrs["dtype"].name if expr.attrs else None
+
+
+def _repeats_nothing(x: Tensor) -> bool:
+    return all(size == 1 or stride != 0 for size, stride in zip(x.shape, x.strides, strict=True))
 
 
 def _message(expr: ir.Prim) -> str:
@@ -108,7 +112,10 @@ def group(
             if isinstance(value, Tensor)
             else (type_.element, value)
         )
-    outputs = [b.empty(ir.tensor_of(result).element, shape) for result in results]
+    # Results lie in memory as the first whole operand does, so a transposed one is not gathered.
+    whole = (x for x in operands if isinstance(x, Tensor) and _repeats_nothing(x))
+    order = next(map(memory_order, whole), list(range(len(shape))))
+    outputs = [b.empty_like(ir.tensor_of(result).element, shape, order) for result in results]
     call = b.map(shape, operands, outputs, steps, [numbers[result] for result in results])
     owners = [t.owner for t in (*operands, *outputs) if isinstance(t, Tensor)]
     # An operator that can fail is never fused, so it is the only one here.

@@ -17,24 +17,24 @@ from relayish.backend.operators.use import Use, lowers, stretch
 from relayish.backend.operators.views import axes_of, viewed
 from relayish.backend.words import Word
 from relayish.ir import types as ty
-from relayish.ops import create, indexing, reduction
+from relayish.ops import create, indexing, reduction, selection
 from relayish.ops.record import normal_axes
 
 _SHORT_AXIS = 16
 
 
 def _along(
-    use: Use, kernel: Kernel, x: Tensor, first: int, last: int, shape: Sequence[Word]
+    use: Use, kernel: Kernel, x: Tensor, first: int, last: int, shape: Sequence[Word], *more: Word
 ) -> Value:
     """Run a kernel whose middle axis is `x`'s axes from `first` up to `last`."""
     assert isinstance(use.result, ty.TensorType)
     b, out = use.b, use.b.empty(use.result.element, shape)
     sizes = (w.times(*part) for part in (x.shape[:first], x.shape[first:last], x.shape[last:]))
-    b.do(b.call(kernel, *sizes, x.address, out.address), [x.owner, out.owner])
+    b.do(b.call(kernel, *sizes, x.address, out.address, *more), [x.owner, out.owner])
     return b.result(out)
 
 
-@lowers("sum", "prod", "max", "min", "any", "all", "argmax", "argmin")
+@lowers("sum", "prod", "max", "min", "any", "all", "argmax", "argmin", "max_or_lowest")
 def _reduce(use: Use) -> Value:
     b, x, op = use.b, use.tensor(0), use.expr.op
     axes = sorted(normal_axes(use.expr.attrs["axis"], len(x.shape)))
@@ -43,7 +43,7 @@ def _reduce(use: Use) -> Value:
     if op.endswith(("max", "min")):
         some = int(length > 0) if isinstance(length, int) else w.formula("{} > 0", length)
         b.check(some, "empty", reduction.EMPTY.format(op))
-    keeps = use.expr.attrs["keepdims"]
+    keeps = use.expr.attrs.get("keepdims", True)
     shape = [
         1 if axis in axes else size for axis, size in enumerate(x.shape) if keeps or axis in kept
     ]
@@ -54,17 +54,29 @@ def _reduce(use: Use) -> Value:
         order, first = (axes + kept, 0) if leading else (kept + axes, len(kept))
         x = b.dense(viewed(x, 0, [axes_of(x)[axis] for axis in order]))
     last = first + len(axes)
-    kernel = along.Reduce(x.dtype, op, w.times(*x.shape[last:]) == 1, b.unit.vectors)
+    kernel = along.Reduce(
+        x.dtype, op.removesuffix("_or_lowest"), w.times(*x.shape[last:]) == 1, b.unit.vectors
+    )
     return _along(use, kernel, x, first, last, shape)
 
 
-@lowers("cumsum", "argsort")
-def _scan(use: Use) -> Value:
-    x, descending = use.b.dense(use.tensor(0)), use.expr.attrs.get("descending")
-    kernel = (
-        along.CumulativeSum(x.dtype) if descending is None else along.Argsort(x.dtype, descending)
-    )
-    return _along(use, kernel, x, use.axis(), use.axis() + 1, x.shape)
+@lowers("cumsum")
+def _cumsum(use: Use) -> Value:
+    x, axis = use.b.dense(use.tensor(0)), use.axis()
+    return _along(use, along.CumulativeSum(x.dtype), x, axis, axis + 1, x.shape)
+
+
+@lowers("argsort", "top_k_indices")
+def _argsort(use: Use) -> Value:
+    x, axis, attrs = use.b.dense(use.tensor(0)), use.axis(), use.expr.attrs
+    count = x.shape[axis]
+    if use.expr.op == "top_k_indices":
+        count = use.value(1)
+        fits = w.formula("(0 <= {0}) & ({0} <= {1})", count, x.shape[axis])
+        use.b.check(fits, "shape-mismatch", selection.BAD_COUNT, count, x.shape[axis])
+    kernel = along.Argsort(x.dtype, attrs.get("descending") or attrs.get("largest", False))
+    shape = (*x.shape[:axis], w.most(count, 0), *x.shape[axis + 1 :])
+    return _along(use, kernel, x, axis, axis + 1, shape, count)
 
 
 @lowers("arange")
