@@ -69,7 +69,7 @@ def _array_encoder(type_: ty.TensorType, rows: bool) -> Callable[[Any, Outbox], 
     native = {"int64": int, "float32": float, "bool": bool}.get(type_.element)
 
     def checked(value: Any, box: Outbox) -> np.ndarray:
-        if type(value) is np.ndarray and value.dtype is dtype and value.ndim == rank:
+        if type(value) is np.ndarray and value.dtype == dtype and value.ndim == rank:
             shape = value.shape
             for axis, size in fixed:
                 if shape[axis] != size:
@@ -151,7 +151,7 @@ def _are_small_rows(items: Any) -> bool:
     if type(first) is not np.ndarray or first.nbytes > _SMALL_ITEM:
         return False
     shape, dtype = first.shape, first.dtype
-    return all([type(x) is np.ndarray and x.shape == shape and x.dtype is dtype for x in items])
+    return all([type(x) is np.ndarray and x.shape == shape and x.dtype == dtype for x in items])
 
 
 def run_cell(rows: np.ndarray) -> list[int]:
@@ -165,6 +165,9 @@ def run_cell(rows: np.ndarray) -> list[int]:
 @functools.lru_cache(maxsize=1024)
 def _data_encoder(type_: ty.DataType) -> Encoder:
     """One for each type, so that a recursive type comes back to it."""
+    fields = (field for c in type_.data.constructors for field in type_.fields(c))
+    if all(isinstance(field, ty.TensorType) or field == type_ for field in fields):
+        return _tree_encoder(type_)
     plans: dict[type, tuple[ty.Constructor, layout.Cell, list[Encoder]]] = {}
 
     def encode(value: Any, box: Outbox) -> list[int]:
@@ -185,5 +188,44 @@ def _data_encoder(type_: ty.DataType) -> Encoder:
             (address, cell, parts, [getattr(value, name) for name in constructor.field_names])
         )
         return [address]
+
+    return encode
+
+
+def _tree_encoder(type_: ty.DataType) -> Encoder:
+    """For a type of tensors and subtrees alone. No value of it can contain itself, since nothing in
+    it is mutable, so one plain loop fills every cell."""
+    plans: dict[type, tuple[int, layout.Cell, list[Any], list[Any]]] = {}
+
+    def plan_for(value: Any) -> tuple[int, layout.Cell, list[Any], list[Any]]:
+        constructor = constructor_of(value, type_.data)
+        cell = layout.constructor_cell(type_, constructor)
+        slots, subtrees, tensors = iter(cell.slots), [], []
+        for name, field in zip(constructor.field_names, cell.fields, strict=True):
+            if isinstance(field, ty.TensorType):
+                tensors.append(
+                    (name, encoder(field), [next(slots) for _ in layout.references(field)])
+                )
+            else:
+                subtrees.append((name, next(slots)))
+        return plans.setdefault(type(value), (constructor.tag, cell, subtrees, tensors))
+
+    def encode(value: Any, box: Outbox) -> list[int]:
+        root, seen = (box.cell(1) >> 3) - 1, dict[int, int]()
+        pending = [(value, root)]
+        for node, place in pending:
+            tag, cell, subtrees, tensors = plans.get(type(node)) or plan_for(node)
+            if not cell.slots or id(node) in seen:
+                WORDS[place] = seen.get(id(node), tag)
+                continue
+            WORDS[place] = seen[id(node)] = address = box.cell(cell.words)
+            base, fields = (address >> 3) - 1, node.__dict__
+            WORDS[base], WORDS[base + 1] = heap.IMMORTAL, cell.header
+            for name, slot in subtrees:
+                pending.append((fields[name], base + slot))
+            for name, part, slots in tensors:
+                for slot, word in zip(slots, part(fields[name], box), strict=True):
+                    WORDS[base + slot] = word
+        return [WORDS[root]]
 
     return encode

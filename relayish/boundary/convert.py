@@ -45,6 +45,8 @@ def as_tensor(value: Any, type_: ty.TensorType, rows: bool = False) -> np.ndarra
             and not np.iinfo(dtype).min <= array.min() <= array.max() <= np.iinfo(dtype).max
         ):
             raise Misfit(f"an integer here does not fit in {dtype}", "dtype-mismatch", type_.dtype)
+    if array.dtype == dtype and array.flags.carray:
+        return array
     with np.errstate(over="ignore"):
         return np.require(array, dtype, ["C", "A", "E"])
 

@@ -1,6 +1,7 @@
 """Values at the boundary, for both kinds of callable."""
 
 import collections
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -183,3 +184,23 @@ def test_a_tree_is_typed_afresh_when_it_differs_from_the_last(normal):
     for value in (1, 2, 0.5, np.float64(0.1), 3, normal(2), normal(3), np.int32(4)):
         tree = prelude.Rose(value, [prelude.Rose(value, [])])
         assert_same(run(tree), ry.interpret(total)(tree), tolerance=0)
+
+
+def test_unpickled_arrays_count_as_they_are(normal, monkeypatch):
+    """Their dtypes are equal to NumPy's own, but are other objects."""
+    from relayish import nn
+
+    @ry.function
+    def total(tree, w):
+        match tree:
+            case nn.Leaf(x):
+                return x @ w
+            case nn.Branch(left, right):
+                return total(left, w) + total(right, w)
+
+    w, x = normal(3, 2), normal(3)
+    tree = pickle.loads(pickle.dumps(nn.Branch(nn.Leaf(x), nn.Leaf(x))))
+    run = ry.compile(total, {"w": w})
+    run(tree)
+    monkeypatch.setattr(run, "_find", lambda *_: pytest.fail("the tree was typed again"))
+    assert_same(run(tree), 2 * x @ w)
