@@ -1,8 +1,13 @@
+import re
+
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
 import relayish as ry
 from relayish import ops
+from relayish.backend import host
+from relayish.backend.kernels import kernel, matrix, strided
 
 TINY = np.finfo(np.float32).tiny
 
@@ -111,3 +116,18 @@ def test_results_that_follow_a_transposed_operand(normal):
     x, b = normal(2, 4, 5, 19), normal(19)
     for got, wanted in zip(ry.compile(ry.function(model))(x, b), model(x, b), strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-4)
+
+
+def test_the_kernels_compile_for_neon(monkeypatch):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    triple = "aarch64-unknown-linux-gnu"
+    machine = llvm.Target.from_triple(triple).create_target_machine("generic", "+neon")
+    monkeypatch.delenv("RELAYISH_VECTOR_BITS", raising=False)
+    monkeypatch.setattr(host, "processor", lambda: (triple, "generic", "+neon"))
+    monkeypatch.setattr(kernel, "_machine", lambda: machine)
+    monkeypatch.setattr(machine, "emit_object", machine.emit_assembly)
+    vectors, row = host.vectors(), strided.Operand("float32", (1,))
+    tanh = strided.Map(vectors, (None,), (row, row), (strided.Step("tanh", (0,)),), (1,))
+    for made in (matrix.Product("float32", vectors), tanh):
+        assert re.search(r"fmla\s+v\d+\.4s", made._compile("kernel"))
