@@ -11,9 +11,17 @@ from relayish.diagnostics import error, suggest
 from relayish.ir.module import Module
 
 RECURRENCES = ("fused", "loop", "unrolled")
-_FORMATS = {".rly": "relayish.formats.rly"}
-"""Each has `load(path) -> Module` and `save(module, path, recurrence)`."""
-_UNSUPPORTED = {".onnx": "ONNX", ".tflite": "TFLite", ".circle": "Circle", ".keras": "Keras"}
+_READERS = {
+    ".rly": "rly",
+    ".onnx": "from_onnx",
+    ".tflite": "from_tflite",
+    ".circle": "from_tflite",
+    ".keras": "from_keras",
+    ".h5": "from_keras",
+}
+"""Modules of this package that have `load(path) -> Module`."""
+_WRITERS = {".rly": "rly", ".onnx": "to_onnx", ".tflite": "to_tflite", ".circle": "to_tflite"}
+"""Those that have `save(module, path, recurrence)`."""
 
 
 def load(path: str | os.PathLike[str]) -> Module:
@@ -38,13 +46,14 @@ def _as_path(path: str | os.PathLike[str]) -> Path:
 
 def _format(path: Path, action: str) -> ModuleType:
     extension = path.suffix.lower()
-    if extension in _FORMATS:
-        return importlib.import_module(_FORMATS[extension])
-    if extension in _UNSUPPORTED:
-        cause = f"this version of relayish does not {action} {_UNSUPPORTED[extension]} files"
+    formats = _READERS if action == "read" else _WRITERS
+    if extension in formats:
+        return importlib.import_module(f"{__name__}.{formats[extension]}")
+    if extension in _READERS:
+        cause = f"relayish reads `{extension}` files, but does not write them"
     elif extension:
         cause = f"`{path.suffix}` is not the extension of a model file"
     else:
         cause = "it has no extension to choose a format by"
-    hint = f"the formats are: {', '.join(_FORMATS)}"
+    hint = f"the formats are: {', '.join(formats)}"
     raise error("bad-file", f"cannot {action} {path}: {cause}", hint=hint)
