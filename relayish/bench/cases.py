@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,17 @@ import numpy as np
 import relayish as ry
 from relayish.bench.peers import Job
 from relayish.diagnostics import error
+from relayish.driver.model import is_type
+from relayish.ir import types as ty
 from relayish.ir.data import fields_of, record_items
+from relayish.ir.lists import element_of
+from relayish.repl.models import Subject, given_inputs
+from relayish.typeinfer.solver import default_dtype
 from relayish.workloads import Workload
 from relayish.workloads.create import Values, with_options
+from relayish.workloads.samples import sample_inputs
+
+_FILE_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,9 @@ class Case:
     examples: Sequence[tuple[Any, ...]]
     build: Callable[[], Any]
     peer_job: Job | None = None
+    variants: Mapping[str, Workload] = field(default_factory=dict)
+    """The same computation, written in other ways."""
+    tolerance: float = 1e-5
 
 
 def plain(value: Any) -> Any:
@@ -59,20 +71,48 @@ def of_workload(workload: Workload) -> Case:
     return Case(workload.name, sizes, module, params, workload.examples, workload._build, job)
 
 
-def of_model(model: Any, sizes: Mapping[str, int], given: Mapping[str, Any], seed: int) -> Case:
+def of_model(model: Subject, sizes: Mapping[str, int], given: Mapping[str, Any], seed: int) -> Case:
     """A user's model, on its own inputs, on those `given` by name, or else on seeded ones."""
     module, params = with_options(model.module, model.params or {})
     names = [name for name in module.inputs if name not in params]
-    if model.inputs is not None and not given and not sizes:
-        examples = list(getattr(model, "examples", None) or [tuple(model.inputs)])
+    path = model.path
+    module.parameters.without(params).bind((), given, partial=True)
+    # Sizes replace the examples that a model brings, but not the inputs that were given for it.
+    if model.keywords or path or not (sizes or given):
+        given = {**given_inputs(model), **given}
+    if not sizes and given.keys() >= set(names) and not any(map(is_type, given.values())):
+        values = given
+    elif path:
+        values = sample_inputs(module, {**params, **given}, sizes, seed)
     else:
-        module.parameters.without(params).bind((), given, partial=True)
         values = Values(module, sizes, names, seed, timing=True).complete({**params, **given})
-        examples = [tuple(values[name] for name in names)]
-    shapes = [
-        f"{name} {list(value.shape) if value.ndim else value}"
-        for name, value in zip(names, examples[0], strict=False)
-        if isinstance(value, np.ndarray | np.generic)
-    ]
+    examples = [tuple(values[name] for name in names)]
+    if path and not params and path.suffix.lower() != ".rly":
+        return of_file(model.name, path, module, examples)
     build = functools.partial(ry.parse, str(module), module.weights)
-    return Case(model.name, ", ".join(shapes), module, params, examples, build)
+    return Case(model.name, _shapes(names, examples[0]), module, params, examples, build)
+
+
+def of_file(name: str, path: Path, module: ry.Module, examples: Sequence[tuple[Any, ...]]) -> Case:
+    """An imported file. Every engine starts from the file, and takes the dtypes that it names."""
+    types = ry.infer(module, *examples[0]).params
+    examples = [tuple(map(_exactly, example, types)) for example in examples]
+    path = path.resolve()
+    job = {"model": "file", "path": str(path), "format": path.suffix.lower(), "examples": examples}
+    shapes, build = _shapes(module.inputs, examples[0]), functools.partial(ry.load, path)
+    return Case(name, shapes, module, {}, examples, build, job, tolerance=_FILE_TOLERANCE)
+
+
+def _exactly(value: Any, type_: ty.Type) -> Any:
+    if isinstance(type_, ty.TensorType):
+        return np.asarray(value, default_dtype(type_.dtype).dtype, order="C")
+    element = element_of(type_)
+    return value if element is None else [_exactly(item, element) for item in value]
+
+
+def _shapes(names: Sequence[str], example: Sequence[Any]) -> str:
+    return ", ".join(
+        f"{name} {list(value.shape) if value.ndim else value}"
+        for name, value in zip(names, example, strict=False)
+        if isinstance(value, np.ndarray | np.generic)
+    )

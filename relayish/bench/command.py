@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import math
+import sys
 import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -22,7 +23,7 @@ Resolve = Callable[[str], Any]
 _SHORTCUTS = ("steps", "batch", "input", "hidden")
 
 
-def _at_least(least: int) -> Callable[[str], int]:
+def at_least(least: int) -> Callable[[str], int]:
     def read(text: str) -> int:
         if not text.strip().isdecimal() or int(text) < least:
             raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
@@ -31,7 +32,7 @@ def _at_least(least: int) -> Callable[[str], int]:
     return read
 
 
-def _positive(text: str) -> float:
+def positive(text: str) -> float:
     try:
         if 0 < float(text) < math.inf:
             return float(text)
@@ -44,33 +45,44 @@ def _size(text: str) -> tuple[str, int]:
     name, _, value = text.rpartition("=")
     if not name:
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=N")
-    return name.strip(), _at_least(1)(value)
+    return name.strip(), at_least(1)(value)
+
+
+def add_seeding(parser: Any, seed: int | None) -> None:
+    """The options of every command that can make up a model's inputs."""
+    add = parser.add_argument
+    add("--size", type=_size, action="append", metavar="NAME=N", help="set a size; may be repeated")
+    add("--seed", type=at_least(0), default=seed, metavar="N", help="for what is seeded")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "models", nargs="*", metavar="MODEL",
-        help="a workload's name, file.py:function or a model file (default: every workload)",
+        help="a workload's name, file.py:function or a model file (default: every workload); "
+        "then any inputs of your own model, as NAME=INPUT",
     )  # fmt: skip
     parser.add_argument(
-        "--suite", choices=["layers"],
-        help="one recursive LSTM layer at many sizes, and softmax",
+        "--suite", choices=["layers", "spellings", "threads", "published"],
+        help="an LSTM at many sizes, and softmax; an LSTM written in six ways, and an invented "
+        "cell; several threads against one; published model files",
     )  # fmt: skip
 
-    add = parser.add_argument_group("what to run on").add_argument
+    group = parser.add_argument_group("what to run on")
+    add = group.add_argument
     for name in _SHORTCUTS:
-        add(f"--{name}", type=_at_least(1), metavar="N", help=f"short for --size {name}=N")
-    add("--size", type=_size, action="append", metavar="NAME=N", help="set a size; may be repeated")
-    add("--seed", type=_at_least(0), default=0, metavar="N", help="for weights and inputs")
+        add(f"--{name}", type=at_least(1), metavar="N", help=f"short for --size {name}=N")
+    add_seeding(group, 0)
+    add("--assets", type=Path, metavar="FOLDER", help="the published models (or RELAYISH_ASSETS)")
     add("--treebank", type=Path, metavar="FILE", help="s-expression trees for tree_lstm")
     add("--args", type=Path, metavar="FILE.npz", help="your own model's arguments, by name")
 
     add = parser.add_argument_group("how to measure").add_argument
     names = ",".join(peer.name for peer in PEERS)
-    add("--threads", type=_at_least(1), default=1, metavar="N", help="for every engine (default 1)")
+    add("--threads", type=at_least(1), metavar="N", help="for every engine (default 1)")
+    add("--scaling", action="store_true", help="time --threads (default 2) beside one thread")
     add("--peers", default=names, metavar="LIST", help=f"some of {names}, or none")
-    add("--rounds", type=_at_least(1), default=15, metavar="N", help="timed rounds (default 15)")
-    add("--tolerance", type=_positive, default=1e-5, metavar="X", help="of outputs (default 1e-5)")
+    add("--rounds", type=at_least(1), default=15, metavar="N", help="timed rounds (default 15)")
+    add("--tolerance", type=positive, metavar="X", help="of outputs (1e-5; for files 1e-4)")
     add("--no-startup", action="store_true", help="skip start-up and memory, which are slow")
 
     output = parser.add_argument_group("output")
@@ -105,10 +117,11 @@ def _status(report: Report) -> int:
     """A peer's fault is shown in the table. One of relayish's own also fails the command."""
     from rich.console import Console
 
-    faulty = [result for result in report.results if result.own.status != "ok"]
-    for result in faulty:
-        what = "differs from the interpreter" if result.own.status == "wrong" else "failed"
-        message = f"error: compiled, {result.name} {what}: {result.own.reason}"
+    faulty = [(r.name, e) for r in report.results for e in r.spellings if e.status != "ok"]
+    for name, entry in faulty:
+        what = "differs from the interpreter" if entry.status == "wrong" else "failed"
+        which = f"{name} ({entry.engine})" if entry.variant else name
+        message = f"error: compiled, {which} {what}: {entry.reason}"
         Console(stderr=True).print(message, markup=False, highlight=False, soft_wrap=True)
     return 1 if faulty else 0
 
@@ -124,11 +137,16 @@ def _settings(args: argparse.Namespace) -> Settings:
             notes = [f"the peers are {', '.join(known)}"]
             message = f"there is no peer `{name}`"
             raise error("unknown-name", message, hint=suggest(name, known), notes=notes)
-    if args.threads > usable_cores():
-        message = f"{args.threads} threads cannot be timed on {usable_cores()} cores"
+    scaling = args.scaling or args.suite == "threads"
+    threads = args.threads or (2 if scaling else 1)
+    if scaling and threads == 1:
+        raise error("bad-argument", "comparing with one thread needs --threads 2 or more")
+    if threads > usable_cores():
+        message = f"{threads} threads cannot be timed on {usable_cores()} cores"
         raise error("bad-argument", message)
     return Settings(
-        threads=args.threads,
+        threads=threads,
+        scaling=scaling,
         rounds=args.rounds,
         tolerance=args.tolerance,
         startup=not args.no_startup,
@@ -139,7 +157,7 @@ def _settings(args: argparse.Namespace) -> Settings:
 def _cases(args: argparse.Namespace, resolve: Resolve) -> list[Case]:
     """Every option has to apply to something: a mistyped size must not pass for the default."""
     from relayish import workloads
-    from relayish.bench import cases, suite
+    from relayish.bench import cases
     from relayish.workloads.workload import default_sizes
 
     sizes = {name: getattr(args, name) for name in _SHORTCUTS if getattr(args, name) is not None}
@@ -156,6 +174,8 @@ def _cases(args: argparse.Namespace, resolve: Resolve) -> list[Case]:
             raise error("bad-argument", message, hint=suggest(size, known), notes=notes)
     if args.treebank and "tree_lstm" not in names:
         raise error("bad-argument", "--treebank is for the tree_lstm workload")
+    if args.assets and args.suite != "published":
+        raise error("bad-argument", "--assets is for --suite published")
     if args.args and not own_model:
         raise error("bad-argument", "--args is for a model of your own: a workload has its inputs")
 
@@ -170,9 +190,21 @@ def _cases(args: argparse.Namespace, resolve: Resolve) -> list[Case]:
         else:
             its = {size: value for size, value in sizes.items() if size not in known}
             found.append(cases.of_model(resolve(spec), its, _arrays(args.args), args.seed))
-    if args.suite:
-        found += map(cases.of_workload, suite.SUITES[args.suite](args.seed))
-    return found
+    return found + _suite(args)
+
+
+def _suite(args: argparse.Namespace) -> list[Case]:
+    from relayish.bench import cases, published, spellings, suite
+
+    match args.suite:
+        case "layers" | "threads":
+            return list(map(cases.of_workload, getattr(suite, args.suite)(args.seed)))
+        case "spellings":
+            return list(spellings.spellings(args.seed))
+        case "published":
+            folder = published.folder_of(args.assets)
+            return list(published.published(folder, args.seed, lambda s: print(s, file=sys.stderr)))
+    return []
 
 
 def _written_sizes(spec: str) -> dict[str, Any]:

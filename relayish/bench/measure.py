@@ -8,7 +8,7 @@ import platform
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -29,9 +29,12 @@ class Settings:
     threads: int = 1
     rounds: int = 15
     round_seconds: float = 0.02
-    tolerance: float = 1e-5
+    tolerance: float | None = None
+    """None leaves it to the case."""
     startup: bool = True
     peers: Sequence[Engine] = PEERS
+    scaling: bool = False
+    """Whether the only peer is relayish itself, on one thread."""
 
 
 def measure(
@@ -40,7 +43,7 @@ def measure(
     progress: Callable[[int, str], None] = lambda done, doing: None,
 ) -> Report:
     """`progress` is told how many cases are finished, and what is going on now."""
-    with contextlib.closing(_Run(settings)) as run:
+    with contextlib.closing(Run(settings)) as run:
         for done, case in enumerate(cases):
 
             def say(doing: str, done: int = done, name: str = case.name) -> None:
@@ -70,7 +73,15 @@ def _recording(entry: Entry) -> Iterator[None]:
         entry.status, entry.reason = refusal.status, refusal.reason
 
 
-class _Run:
+def _spread_of_spellings(result: Result) -> str:
+    times = sorted((entry.median, entry.engine) for entry in result.spellings if entry.median)
+    if len(times) < 2:
+        return ""
+    (least, best), (most, worst) = times[0], times[-1]
+    return f"The slowest spelling ({worst}) takes {most / least:.2f}x the fastest's ({best})."
+
+
+class Run:
     """Each engine keeps one process for all the cases, but starts are made in fresh ones.
 
     Only one process works at a time.
@@ -91,25 +102,24 @@ class _Run:
         if engine.name in self.workers and not self.workers[engine.name].alive:
             self.workers.pop(engine.name).close()
         if engine.name not in self.workers:
-            self.workers[engine.name] = Worker(engine, self.settings.threads, self.core)
+            self.workers[engine.name] = Worker(
+                engine, engine.threads or self.settings.threads, self.core
+            )
         return self.workers[engine.name]
 
     def case(self, case: Case, say: Callable[[str], None]) -> Result:
         say("interpreting")
         expected, flops = reference.interpret(case.module, case.params, case.examples)
         result = Result(case.name, case.sizes, flops, [])
-        engines = [(own.ENGINE, own.make_job(case.build, case.params, case.examples))]
-        if job := case.peer_job:
-            peers = self.settings.peers
-            engines += [(p, job) for p in peers if not p.only or job["model"] in p.only]
+        tolerance = self.settings.tolerance or case.tolerance
         with contextlib.ExitStack() as cleanup:
             ready: list[tuple[Worker, Entry]] = []
-            for engine, job in engines:
+            for engine, job, entry in self.engines(case):
                 say(f"starting and checking {engine.name}")
-                result.entries.append(entry := Entry(engine.name))
+                result.entries.append(entry)
                 with _recording(entry):
                     worker = self.loaded(engine, job, entry, cleanup)
-                    outputs, tolerance = worker.ask("outputs"), self.settings.tolerance
+                    outputs = worker.ask("outputs")
                     entry.error, problem = reference.compare(outputs, expected, tolerance)
                     if problem:
                         raise Refused("wrong", problem)
@@ -118,9 +128,26 @@ class _Run:
                     return result
             say("timing")
             self.rounds(ready)
-        if result.fastest_peer is None:
+        if case.variants:
+            result.note = _spread_of_spellings(result)
+        elif result.fastest_peer is None:
             result.note = _NO_PEER_RAN if case.peer_job else _NO_PEER
         return result
+
+    def engines(self, case: Case) -> Iterator[tuple[Engine, Job, Entry]]:
+        job = own.make_job(case.build, case.params, case.examples)
+        yield own.ENGINE, job, Entry(own.ENGINE.name)
+        if self.settings.scaling:
+            yield own.ONE_THREAD, job, Entry(own.ONE_THREAD.name)
+            return
+        for name, variant in case.variants.items():
+            assert variant._build is not None
+            engine = replace(own.ENGINE, name=f"{own.ENGINE.name}: {name}")
+            job = own.make_job(variant._build, variant.params, case.examples)
+            yield engine, job, Entry(engine.name, variant=True)
+        for peer in self.settings.peers:
+            if case.peer_job and peer.suits(case.peer_job):
+                yield peer, case.peer_job, Entry(peer.name)
 
     def loaded(
         self, engine: Engine, job: Job, entry: Entry, cleanup: contextlib.ExitStack
@@ -129,7 +156,8 @@ class _Run:
         if missing := engine.missing:
             raise Refused("missing", f"{' and '.join(missing)} not installed")
         worker = self.worker(engine)
-        self.report.versions[engine.name] = worker.ask("version")
+        if engine is own.ENGINE or engine.module != own.ENGINE.module:
+            self.report.versions[engine.name] = worker.ask("version")
         job = worker.ask("export", job)
         if not self.settings.startup:
             worker.ask("load", job)
@@ -141,7 +169,7 @@ class _Run:
             if seconds:
                 worker.close()
             began = time.perf_counter()
-            worker = Worker(engine, self.settings.threads, self.core, cache)
+            worker = Worker(engine, engine.threads or self.settings.threads, self.core, cache)
             cleanup.callback(worker.close)
             worker.ask("load", job)
             seconds.append(time.perf_counter() - began)

@@ -16,6 +16,7 @@ from relayish.diagnostics import error
 from relayish.ir.data import fields_of
 
 ENGINE = Engine(OWN, __name__, caches=True)
+ONE_THREAD = Engine(f"{OWN}, 1 thread", __name__, caches=True, threads=1)
 RUNS_ON_LOAD = True
 """`load` has to see a result, so the worker need not make a first call of its own."""
 

@@ -14,7 +14,8 @@ OWN = "relayish"
 class Entry:
     """One engine on one case.
 
-    `status` is "ok", "missing", "unsupported", "failed" or "wrong"; `reason` says why.
+    `status` is "ok", "missing", "unsupported", "failed" or "wrong"; `reason` says why. A `variant`
+    is relayish on another spelling of the model, and is no peer.
     """
 
     engine: str
@@ -26,6 +27,7 @@ class Entry:
     cold_start: float | None = None
     warm_start: float | None = None
     peak_memory: int | None = None
+    variant: bool = False
 
     @property
     def median(self) -> float | None:
@@ -55,8 +57,13 @@ class Result:
         return self.entries[0]
 
     @property
+    def spellings(self) -> list[Entry]:
+        """All of relayish's entries."""
+        return [self.own, *(entry for entry in self.entries if entry.variant)]
+
+    @property
     def fastest_peer(self) -> Entry | None:
-        timed = [entry for entry in self.entries[1:] if entry.median]
+        timed = [entry for entry in self.entries[1:] if entry.median and not entry.variant]
         return min(timed, key=lambda entry: entry.median or 0.0, default=None)
 
     def ratio(self, entry: Entry) -> float | None:

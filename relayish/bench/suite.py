@@ -1,4 +1,4 @@
-"""The `layers` suite: one LSTM layer, as a user would write it, at many sizes; and softmax."""
+"""The `layers` and `threads` suites: one LSTM layer, as a user would write it, and softmax."""
 
 # A DSL function's types are inferred, so it carries no Python annotations.
 # mypy: allow-untyped-defs, allow-untyped-calls
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import relayish as ry
-from relayish import Cons, Nil, ops
+from relayish import Cons, Nil, ops, workloads
 from relayish.workloads.workload import Seeded, Workload, checked
 
 # Steps, batch, input, hidden.
@@ -25,6 +25,8 @@ LSTM_SIZES = (
     (43, 1, 123, 77),
     (43, 13, 123, 77),
 )
+LARGE_SIZES = ((50, 32, 256, 256), (26, 1, 300, 512))
+SMALL_SIZES = ((43, 1, 256, 64), (1000, 1, 16, 16), (1, 1, 128, 128))
 SOFTMAX_SIZES = ((128, 1000), (4096, 37))
 
 
@@ -68,4 +70,8 @@ def layers(seed: int = 0) -> Iterator[Workload]:
     yield from (row_softmax(*sizes, seed) for sizes in SOFTMAX_SIZES)
 
 
-SUITES = {"layers": layers}
+def threads(seed: int = 0) -> Iterator[Workload]:
+    """Work that more threads should speed up, and then work that they must not slow down."""
+    yield from (recursive_lstm(*sizes, seed) for sizes in LARGE_SIZES)
+    yield workloads.bilstm(seed=seed)
+    yield from (recursive_lstm(*sizes, seed) for sizes in SMALL_SIZES)

@@ -20,7 +20,8 @@ _COMMANDS = {
     "show": ("relayish.cli.show", "print a model's IR or generated source, or draw it"),
     "run": ("relayish.cli.run", "run a model on .npy or .npz inputs"),
     "repl": ("relayish.cli.repl", "start a prompt, with a debugger"),
-    "bench": ("relayish.bench.command", "time a model beside other runtimes"),
+    "bench": ("relayish.cli.bench", "time a model beside other runtimes"),
+    "verify": ("relayish.cli.verify", "compare a model file's outputs and speed with its runtime"),
 }
 """Each module has `add_arguments(parser)` and `run(args, resolve)`, and loads only if chosen."""
 

@@ -1,4 +1,4 @@
-"""The model, inputs and weights that `check`, `show` and `run` take."""
+"""The model, inputs and weights that the commands take."""
 
 from __future__ import annotations
 
@@ -51,10 +51,10 @@ def find_model(args: argparse.Namespace, resolve: Resolve, types: bool) -> Subje
         if not isinstance(weights, dict):
             raise error("bad-file", f"{args.params} has no names", hint="write it with np.savez")
         subject = replace(subject, params={**subject.params, **_nested(subject, weights)})
-    return _with_inputs(subject, args.inputs, types) if args.inputs else subject
+    return with_inputs(subject, args.inputs, types) if args.inputs else subject
 
 
-def _with_inputs(subject: Subject, words: Sequence[str], types: bool) -> Subject:
+def with_inputs(subject: Subject, words: Sequence[str], types: bool) -> Subject:
     names = subject.module.parameters.names
     positional: list[Any] = []
     named: list[tuple[str, Any]] = []

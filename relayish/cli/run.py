@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import relayish as ry
+from relayish.bench.command import add_seeding
 from relayish.cli.arguments import Resolve, add_model, find_model
 from relayish.cli.arrays import check_output_path, named_outputs, write_result
 from relayish.diagnostics import error
 from relayish.display.values import summary
 from relayish.ir.data import Data
 from relayish.ir.lists import List
+from relayish.repl.models import given_inputs, seeded
 
 _MOST_LINES = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser, types=False)
+    add_seeding(parser, None)
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="a .npy or .npz file")
     parser.add_argument("--interpret", action="store_true", help="use the reference interpreter")
     parser.add_argument("--threads", type=int, help="the most that native code may use")
@@ -26,7 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, resolve: Resolve) -> int:
     if args.output:
         check_output_path(args.output)
-    subject = find_model(args, resolve, types=False)
+    seeding = args.seed is not None or bool(args.size)
+    subject = find_model(args, resolve, types=seeding)
+    given = given_inputs(subject) if args.inputs else {}
+    # An input that was forgotten beside others is a mistake, and is not made up unasked.
+    if seeding or (not args.inputs and subject.path and subject.path.suffix.lower() != ".rly"):
+        subject = replace(subject, inputs=subject.inputs if args.inputs else None)
+        subject = seeded(subject, dict(args.size or ()), args.seed or 0)
     parameters = subject.module.parameters.without(subject.params)
     needed = [name for name in parameters.names if name not in parameters.defaults]
     if subject.inputs is None and needed:
@@ -40,8 +50,8 @@ def run(args: argparse.Namespace, resolve: Resolve) -> int:
     result = model(*subject.args, **subject.keywords)
     if args.output:
         write_result(result, args.output)
-    if not args.inputs and subject.inputs:
-        for name, value in zip(parameters.names, subject.inputs, strict=False):
+    for name, value in zip(parameters.names, subject.args, strict=False):
+        if given.get(name) is not value:
             print(f"example input {name}: {summary(value)}")
     outputs = named_outputs(result)
     for name, value in list(outputs.items())[:_MOST_LINES]:

@@ -116,7 +116,7 @@ def _load(session: Session, text: str) -> None:
 
 
 def _time(session: Session, text: str) -> None:
-    value, args, kwargs = session.parse(text) if text else (session.subject(text), None, {})
+    value, args, kwargs = session.parse(text) if text else (session.subject("", ":time"), None, {})
     if not models.is_model(value):
         _measure("Python", lambda: session.parse(text))
         return

@@ -7,7 +7,7 @@ import importlib
 import inspect
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +28,29 @@ class Subject:
     params: Mapping[str, Any] = field(default_factory=dict)
     inputs: tuple[Any, ...] | None = None
     keywords: Mapping[str, Any] = field(default_factory=dict)
+    path: Path | None = None
+    """The model file that it was read from."""
 
     @property
     def args(self) -> tuple[Any, ...]:
         return self.inputs or ()
+
+
+def given_inputs(subject: Subject) -> dict[str, Any]:
+    """The arguments that it has, by name."""
+    parameters = subject.module.parameters.without(subject.params)
+    return parameters.bind(subject.args, subject.keywords, partial=True)
+
+
+def seeded(subject: Subject, sizes: Mapping[str, int] | None = None, seed: int = 0) -> Subject:
+    """With a seeded value for each input that is missing, or that is given as a type."""
+    from relayish.workloads.create import with_options
+    from relayish.workloads.samples import sample_inputs
+
+    module, given = with_options(subject.module, {**subject.params, **given_inputs(subject)})
+    values = sample_inputs(module, given, sizes or {}, seed)
+    params = {name: values.pop(name) for name in subject.params if name in values}
+    return replace(subject, module=module, params=params, inputs=(*values.values(),), keywords={})
 
 
 def is_model(value: Any) -> bool:
@@ -94,7 +113,7 @@ def resolve(spec: str) -> Subject:
     name, _, sizes = spec.partition(":")
     if name.isidentifier() and not spec.startswith(f"{name}:\\"):
         return _workload(name, sizes)
-    return subject_of(formats.load(spec), Path(spec).stem)
+    return Subject(Path(spec).stem, formats.load(spec), path=Path(os.path.expanduser(spec)))
 
 
 def _workload(name: str, sizes: str) -> Subject:

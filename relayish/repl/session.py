@@ -20,7 +20,7 @@ from relayish.display.values import result_text
 from relayish.ir import graph
 from relayish.repl import commands
 from relayish.repl.debugging import Abandoned, Debugging
-from relayish.repl.models import Subject, is_model, subject_of
+from relayish.repl.models import Subject, is_model, seeded, subject_of
 from relayish.repl.reading import PipeReader, Reader
 from relayish.repl.usercode import placed, remember, report_of
 
@@ -150,6 +150,9 @@ class Session:
         subject = subject_of(value)
         if args is not None:
             return replace(subject, inputs=args, keywords=kwargs)
+        if example and subject.inputs is None and subject.path:
+            print("on seeded inputs")
+            return seeded(subject)
         if example and subject.inputs is None:
             hint = f"write the call: {example} {text or subject.name}(...)"
             raise error("bad-argument", f"`{subject.name}` needs arguments here", hint=hint)

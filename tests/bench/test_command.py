@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ from relayish import Tensor, ops
 from relayish.bench import cases, command, suite
 from relayish.bench.measure import Settings, measure
 from relayish.bench.peers import Engine
+from relayish.repl.models import Subject
 
 (B,) = ry.dims("B")
 QUICK = "--rounds 2 --no-startup"
@@ -51,7 +51,7 @@ def mirror(shape):
 
 
 def resolve(spec):
-    return SimpleNamespace(name=spec, module=ry.Module(globals()[spec]), params={}, inputs=None)
+    return Subject(name=spec, module=ry.Module(globals()[spec]), params={}, inputs=None)
 
 
 def bench(line):
@@ -95,9 +95,7 @@ def test_params_may_hold_options(normal):
     def shifted(x: Tensor[2], w, *, sign=1):
         return x + sign * w
 
-    model = SimpleNamespace(
-        name="m", module=shifted, params={"w": normal(2), "sign": -1}, inputs=None
-    )
+    model = Subject(name="m", module=shifted, params={"w": normal(2), "sign": -1}, inputs=None)
     case = cases.of_model(model, {}, {}, 0)
     (x,) = case.examples[0]
     np.testing.assert_allclose(ry.interpret(case.build(), case.params)(x), x - model.params["w"])

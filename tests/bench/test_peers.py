@@ -12,6 +12,7 @@ from relayish.bench.peers import PEERS, Engine
 from relayish.bench.processes import Refused, Worker, current_core
 from tests.workloads.oracles import SMALL
 
+BUILT = [peer for peer in PEERS if peer.only != ("file",)]
 MAKERS = {
     **{name: lambda n=name: getattr(workloads, n)(**SMALL[n]) for name in workloads.NAMES},
     "beams that all end": lambda: workloads.seq2seq(**SMALL["seq2seq"], seed=1),
@@ -24,7 +25,7 @@ MAKERS = {
 @pytest.fixture(scope="module")
 def workers():
     with contextlib.ExitStack() as stack:
-        yield {p.name: stack.enter_context(contextlib.closing(Worker(p, 1))) for p in PEERS}
+        yield {p.name: stack.enter_context(contextlib.closing(Worker(p, 1))) for p in BUILT}
 
 
 @pytest.mark.parametrize("name", MAKERS)

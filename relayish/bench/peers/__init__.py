@@ -2,7 +2,8 @@
 
 Nothing here imports relayish: workers import this folder by itself, as `peers`. A peer is given a
 job, a dict of the `model`'s name, its `weights` (nested dicts of arrays), its `options` and its
-`examples` (tuples of arguments), and takes and returns NumPy arrays.
+`examples` (tuples of arguments), and takes and returns NumPy arrays. For a model file the `model`
+is "file", and the job has its `path` and `format` in place of weights and options.
 """
 
 from __future__ import annotations
@@ -26,6 +27,15 @@ class Engine:
     caches: bool = False
     only: tuple[str, ...] = ()
     """If not empty, the only models for which it is a peer worth showing."""
+    formats: tuple[str, ...] = ()
+    """The extensions of the model files that it runs."""
+    threads: int | None = None
+    """If set, its threads, whatever the others have."""
+
+    def suits(self, job: Job) -> bool:
+        if job["model"] == "file":
+            return job["format"] in self.formats
+        return not self.only or job["model"] in self.only
 
     @property
     def missing(self) -> list[str]:
@@ -33,11 +43,15 @@ class Engine:
 
 
 PEERS = (
-    Engine("onnxruntime", "peers.on_onnxruntime", ("onnxruntime", "onnx")),
-    Engine("openvino", "peers.on_openvino", ("openvino", "onnx"), caches=True),
+    Engine("onnxruntime", "peers.on_onnxruntime", ("onnxruntime", "onnx"), formats=(".onnx",)),
+    Engine("openvino", "peers.on_openvino", ("openvino", "onnx"), caches=True, formats=(".onnx",)),
+    Engine("litert", "peers.on_litert", ("ai_edge_litert",), only=("file",), formats=(".tflite",)),
     Engine("torch", "peers.on_torch", ("torch",)),
     Engine("jax", "peers.on_jax", ("jax",), caches=True),
     Engine("numpy", "peers.on_numpy", only=("tree_lstm",)),
+    Engine(
+        "keras", "peers.on_keras", ("keras",), only=("file",), formats=(".keras", ".h5", ".hdf5")
+    ),
 )
 
 

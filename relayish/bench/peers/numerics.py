@@ -41,8 +41,27 @@ def _beams(history: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, ...]:
     return history[:, : lengths.max()], lengths, scores
 
 
+def _frame_by_frame(call: Callable[..., Any], carried: int) -> Callable[..., Any]:
+    """A step takes a frame, its states and constants, and gives an output and its states."""
+
+    def clip(frames: np.ndarray, *rest: Any) -> tuple[np.ndarray, ...]:
+        states, constants, outputs = rest[:carried], rest[carried:], []
+        for frame in frames:
+            result = call(frame, *states, *constants)
+            outputs.append(result[0])
+            states = result[1:]
+        return np.array(outputs), *states
+
+    return clip
+
+
 def with_labels(job: Job, call: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds the last step of CTC or beam decoding, whose sizes depend on the data, to a model."""
+    """Adds the last step of CTC or beam decoding, whose sizes depend on the data, to a model.
+
+    For a streamed file it adds the loop over the frames.
+    """
+    if "carried" in job:
+        return _frame_by_frame(call, job["carried"])
     if job["model"] == "crnn":
         return lambda *args: _ctc(*call(*args))
     if job["model"] == "seq2seq":

@@ -124,6 +124,17 @@ def layernorm_lstm(w: Any, sizes: Any, xs: Any) -> Any:
     return (lax.scan(step, (_zeros(xs.shape[1], cell),) * 2, projected)[1],)
 
 
+def leaky_cell(w: Any, sizes: Any, xs: Any, h: Any) -> Any:
+    def step(h: Any, projected: Any) -> Any:
+        x_z, x_n, x_m = jnp.split(projected, 3, -1)
+        h_z, h_n = jnp.split(h @ w["u"], 2, -1)
+        z = jax.nn.sigmoid(x_z + h_z)
+        h = w["decay"] * z * h + (1 - z) * jax.nn.soft_sign(x_n + jnp.tanh(x_m) * h_n)
+        return h, h
+
+    return (lax.scan(step, h, xs @ w["w"] + w["b"])[1],)
+
+
 def crnn(w: Any, sizes: Any, images: Any) -> Any:
     x = images.transpose(0, 2, 3, 1)
     for conv, across in zip(w["convs"], (2, 2, 1), strict=True):
@@ -234,7 +245,7 @@ MODELS: dict[str, Model] = {
     model.__name__: model
     for model in (
         recursive_lstm, lstm, gru, bilstm, layernorm_lstm, crnn, char_rnn, seq2seq, attention, mlp,
-        resnet, softmax,
+        resnet, softmax, leaky_cell,
     )
 }  # fmt: skip
 

@@ -17,15 +17,27 @@ def version() -> str:
 
 
 def export(job: Job) -> Job:
+    if job["model"] == "file":
+        return {**job, "onnx": job["path"]}
     from .onnx_models import export
 
     return export(job)
+
+
+def arrays(result: Any) -> list[np.ndarray]:
+    """A sequence is stacked if it can be, as relayish's lists are."""
+    found = []
+    for output in result:
+        ragged = isinstance(output, list) and len({item.shape for item in output}) > 1
+        found += output if ragged else [np.asarray(output)]
+    return found
 
 
 def load(job: Job, threads: int, cache: str | None) -> tuple[Callable[..., Any], list[Any]]:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    options.log_severity_level = 3
     session = onnxruntime.InferenceSession(job["onnx"], options, ["CPUExecutionProvider"])
     inputs = [value.name for value in session.get_inputs()]
     outputs = [value.name for value in session.get_outputs()]

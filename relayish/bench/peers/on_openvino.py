@@ -17,6 +17,8 @@ def version() -> str:
 
 
 def export(job: Job) -> Job:
+    if job["model"] == "file":
+        return {**job, "onnx": job["path"]}
     from .onnx_models import export
 
     return export(job)
@@ -31,7 +33,13 @@ def load(job: Job, threads: int, cache: str | None) -> tuple[Callable[..., Any],
         "INFERENCE_NUM_THREADS": threads,
         **({"CACHE_DIR": cache} if cache else {}),
     }
-    request = core.compile_model(core.read_model(job["onnx"]), "CPU", config).create_infer_request()
+    model = core.read_model(job["onnx"])
+    if job["model"] == "file" and model.is_dynamic():
+        first, *others = (x.shape for x in job["examples"][0])
+        model.reshape(
+            dict(enumerate(map(list, [first[1:] if "carried" in job else first, *others])))
+        )
+    request = core.compile_model(model, "CPU", config).create_infer_request()
 
     def call(*args: Any) -> tuple[np.ndarray, ...]:
         return tuple(request.infer(args, share_inputs=True).values())

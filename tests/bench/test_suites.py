@@ -1,0 +1,61 @@
+"""The suites, at sizes that cost little. Nothing here asserts how long anything takes."""
+
+import contextlib
+import json
+
+import numpy as np
+import pytest
+
+from relayish.bench import cases, reference, spellings
+from relayish.bench.measure import Settings, measure
+from relayish.bench.peers import PEERS
+from relayish.bench.processes import Worker, usable_cores
+from relayish.bench.results import Entry, Result
+from tests.bench.test_command import QUICK, bench
+
+SMALL = 5, 3, 7, 6
+
+
+def test_every_spelling_is_the_same_lstm():
+    case = spellings.spelt(*SMALL)
+    expected, flops = reference.interpret(case.module, case.params, case.examples)
+    assert list(case.variants) == ["concatenate", "four gates", "for", "fold", "nn"]
+    for variant in case.variants.values():
+        got, its_flops = reference.interpret(variant.module, variant.params, case.examples)
+        assert reference.compare(got, expected, 1e-5)[1] == "" and its_flops == flops
+
+
+def test_spellings_are_timed_in_one_case_and_are_not_peers():
+    case = spellings.spelt(*SMALL)
+    for name in ("concatenate", "four gates", "for", "nn"):
+        del case.variants[name]
+    (result,) = measure([case], Settings(rounds=2, startup=False, peers=[])).results
+    assert [(e.engine, len(e.samples)) for e in result.entries] == [
+        ("relayish", 2),
+        ("relayish: fold", 2),
+    ]
+    assert result.fastest_peer is None and "slowest spelling" in result.note
+
+
+def test_a_faster_spelling_does_not_lower_the_speed():
+    entries = [Entry("a", samples=[2.0]), Entry("b", samples=[1.0], variant=True)]
+    result = Result("m", "", 0, [*entries, Entry("peer", samples=[4.0])])
+    assert [result.ratio(entry) for entry in result.spellings] == [2, 4]
+
+
+def test_jax_computes_the_invented_cell():
+    case = cases.of_workload(spellings.invented(*SMALL))
+    expected, _ = reference.interpret(case.module, case.params, case.examples)
+    assert np.abs(expected[0][0]).max() > 0.1
+    with contextlib.closing(Worker(next(p for p in PEERS if p.name == "jax"), 1)) as worker:
+        worker.ask("load", case.peer_job)
+        assert reference.compare(worker.ask("outputs"), expected, 1e-5)[1] == ""
+
+
+@pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
+def test_two_threads_beside_one(capsys):
+    assert bench(f"scaled --scaling --json {QUICK}") == 0
+    report = json.loads(capsys.readouterr().out)
+    two, one = report["results"][0]["entries"]
+    assert report["threads"] == 2 and one["engine"] == "relayish, 1 thread"
+    assert report["results"][0]["ratio"] == one["median"] / two["median"]
