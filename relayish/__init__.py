@@ -19,6 +19,7 @@ from relayish.ir.lists import Cons, List, Nil, Nothing, Option, Some
 from relayish.ir.module import Module
 from relayish.ir.types import Tensor, float32, float64, int32, int64
 from relayish.ir.types import bool_ as bool
+from relayish.streaming import stream
 
 if _typing.TYPE_CHECKING:
     from relayish import nn, workloads
@@ -30,7 +31,7 @@ __all__ = [
     "Cons", "Data", "Error", "Function", "List", "Module", "Nil", "Nothing", "Option", "Record",
     "ScopeBuilder", "Some", "Tensor", "bool", "compile", "decompose", "dims", "float32", "float64",
     "free_vars", "function", "infer", "int32", "int64", "interpret", "load", "nn", "ops", "parse",
-    "prelude", "recognise", "save", "unroll", "var", "workloads",
+    "prelude", "recognise", "save", "stream", "unroll", "var", "workloads",
 ]  # fmt: skip
 
 _MODULES_ON_USE = ("nn", "workloads")
