@@ -111,7 +111,9 @@ def _expand_power(x: Any, exponent: Any, types: Any) -> Any:
 
 def _sigmoid(x: Any) -> Any:
     small = np.exp(-np.abs(x))
-    return np.where(x < 0, small, x.dtype.type(1)) / (1 + small)
+    # Near 1, `1 / (1 + small)` loses the last bit, and a forget gate compounds that at every step.
+    low = small / (1 + small)
+    return np.where(x < 0, low, 1 - low)[()]
 
 
 def _erf(x: Any) -> Any:
