@@ -14,8 +14,9 @@ from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.passes import inline, loops, traits
 from relayish.passes.emit import Emitter
+from relayish.passes.expand import expand
 from relayish.passes.notes import Notes
-from relayish.passes.pipeline import required
+from relayish.passes.patterns import flatten_patterns
 from relayish.passes.simplify import simplify_function
 
 _MOST_ROUNDS = 12
@@ -36,8 +37,10 @@ def repeats(program: ir.Program, name: str) -> bool:
 def flatten(program: ir.Program, keep: Callable[[ir.Function], bool]) -> ir.Program:
     """`keep` chooses among the composites."""
     kept = {name: f for name, f in program.functions.items() if is_composite(f) and keep(f)}
-    functions = required(program).functions
-    functions = {name: kept.get(name) or replace(f, attrs={}) for name, f in functions.items()}
+    functions = {
+        name: kept.get(name) or (replace(f, attrs={}) if is_composite(f) else f)
+        for name, f in flatten_patterns(expand(program)).functions.items()
+    }
     program, before = ir.Program(functions, program.entry), None
     for _ in range(_MOST_ROUNDS):
         program = _round(program, kept)

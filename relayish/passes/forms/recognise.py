@@ -17,12 +17,13 @@ from relayish.ir import graph, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.dims import UNKNOWN
-from relayish.ir.linker import Definition
 from relayish.ir.lists import CONS, NIL, element_of, list_of
 from relayish.passes import traits
 from relayish.passes.emit import Emitter, integer
+from relayish.passes.forms.calls import Layers, fold_calls
 from relayish.passes.forms.cells import Cell, cells_in
 from relayish.passes.forms.flatten import flatten, is_composite
+from relayish.passes.forms.rows import with_row_writes
 from relayish.passes.forms.softmax import fuse_softmax
 from relayish.passes.forms.staging import staged
 from relayish.passes.forms.sweeps import Integers, Sweep, reads, sweep_of
@@ -30,9 +31,6 @@ from relayish.passes.forms.terms import Terms
 from relayish.passes.forms.views import Definitions, View, rank_of, tidied
 from relayish.passes.forms.weights import weights_of
 from relayish.passes.simplify import simplify_function
-
-Layers = Mapping[str, Definition]
-"""The composites "lstm", "gru" and "rnn", which are written in a layer above the passes."""
 
 
 def recognise(program: ir.Program, layers: Layers) -> ir.Program:
@@ -44,12 +42,15 @@ def recognise(program: ir.Program, layers: Layers) -> ir.Program:
         if is_composite(function):
             continue
         names += [callee for callee in walk.callees(function) if callee not in names]
+        function = simplify_function(tidied(function))
+        function = (written := with_row_writes(function)) or function
         function = (changed := fuse_softmax(function, functions)) or function
         fuser = _Fuser(function, functions, layers)
         body = fuser.block(function.body)
         if fuser.found:
             function = tidied(simplify_function(replace(function, body=body)))
-        if changed or fuser.found:
+        function = (folded := fold_calls(function, functions, layers)) or function
+        if written or changed or fuser.found or folded:
             functions[name], found = simplify_function(function), True
     return walk.reachable(ir.Program(functions, flat.entry)) if found else program
 
@@ -68,7 +69,8 @@ class _Fuser:
         while pending:
             let = pending.pop()
             sweep = sweep_of(let, self.integers)
-            if sweep and (instead := self._without_cell(sweep) or self._without_copies(sweep)):
+            ways = (self._without_last, self._without_cell, self._without_copies)
+            if sweep and (instead := next(filter(None, (way(sweep) for way in ways)), None)):
                 self.made.add(instead.lets)
                 if instead.exit.jump is ir.Jump.RETURN:
                     pending, exit_ = [], instead.exit
@@ -88,6 +90,39 @@ class _Fuser:
         wanted = [self.integers.value(size, {}) for size in self.made.fields(shape)]
         given = [self.integers.size(source, axis) for axis in range(rank_of(source))]
         return bool(wanted) and wanted == given and UNKNOWN not in given
+
+    def _without_last(self, sweep: Sweep) -> ir.Block | None:
+        """A result that each pass overwrites with a view of a state is made once, at the end."""
+        kept = [let for let in sweep.step if not traits.is_pure(let)] + sweep.head
+        wanted = [*sweep.following.values(), *sweep.test.expr.args]
+        read = sweep.needs([*wanted, *(atom for let in kept for atom in reads(let))], carried=False)
+        states = {new: p for p, new in sweep.following.items() if p in read and new in sweep.inside}
+        for param in _Rest(sweep).results:
+            chain = sweep.needs([sweep.following[param]], states, carried=False).difference(states)
+            lets = [let for let in sweep.step if not chain.isdisjoint(let.targets)]
+            if param in read or sweep.following[param] not in sweep.inside:
+                continue
+            if (chain & sweep.inside).difference(*(let.targets for let in lets)):
+                continue
+            if not all(map(_only_reshapes, lets)):
+                continue
+            last = ir.Block(tuple(lets), ir.Exit(ir.Jump.YIELD, (sweep.following[param],)))
+            last, end = walk.Renamer(states).block(last), Emitter(sweep.let.span)
+            starts = [sweep.first[p] for p in (param, *walk.free_vars(last)) if p in sweep.first]
+            fixed = all(size.value is not None for size in ty.dims_in(ir.type_of(param)))
+            if (sweep.count.value or 0) > 0 or (fixed and all(map(self._is_zero, starts))):
+                end.lets += last.lets
+                value = end.let(ir.Copy(last.exit.args), ir.type_of(param))
+            else:
+                unchanged = Emitter(end.span).block(ir.Jump.YIELD, sweep.first[param])
+                value = end.let(ir.If((_ran(sweep, end),), last, unchanged), ir.type_of(param))
+            leaving = walk.Renamer({param: value}).block(sweep.leaving)
+            leaving = ir.Block((*end.lets, *leaving.lets), leaving.exit)
+            test = walk.map_blocks(sweep.test, lambda b: leaving if b is sweep.leaving else b)  # noqa: B023
+            out = Emitter(end.span)
+            out.lets += sweep.hoisted
+            return _Rest(replace(sweep, leaving=leaving, test=test)).finish({}, out)
+        return None
 
     def _without_cell(self, sweep: Sweep) -> ir.Block | None:
         for cell in cells_in(Terms(sweep, self.made)):
@@ -172,7 +207,13 @@ class _Fuser:
             elif isinstance(step, ir.Prim) and step.op == "scatter" and step.args[0] is param:
                 if (view := self._written(sweep, step, first, out)) is not None:
                     finals[param] = view.as_tensor(out)
-        rest = _Rest(sweep, finals, [sweep.following[param] for param in finals])
+        unread = [
+            new
+            for param, new in sweep.following.items()
+            if (step := self.made.prim(new, "scatter")) and step.args[0] is param
+            if self._written(sweep, step, sweep.first[param], Emitter(out.span))
+        ]
+        rest = _Rest(sweep, finals, [*unread, *(sweep.following[param] for param in finals)])
         return rest.finish(finals, out) if finals or not rest.stays else None
 
     def _written(self, sweep: Sweep, step: ir.Prim, first: ir.Atom, out: Emitter) -> View | None:
@@ -189,6 +230,22 @@ class _Fuser:
             return None
         view = sweep.rows[row].stacked(out)
         return (view if direction > 0 else view.flip(0)).moved(0, axis)
+
+
+def _only_reshapes(let: ir.Let) -> bool:
+    shaping = traits.is_op(let.expr, "reshape", "getitem", "transpose", "stack")
+    return traits.is_pure(let) and (shaping or isinstance(let.expr, ir.Pack | ir.Copy))
+
+
+def _ran(sweep: Sweep, out: Emitter) -> ir.Atom:
+    """Whether the loop made any pass."""
+    view = next(iter(sweep.rows.values()))
+    if isinstance(view.base.type, ty.TensorType):
+        shape = out.prim("shape", [view.base], ty.TupleType((ty.INT,) * rank_of(view.base)))
+        count = out.unpack(shape)[view.axes[0]]
+    else:
+        count = out.prim("len", [view.base], ty.INT)
+    return out.prim("greater", [count, integer(0)], ty.BOOL)
 
 
 def _fits(cell: Cell) -> bool:

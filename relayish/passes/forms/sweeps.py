@@ -169,15 +169,37 @@ class Sweep:
 
     def direction(self, integers: Integers, position: ir.Atom, length: Dim) -> int:
         """1 or -1 if `position` takes each value along an axis of this length in turn; else 0."""
-        at = integers.value(position, self.counters)
         if length != self.count or length.unknown:
             return 0
+        if self.is_position(integers, inner := _unclamped(integers, position, length)):
+            position = inner
+        at = integers.value(position, self.counters)
         if at in (_PASS, _PASS - length):
             return 1
         return -1 if at in (length - 1 - _PASS, -_PASS - 1) else 0
 
+    def is_position(self, integers: Integers, atom: ir.Atom) -> bool:
+        """Whether this counts from 0 up to the last pass, or from there down."""
+        at = integers.value(atom, self.counters)
+        return not self.count.unknown and at in (_PASS, self.count - 1 - _PASS)
+
+
+def _unclamped(integers: Integers, position: ir.Atom, length: Dim) -> ir.Atom:
+    """Without the limits that keep it on an axis of this length."""
+    while expr := integers.made.prim(position, "minimum", "maximum"):
+        if integers.value(expr.args[1], {}) != (0 if expr.op == "maximum" else length - 1):
+            break
+        position = expr.args[0]
+    return position
+
 
 def sweep_of(let: ir.Let, integers: Integers) -> Sweep | None:
+    sweep = counted(let, integers)
+    return sweep if sweep and sweep.rows else None
+
+
+def counted(let: ir.Let, integers: Integers) -> Sweep | None:
+    """A loop with one test for its end, whether or not it reads a sequence."""
     loop = let.expr
     if not isinstance(loop, ir.Loop) or not loop.body.lets:
         return None
@@ -209,7 +231,7 @@ def sweep_of(let: ir.Let, integers: Integers) -> Sweep | None:
             view = view_of(integers.made, row[0]).moved(row[1], 0)
             if direction := sweep.direction(integers, row[2], integers.length(view)):
                 sweep.rows[part.targets[0]] = view if direction > 0 else view.flip(0)
-    return sweep if sweep.rows else None
+    return sweep
 
 
 def _count(sweep: Sweep, going: ir.Block, integers: Integers) -> None:

@@ -126,22 +126,63 @@ class View:
 
 def view_of(made: Definitions, atom: ir.Atom) -> View:
     """The atom as a view of the earliest value that has the same elements."""
-    chain: list[ir.Prim] = []
+    chain: list[tuple[ir.Prim, ir.Atom]] = []
     atom = made.origin(atom)
     while expr := made.prim(atom, "transpose", "getitem", "unstack", "stack", "reshape"):
         if not _reorders(made, expr, atom):
             break
-        chain.append(expr)
+        chain.append((expr, atom))
         atom = made.origin(expr.args[0])
     view = View.whole(atom)
-    for expr in reversed(chain):
+    for expr, result in reversed(chain):
         if expr.op == "transpose":
             view = view.permuted(permutation(expr.op, len(view.axes), expr.attrs))
         elif expr.op == "getitem":
             view = view.flip(*(i for i, item in enumerate(key_of(expr)) if item == BACKWARDS))
         elif expr.op == "unstack" and expr.attrs["reverse"]:
             view = view.flip(0)
+        elif expr.op == "reshape":
+            view = view.permuted(_unit_moves(expr.args[0], result) or ())
     return view
+
+
+def _unit_moves(source: ir.Atom, result: ir.Atom) -> list[int] | None:
+    """The transposition that a reshape is, if it moves only axes of size 1."""
+    before, after = (ir.tensor_of(a).shape for a in (source, result))
+    if len(before) != len(after) or UNKNOWN in before:
+        return None
+    if [size for size in before if size != 1] != [size for size in after if size != 1]:
+        return None
+    units, others = (iter([i for i, n in enumerate(before) if (n == 1) == u]) for u in (1, 0))
+    return [next(units if size == 1 else others) for size in after]
+
+
+def without_axis(made: Definitions, atom: ir.Atom, axis: int) -> ir.Atom | None:
+    """The tensor that `atom` was made from by inserting this axis, of size 1."""
+    expr = made.prim(atom, "reshape", "getitem", "stack")
+    if not expr or ir.tensor_of(atom).shape[axis] != 1:
+        return None
+    source, shape = expr.args[0], list(ir.tensor_of(atom).shape)
+    if expr.op == "stack":
+        parts = made.fields(source)
+        return parts[0] if len(parts) == 1 and expr.attrs["axis"] % len(shape) == axis else None
+    if not isinstance(source.type, ty.TensorType):
+        return None
+    if expr.op == "getitem":
+        wanted = [None if i == axis else WHOLE for i in range(len(shape))]
+        return source if key_of(expr) == wanted else None
+    del shape[axis]
+    return source if list(source.type.shape) == shape and UNKNOWN not in shape else None
+
+
+def _undone(made: Definitions, expr: ir.Prim) -> ir.Atom | None:
+    """The original, if this picks the only row along an axis that was inserted."""
+    if expr.op != "getitem" or not isinstance(expr.args[0].type, ty.TensorType):
+        return None
+    picks = [(axis, item) for axis, item in enumerate(key_of(expr)) if item != WHOLE]
+    if len(picks) == 1 and isinstance(position := picks[0][1], ir.Const):
+        return without_axis(made, expr.args[0], picks[0][0]) if position.value in (0, -1) else None
+    return None
 
 
 def _reorders(made: Definitions, expr: ir.Prim, result: ir.Atom) -> bool:
@@ -154,8 +195,7 @@ def _reorders(made: Definitions, expr: ir.Prim, result: ir.Atom) -> bool:
             source = inner.args[0]
         return isinstance(source.type, ty.TensorType)
     if expr.op == "reshape":
-        before, after = (ir.tensor_of(a).shape for a in (source, result))
-        return before == after and UNKNOWN not in before
+        return _unit_moves(source, result) is not None
     return True
 
 
@@ -169,6 +209,9 @@ def tidied(function: ir.Function) -> ir.Function:
             if isinstance(let.expr, ir.Prim) and isinstance(
                 type_ := ir.type_of(target := let.targets[0]), ty.TensorType | ty.DataType
             ):
+                if (original := _undone(made, let.expr)) is not None:
+                    lets.append(replace(let, expr=ir.Copy((original,))))
+                    continue
                 view = view_of(made, target)
                 if view.base not in (target, made.origin(let.expr.args[0])):
                     out = Emitter(let.span)
