@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from relayish.diagnostics import error, suggest
+from relayish.formats.files import as_path
 from relayish.ir.module import Module
 
 RECURRENCES = ("fused", "loop", "unrolled")
@@ -25,23 +26,17 @@ _WRITERS = {".rly": "rly", ".onnx": "to_onnx", ".tflite": "to_tflite", ".circle"
 
 
 def load(path: str | os.PathLike[str]) -> Module:
-    file = _as_path(path)
+    file = as_path(path)
     module: Module = _format(file, "read").load(file)
     return module
 
 
 def save(module: Module, path: str | os.PathLike[str], recurrence: str) -> None:
-    file = _as_path(path)
+    file = as_path(path)
     if not isinstance(recurrence, str) or recurrence not in RECURRENCES:
         message = f'`recurrence` is "fused", "loop" or "unrolled", not {recurrence!r}'
         raise error("bad-argument", message, hint=suggest(str(recurrence), RECURRENCES))
     _format(file, "write").save(module, file, recurrence)
-
-
-def _as_path(path: str | os.PathLike[str]) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
-        raise error("bad-argument", f"a file's path is needed, not this {type(path).__name__}")
-    return Path(os.path.expanduser(os.fsdecode(path)))
 
 
 def _format(path: Path, action: str) -> ModuleType:

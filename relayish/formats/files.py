@@ -15,6 +15,12 @@ from relayish.diagnostics import Error, error, suggest
 _LFS_POINTER = b"version https://git-lfs"
 
 
+def as_path(path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+        raise error("bad-argument", f"a file's path is needed, not this {type(path).__name__}")
+    return Path(os.path.expanduser(os.fsdecode(path)))
+
+
 def unreadable(path: Path, cause: str, hint: str | None = None) -> Error:
     return error("bad-file", f"cannot read {path}: {cause}", hint=hint)
 

@@ -14,7 +14,7 @@ Check = tuple[Callable[[Any], Any], str]
 MERGES = ("concatenate", "sum", "product", "mean")
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
@@ -24,9 +24,9 @@ def _one_of(*choices: Any) -> Check:
 
 _FLAGS = (
     "batch_first bias bidirectional causal peepholes projection reset_after return_sequences "
-    "reverse time_major"
+    "reverse time_major zero_infinity"
 )
-_LIMIT: Check = lambda v: v is None or (_is_number(v) and v > 0), "a positive number, or None"
+_LIMIT: Check = lambda v: v is None or (is_number(v) and v > 0), "a positive number, or None"
 _CHECKS: dict[str, Check] = {
     **dict.fromkeys(_FLAGS.split(), (is_flag, "True or False")),
     **dict.fromkeys(("clip", "cell_clip", "projection_clip"), _LIMIT),
@@ -39,11 +39,14 @@ _CHECKS: dict[str, Check] = {
     "axis": (is_int, "an integer"),
     "blank": (is_int, "an integer"),
     "coupled": _one_of(None, "f=1-i", "i=1-f"),
-    "eps": (lambda v: _is_number(v) and v >= 0, "a number that is not negative"),
+    "eps": (lambda v: is_number(v) and v >= 0, "a number that is not negative"),
     "fill": _one_of("zero", "repeat"),
-    "length_penalty": (_is_number, "a number"),
+    "ignore_index": (is_int, "an integer"),
+    "label_smoothing": (lambda v: is_number(v) and 0 <= v <= 1, "a number from 0 to 1"),
+    "length_penalty": (is_number, "a number"),
     "merge": _one_of(*MERGES),
-    "scale": (lambda v: v is None or _is_number(v), "a number, or None"),
+    "reduction": _one_of("mean", "sum", "none"),
+    "scale": (lambda v: v is None or is_number(v), "a number, or None"),
 }
 
 

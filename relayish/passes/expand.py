@@ -17,6 +17,7 @@ from relayish.ir.dims import UNKNOWN
 from relayish.ops.indexing import keyed
 from relayish.ops.record import REGISTRY
 from relayish.passes.emit import Emitter
+from relayish.passes.leafwise import take_apart
 
 
 def expand(program: ir.Program, for_backend: bool = False) -> ir.Program:
@@ -24,7 +25,7 @@ def expand(program: ir.Program, for_backend: bool = False) -> ir.Program:
         function = _Expander(for_backend).function(function)
         return replace(function, result=function.result and _unnamed(function.result))
 
-    return walk.map_functions(program, change)
+    return walk.map_functions(take_apart(program), change)
 
 
 def _unnamed(type_: ty.Type) -> ty.Type:

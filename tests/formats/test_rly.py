@@ -10,7 +10,7 @@ import safetensors.numpy
 
 import relayish as ry
 from relayish import Cons, Nil, Tensor, nn, ops
-from relayish.formats import rly
+from relayish.formats import container
 
 
 @ry.function
@@ -65,7 +65,7 @@ def rewrite(path, **changes):
     with safetensors.safe_open(path, "np") as file:
         metadata = file.metadata() | changes
     weights = safetensors.numpy.load(path.read_bytes())
-    metadata["checksum"] = rly._checksum(metadata["text"], weights)
+    metadata["checksum"] = container.checksum(metadata["text"], weights)
     path.write_bytes(safetensors.numpy.save(weights, metadata))
 
 

@@ -1,0 +1,105 @@
+"""A safetensors file whose metadata holds a format's name and version, a text and a checksum."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from relayish.diagnostics import Error, error
+from relayish.formats.files import read_start, replacing, unreadable
+
+_DTYPES = {"F32", "F64", "I32", "I64", "BOOL"}
+AGAIN = "copy or save it again"
+
+
+@dataclass(frozen=True)
+class Container:
+    """The last four fields are for reports: what such a file is called, what its text is, the
+    function that writes one, and what to do with a safetensors file of another kind."""
+
+    format: str
+    version: int
+    called: str
+    holds: str
+    writer: str
+    otherwise: str
+
+    def write(self, path: Path, text: str, tensors: dict[str, np.ndarray]) -> None:
+        metadata = {
+            "format": self.format,
+            "version": str(self.version),
+            "text": text,
+            "checksum": checksum(text, tensors),
+        }
+        try:
+            data = safetensors.numpy.save(tensors, metadata)
+        except safetensors.SafetensorError as cause:
+            raise error("bad-file", f"cannot write {path}: {cause}") from None
+        with replacing(path) as file:
+            file.write(data)
+
+    def read(self, path: Path) -> tuple[str, dict[str, np.ndarray]]:
+        start = read_start(path)
+        try:
+            with safetensors.safe_open(path, "np") as file:
+                metadata = file.metadata() or {}
+                self._check_version(path, metadata)
+                names = file.keys()
+                if any(file.get_slice(name).get_dtype() not in _DTYPES for name in names):
+                    raise unreadable(path, "it is damaged: a weight has an unknown dtype", AGAIN)
+                tensors = {name: file.get_tensor(name) for name in names}
+        except (safetensors.SafetensorError, OSError, ValueError) as cause:
+            raise self._diagnose(path, start, cause) from None
+        text = metadata.get("text", "")
+        if metadata.get("checksum") != checksum(text, tensors):
+            raise unreadable(path, "it is damaged: its checksum does not match its contents", AGAIN)
+        return text, tensors
+
+    def _check_version(self, path: Path, metadata: Mapping[str, str]) -> None:
+        if metadata.get("format") != self.format:
+            cause = f"it is a safetensors file, but holds no {self.holds}"
+            raise unreadable(path, cause, self.otherwise)
+        version = metadata.get("version", "")
+        if version.isdecimal() and float(version) > self.version:
+            cause = f"its format version, {version}, is newer than this relayish reads"
+            raise unreadable(path, f"{cause} ({self.version})", "upgrade relayish")
+        if version != str(self.version):
+            raise unreadable(path, f"it is damaged: {version!r} is not a format version", AGAIN)
+
+    def _diagnose(self, path: Path, start: bytes, cause: Exception) -> Error:
+        """Why safetensors refused a file. Its first 8 bytes are the length of a JSON header."""
+        if len(start) <= 8:
+            short = f"it is cut off, or is not {self.called}: {len(start)} bytes"
+            return unreadable(path, short, AGAIN)
+        if start[8:9] != b"{":
+            return unreadable(path, f"it is not {self.called}", f"`{self.writer}` writes one")
+        size, length = path.stat().st_size, int.from_bytes(start[:8], "little")
+        needed = 8 + length
+        if needed <= size:
+            try:
+                with path.open("rb") as file:
+                    entries = json.loads(file.read(needed)[8:]).values()
+                ends = (entry["data_offsets"][1] for entry in entries if "data_offsets" in entry)
+                needed += max(ends, default=0)
+            except (ValueError, TypeError, LookupError, RecursionError):
+                return unreadable(path, "it is damaged: its header is not valid", AGAIN)
+        if needed > size:
+            short = f"it is cut off: it has {size} bytes of at least {needed}"
+            return unreadable(path, short, AGAIN)
+        return unreadable(path, f"it is damaged ({cause})", AGAIN)
+
+
+def checksum(text: str, tensors: Mapping[str, np.ndarray]) -> str:
+    total = zlib.crc32(text.encode())
+    for name in sorted(tensors):
+        array = tensors[name]
+        total = zlib.crc32(f"{name} {array.dtype.name} {list(array.shape)}".encode(), total)
+        total = zlib.crc32(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data, total)
+    return f"crc32:{total:08x}"
