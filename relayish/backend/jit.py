@@ -38,8 +38,11 @@ class _Cache(caching.NullCache):
         pass
 
 
-def compile_source(source: str) -> Callable[[int, int], int]:
-    """The function `main` of the source, whose kernels have been loaded."""
+def compile_source(source: str) -> tuple[Callable[[int, int], int], int]:
+    """The function `main` of the source, whose kernels have been loaded, and its native address.
+
+    There it takes two places for its result and its exception first, and gives 0 if it returned.
+    """
     code = "\n".join(line for line in source.splitlines() if not line.lstrip().startswith("#"))
     name = "relayish_program_" + cache.key(numba.__version__ + code)
     if (module := sys.modules.get(name)) is None or not hasattr(module, "main"):
@@ -56,4 +59,5 @@ def compile_source(source: str) -> Callable[[int, int], int]:
 
         vars(module)["native"] = native
         exec(compile(code, f"<{name}>", "exec"), vars(module))
-    return module.main.get_overload(_SIGNATURE)
+    made = module.main.overloads[_SIGNATURE.args]
+    return made.entry_point, made.library.get_pointer_to_function(made.fndesc.llvm_func_name)

@@ -45,6 +45,8 @@ def lower(program: ir.Program, unit: Unit) -> list[str]:
             lowering = _Function(unit, program, closures, cycle)
             lowering.count = count
             procedures.append(lowering.procedure(program.functions[name]))
+            if is_entry and not recursive:
+                lowering.set_results_apart(procedures[-1])
             memory.manage(procedures[-1], cycle, unit.reserve)
         title = "main" if is_entry else f"function_{number}"
         lines += [
@@ -111,6 +113,7 @@ class _Function(Builder):
         self.program, self.closures, self.cycle = program, closures, cycle
         self.env: dict[ir.Atom, Value] = {}
         self.returns: ty.Type = ty.NEVER
+        self.returned: set[str] = set()
 
     def procedure(self, function: ir.Function) -> c.Procedure:
         self.span, self.returns = function.span, function.result or ty.NEVER
@@ -120,6 +123,17 @@ class _Function(Builder):
             self.define(function.params, self.read(WS, self.registers(whole), whole, None))
             exit_ = self.run(push_returns(function.body), {})
         return c.Procedure(function.name, c.Block(statements, exit_), self.owned, self.lenders)
+
+    def set_results_apart(self, procedure: c.Procedure) -> None:
+        """A tensor that is made outside any loop, and returned, needs no copying afterwards."""
+        blocks = [procedure.body]
+        for block in blocks:
+            for line in block.statements:
+                if isinstance(line, c.Switch):
+                    blocks += line.arms
+                elif isinstance(line, c.Do) and line.result in self.returned:
+                    apart = self.unit.kernel(heap.allocate_result)
+                    line.text = line.text.replace(" allocate(", f" {apart}(")
 
     def lookup(self, atom: ir.Atom) -> Value:
         if isinstance(atom, ir.Var):
@@ -201,7 +215,11 @@ class _Function(Builder):
         self.write(WS, self.registers(type_), self.flatten(value, type_), type_)
 
     def give(self, value: Value) -> c.Exit:
-        self.send(value, self.returns)
+        words = self.flatten(value, self.returns)
+        self.write(WS, self.registers(self.returns), words, self.returns)
+        pairs = zip(words, words[1:], strict=False)
+        whole = (a for a, b in pairs if isinstance(a, Term) and b == w.add(a, heap.HEADER))
+        self.returned.update(owner.text for owner in whole)
         return c.Exit(ir.Jump.RETURN)
 
     def value(self, expr: ir.Expr, type_: ty.Type) -> Value:

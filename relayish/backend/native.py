@@ -10,23 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from relayish.backend import intrinsics, jit, layout
-from relayish.backend.addresses import address_of
+from relayish.backend import calling, intrinsics, jit, layout
+from relayish.backend.addresses import BYTES
 from relayish.backend.builder import NO_MEMORY, Unit
 from relayish.backend.decode import decoder
-from relayish.backend.encode import encoder, run_cell
-from relayish.backend.kernels import heap, lists, signals
+from relayish.backend.encode import encoder
+from relayish.backend.kernels import heap, signals
 from relayish.backend.lower import lower
 from relayish.boundary.describe import Misfit
 from relayish.diagnostics import error
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
-from relayish.ir.lists import element_of
 from relayish.passes import frames
 
-Runner = Callable[[Sequence[Any]], Any]
 _REGISTERS = 8 * heap.REGISTERS
-_KEPT_BYTES = 64 << 20  # that an idle workspace may hold on to
 
 
 def memory_limit() -> int:
@@ -48,15 +45,18 @@ def _aligned(size: int) -> np.ndarray:
     return raw[-raw.ctypes.data % heap.HEADER :][:size]
 
 
+def _words(type_: ty.Type) -> struct.Struct:
+    return struct.Struct(f"{len(layout.references(type_))}q")
+
+
 class Workspace:
-    def __init__(self, unit: Unit, constants: np.ndarray, spare: int) -> None:
-        memory = _aligned(unit.workspace_bytes + 8 * (heap.REGISTERS + unit.registers + spare))
+    def __init__(self, unit: Unit, constants: np.ndarray) -> None:
+        memory = _aligned(unit.workspace_bytes + 8 * (heap.REGISTERS + unit.registers))
         self.words = memory[unit.workspace_bytes :].data.cast("q")
         self.address = memory.ctypes.data + unit.workspace_bytes
         self.words[heap.CONSTANTS], self.words[heap.LIMIT] = constants.ctypes.data, memory_limit()
         discard, address = heap.discard.from_python(), self.address
-        self.discard = lambda memory=memory: discard(address)
-        weakref.finalize(self, self.discard).atexit = False
+        weakref.finalize(self, lambda memory=memory: discard(address)).atexit = False
 
 
 class Native:
@@ -75,21 +75,15 @@ class Native:
             "",
         ]
         self.source = "\n".join([*opening, *kernels, *helpers, *functions]) + "\n"
-        self.encoders = [encoder(ir.type_of(param)) for param in self.main.params]
-        result = self.main.result or ty.NEVER
-        self._decode = decoder(result)
-        self._receive = struct.Struct(f"{len(layout.references(result))}q").unpack_from
         self._types = [ir.type_of(param) for param in self.main.params]
-        self._send = struct.Struct(
-            f"{len(layout.references(ty.TupleType(tuple(self._types))))}q"
-        ).pack_into
-        items = (element_of(type_) for type_ in self._types)
-        # After the registers, room for a cell for each array that may be given as a list.
-        self._spare = sum(
-            lists.WIDTH + 1 + item.rank for item in items if isinstance(item, ty.TensorType)
-        )
+        self.encoders = [encoder(type_) for type_ in self._types]
+        self._result = self.main.result or ty.NEVER
+        self._decode = self._decoder(self._result, 0)
+        self._send = _words(ty.TupleType(tuple(self._types))).pack_into
         self._entry: Callable[[int, int], int] | None = None
-        self.idle: list[Workspace] = []
+        self.workspaces: dict[int, Workspace] = {}
+        self._first_idle = np.zeros(1, np.int64)
+        self._idle = self._first_idle.ctypes.data
 
     def load(self) -> None:
         if self._entry is None:
@@ -99,82 +93,55 @@ class Native:
             self.unit.constants.clear()
             for kernel in self.unit.kernels:
                 kernel.load()
-            self._entry = jit.compile_source(self.source)
+            self._take, self._rest = (k.from_python(keep_gil=True) for k in (heap.take, heap.rest))
+            self._rest(self._idle, self._workspace().address)
+            self._entry, self._address = jit.compile_source(self.source)
 
     def run(self, words: Sequence[int]) -> Any:
         """Call it on its arguments' words."""
-        ws = self._workspace()
-        self._send(ws.words, _REGISTERS, *words)
-        return self._call(ws)
-
-    def for_arrays(self, like: Sequence[Any], otherwise: Runner) -> Runner:
-        """A quicker way to call it on arrays with the shapes and dtypes of `like`, if they need no
-        converting: every word but their addresses is worked out now."""
-        words: list[int] = []
-        cells: list[int] = []
-        addresses: list[tuple[int, int]] = []  # an argument, and a word that is its address
-        pointers: list[tuple[int, int]] = []  # a word, and the place of the cell that it points to
-        for number, (x, type_) in enumerate(zip(like, self._types, strict=True)):
-            item = element_of(type_) or type_
-            exact = (
-                type(x) is np.ndarray
-                and isinstance(item, ty.TensorType)
-                and x.dtype == item.element
-            )
-            if not exact or not isinstance(item, ty.TensorType) or not item.rank or not x.size:
-                return otherwise
-            if item is type_:
-                addresses.append((number, len(words) + 1))
-                words += (0, 0, *x.shape)
-            else:
-                at = self.unit.registers + len(cells)
-                addresses += ((number, at + lists.ITEM), (number, at + lists.ADDRESS + item.rank))
-                pointers.append((len(words), _REGISTERS + 8 * at))
-                words.append(0)
-                cells += run_cell(x)
-        words += [0] * (self.unit.registers - len(words)) + cells
-        send, workspace, call = (
-            struct.Struct(f"{len(words)}q").pack_into,
-            self._workspace,
-            self._call,
-        )
-
-        def run(arrays: Sequence[Any]) -> Any:
-            filled = words.copy()
-            for number, slot in addresses:
-                if not (x := arrays[number]).flags.c_contiguous:
-                    return otherwise(arrays)
-                filled[slot] = address_of(x)
-            ws = workspace()
-            for slot, offset in pointers:
-                filled[slot] = ws.address + offset
-            send(ws.words, _REGISTERS, *filled)
-            return call(ws)
-
-        return run
-
-    def _workspace(self) -> Workspace:
-        try:
-            return self.idle.pop()
-        except IndexError:
-            return Workspace(self.unit, self._constants, self._spare)
-
-    def _call(self, ws: Workspace) -> Any:
         assert self._entry is not None
+        ws = self._workspace()
         try:
+            self._send(ws.words, _REGISTERS, *words)
             self._entry(ws.address, 0)
-            return self._decode(self._receive(ws.words, _REGISTERS), ws.address)
+            return self._decode(ws.address)
         except intrinsics.Failure:
             failure = self._failure(ws)
-        except MemoryError:
-            raise error("limit", NO_MEMORY) from None
-        except Misfit as cause:
-            raise error(cause.code, cause.message) from None
         finally:
-            if ws.words[heap.TOTAL] > _KEPT_BYTES:
-                ws.discard()
-            self.idle.append(ws)
+            self._rest(self._idle, ws.address)
         raise failure
+
+    def quick_call(self, examples: Sequence[Any]) -> calling.Quick | None:
+        """A call with no Python in it, for arguments that need no converting and have the classes
+        and shapes of `examples`. It gives None for others, and while no workspace is idle."""
+        return calling.quick_call(
+            self._types, examples, self._result,
+            main=self._address, idle=self._idle, fail=self._fail, decoder=self._decoder,
+        )  # fmt: skip
+
+    def _workspace(self) -> Workspace:
+        if address := self._take(self._idle):
+            return self.workspaces[address]
+        ws = Workspace(self.unit, self._constants)
+        self.workspaces[ws.address] = ws
+        return ws
+
+    def _decoder(self, type_: ty.Type, word: int) -> Callable[[int], Any]:
+        """Reads the part of a workspace's result that starts at `word`."""
+        decode, receive = decoder(type_), _words(type_).unpack_from
+
+        def read(ws: int) -> Any:
+            try:
+                return decode(receive(BYTES, ws - 8 + _REGISTERS + 8 * word), ws)
+            except MemoryError:
+                raise error("limit", NO_MEMORY) from None
+            except Misfit as cause:
+                raise error(cause.code, cause.message) from None
+
+        return read
+
+    def _fail(self, ws: int) -> None:
+        raise self._failure(self.workspaces[ws])
 
     def _failure(self, ws: Workspace) -> BaseException:
         if ws.words[heap.FAULT] == signals.INTERRUPTED:

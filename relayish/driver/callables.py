@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,18 @@ _MOST_REMEMBERED = 4096
 _PLAIN = (np.ndarray, int, float, bool)
 
 
+@dataclass(frozen=True, slots=True)
+class Eager:
+    """A runner with a quick way, which checks its own arguments and gives None if they differ."""
+
+    quick: Callable[[tuple[Any, ...]], Any]
+    otherwise: Runner
+
+    def __call__(self, inputs: Sequence[Any]) -> Any:
+        result = self.quick(tuple(inputs))
+        return self.otherwise(inputs) if result is None else result
+
+
 class Runnable:
     """Binds a call's arguments, and keeps a runner for each kind of call that it has seen."""
 
@@ -43,6 +56,8 @@ class Runnable:
         self._parameters = parameters.without(self._params)
         self._models: dict[Hashable, Model] = {}
         self._runners: dict[Hashable, Runner] = {}
+        self._quick: Callable[[tuple[Any, ...]], Any] = lambda inputs: None
+        self._orders: dict[tuple[Any, ...], list[str]] = {}
         self._lock = threading.RLock()
         self._plain = self._model({})
         self._count = len(self._plain.inputs)
@@ -81,19 +96,46 @@ class Runnable:
         return model, [given[name] for name in model.inputs]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Most calls are like the one before.
+        if not kwargs:
+            result = self._quick(args)
+        elif names := self._orders.get((len(args), *kwargs)):
+            args, kwargs = (*args, *[kwargs[name] for name in names]), {}
+            result = self._quick(args)
+        else:
+            result = None
+        if result is None:
+            runner, inputs = self._dispatch(args, kwargs)
+            return runner(inputs)
+        return result
+
+    def _dispatch(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> tuple[Runner, Sequence[Any]]:
         # Arrays and numbers by position are the usual call, and their forms alone find the runner.
         forms: Any = tuple([(x.shape, x.dtype) if type(x) is np.ndarray else type(x) for x in args])
-        if not kwargs and (runner := self._runners.get(forms)) is not None:
-            return runner(args)
-        if kwargs or len(args) != self._count or any(map(_may_be_option, args)):
+        runner = None if kwargs else self._runners.get(forms)
+        inputs: Sequence[Any] = args
+        if runner is not None:
+            pass
+        elif kwargs or len(args) != self._count or any(map(_may_be_option, args)):
             model, inputs = self._bind(args, kwargs)
-            return self._find(model, inputs)(inputs)
-        runner = self._find(self._plain, args)
-        if all([type(x) in _PLAIN for x in args]):
-            self._runners[forms] = runner
-        elif shortcut := self._shortcut(self._plain, args):
-            self._runners[forms] = shortcut
-        return runner(args)
+            runner = self._find(model, inputs)
+            by_position = list(self._parameters.names[: len(inputs)]) == model.inputs
+            by_position &= set(self._parameters.keyword_only).isdisjoint(model.inputs)
+            if model is not self._plain or not by_position:
+                return runner, inputs
+            if kwargs and len(args) + len(kwargs) == len(inputs):
+                self._orders[len(args), *kwargs] = model.inputs[len(args) :]
+        else:
+            runner = self._find(self._plain, args)
+            if all([type(x) in _PLAIN for x in args]):
+                self._runners[forms] = runner
+            elif shortcut := self._shortcut(self._plain, args):
+                self._runners[forms] = shortcut
+        if isinstance(runner, Eager):
+            self._quick = runner.quick
+        return runner, inputs
 
     def _find(self, model: Model, inputs: Sequence[Any]) -> Runner:
         named = zip(model.inputs, inputs, strict=True)

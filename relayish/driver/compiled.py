@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from relayish.boundary.describe import Misfit
 from relayish.diagnostics import Error, error
-from relayish.driver.callables import Runnable, Runner, core_of
+from relayish.driver.callables import Eager, Runnable, Runner, core_of
 from relayish.driver.model import Model
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -120,11 +120,8 @@ class Compiled(Runnable):
             self._versions.append(version := _Version(model, model.check(inputs, general=True)))
         self._latest = version
         general = version.runner
-        return (
-            version.native.for_arrays(inputs, general)
-            if version.passed == model.inputs
-            else general
-        )
+        quick = version.native.quick_call(inputs) if version.passed == model.inputs else None
+        return general if quick is None else Eager(quick, general)
 
     def _shortcut(self, model: Model, inputs: Sequence[Any]) -> Runner | None:
         """Finding a tree's type costs as much as passing it. Where the latest code fixes every size
@@ -137,9 +134,11 @@ class Compiled(Runnable):
             is_data = isinstance(x, Data) and not isinstance(x, List)
             if not is_data or any(size.value is None for size in ty.dims_in(types[name])):
                 return None
-        return native_runner(
+        checking = native_runner(
             version.native, model, version.passed, lambda args: self._find(model, args)(args)
         )
+        quick = version.native.quick_call(inputs)
+        return checking if quick is None else Eager(quick, checking)
 
     def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Version:
         if args or kwargs:

@@ -88,7 +88,7 @@ class Rows(Cons[Any], view=True):
     """A list that is the rows of an array, or the items of a Python sequence, from `start` on."""
 
     items: Any
-    start: int
+    start: int = 0
 
     @property
     def head(self) -> Any:

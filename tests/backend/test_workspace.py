@@ -11,7 +11,7 @@ from tests.passes.test_pipeline import recursive
 
 def workspace(run):
     native = run._latest.native
-    return native.unit, native.idle[0]
+    return native.unit, next(iter(native.workspaces.values()))
 
 
 def test_nothing_is_read_before_it_is_written(normal):

@@ -110,6 +110,21 @@ class Code:
         name = target if isinstance(target, str) else target.load()
         return self.word(call(self.builder, name, WORD, [self.number(arg).raw for arg in args]))
 
+    def call_address(self, address: Value, *args: Int) -> Value:
+        type_ = ll.FunctionType(WORD, [WORD] * len(args)).as_pointer()
+        words = [self.number(arg).raw for arg in args]
+        return self.word(self.builder.call(self.builder.inttoptr(address.raw, type_), words))
+
+    def address_of(self, function: str) -> Value:
+        return self.word(self.builder.ptrtoint(self.builder.module.globals[function], WORD))
+
+    def stack(self, size: int) -> Value:
+        """The address of so many bytes, which last as long as this call."""
+        with self.builder.goto_entry_block():
+            room = self.builder.alloca(ll.ArrayType(_BYTE, size))
+            room.align = 64
+        return self.word(self.builder.ptrtoint(room, WORD))
+
     def function(self, name: str, count: int) -> tuple[Code, list[Value]]:
         """Another function in this kernel, kept out of line."""
         function = ll.Function(self.builder.module, ll.FunctionType(WORD, [WORD] * count), name)

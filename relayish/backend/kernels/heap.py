@@ -18,7 +18,8 @@ from relayish.backend.kernels.vectors import Value, call
 
 BUMP, END, CHUNKS, TOTAL, LIMIT, WANTED, CONSTANTS, DEPTH, FAULT, FAULT_A, FAULT_B = range(11)
 PASSES, CLOCK, EXCEPTION = 11, 12, 13  # the exception takes three words
-FREE_LISTS, CLASSES = 16, 192
+BEGUN, NEXT_IDLE, APART, APART_BYTES = range(16, 20)
+FREE_LISTS, CLASSES = 32, 192
 REGISTERS = FREE_LISTS + CLASSES
 HEADER = 64
 SMALL = 1 << 16
@@ -26,6 +27,8 @@ IMMORTAL = 1 << 60
 LARGEST = 1 << 46
 SATURATED = 1 << 58  # where a product of sizes stops growing, with room to be made bytes
 _FIRST_CHUNK = 1 << 18
+_WORTH_ADOPTING = 1 << 15
+_KEPT_BYTES = 64 << 20  # that an idle workspace may hold on to
 
 
 def header(references: int, tag: int = 0) -> int:
@@ -35,7 +38,7 @@ def header(references: int, tag: int = 0) -> int:
 @routine()
 def grow(k: Code, ws: Value, size: Value) -> None:
     """Start a new chunk with room for `size` bytes. Gives 0 past the limit."""
-    total, limit = k.load(ws, TOTAL), k.load(ws, LIMIT)
+    total, limit = k.load(ws, TOTAL), k.load(ws, LIMIT) - k.load(ws, APART_BYTES)
     needed = size + 2 * HEADER
     room = needed.maximum(
         (total >> 1).maximum(k.load(ws, WANTED)).maximum(_FIRST_CHUNK).minimum(limit - total)
@@ -82,6 +85,33 @@ def allocate(k: Code, ws: Value, size: Value, bits: Value) -> None:
     k.give(block.get())
 
 
+@routine(allocate)
+def allocate_result(k: Code, ws: Value, size: Value, bits: Value) -> None:
+    """As `allocate`, but a large block gets a chunk of its own, which Python can take over."""
+    taken = k.load(ws, APART_BYTES) + size
+    with k.when((size < _WORTH_ADOPTING) | (taken + k.load(ws, TOTAL) > k.load(ws, LIMIT))):
+        k.give(k.call(allocate, ws, size, bits))
+    with k.when((chunk := k.call("malloc", size + 2 * HEADER)) == 0):
+        k.give(-1)
+    k.store(chunk, 0, k.load(ws, APART))
+    k.store(ws, APART, chunk)
+    k.store(ws, APART_BYTES, taken)
+    k.store(block := (chunk + HEADER + 8) & -HEADER, 0, IMMORTAL)
+    k.give(block)
+
+
+@routine()
+def detach(k: Code, ws: Value, block: Value) -> None:
+    """The chunk of a block from `allocate_result`, which the caller must now free, or else 0."""
+    link = k.variable(ws + 8 * APART)
+    with k.forever():
+        k.leave_if((chunk := k.load(link.get())) == 0)
+        with k.when(((chunk + HEADER + 8) & -HEADER) == block):
+            k.store(link.get(), 0, k.load(chunk))
+            k.give(chunk)
+        link.set(chunk)
+
+
 def add_reference(k: Code, block: Value) -> None:
     with k.when(block >= SMALL):
         k.store(block, 0, k.load(block) + 1)
@@ -126,20 +156,49 @@ def writable(k: Code, ws: Value, owner: Value, data: Value, size: Value) -> None
     k.give(block)
 
 
+def _free_chunks(k: Code, ws: Value, first: int) -> None:
+    with k.forever():
+        k.leave_if((chunk := k.load(ws, first)) == 0)
+        k.store(ws, first, k.load(chunk))
+        k.call("free", chunk)
+
+
 @routine()
 def discard(k: Code, ws: Value) -> None:
     """Give every chunk back to the system."""
-    with k.forever():
-        k.leave_if((chunk := k.load(ws, CHUNKS)) == 0)
-        k.store(ws, CHUNKS, k.load(chunk))
-        k.call("free", chunk)
+    _free_chunks(k, ws, CHUNKS)
     for slot in (BUMP, END, TOTAL):
         k.store(ws, slot, 0)
 
 
+@routine()
+def take(k: Code, idle: Value) -> None:
+    """A workspace from the list at `idle`, or 0. Python's lock guards that list."""
+    with k.when((ws := k.load(idle)) != 0):
+        k.store(idle, 0, k.load(ws, NEXT_IDLE))
+    k.give(ws)
+
+
+@routine(discard)
+def rest(k: Code, idle: Value, ws: Value) -> None:
+    """Put a workspace back on that list, once its results have been read."""
+    _free_chunks(k, ws, APART)
+    k.store(ws, APART_BYTES, 0)
+    with k.when(k.load(ws, TOTAL) > (k.load(ws, LIMIT) >> 1).minimum(_KEPT_BYTES)):
+        k.call(discard, ws)
+    k.store(ws, NEXT_IDLE, k.load(idle))
+    k.store(idle, 0, ws)
+
+
 @routine(discard)
 def begin(k: Code, ws: Value) -> None:
-    """Forget all that the last call left, however it ended. Several chunks become one."""
+    """Forget all that the last call left, however it ended. Several chunks become one.
+
+    A caller that has begun already, to make cells for the arguments, says so in BEGUN.
+    """
+    with k.when(k.load(ws, BEGUN) != 0):
+        k.store(ws, BEGUN, 0)
+        k.give()
     chunk = k.load(ws, CHUNKS)
     with k.when(chunk != 0):
         k.store(ws, BUMP, (chunk + HEADER + 8) & -HEADER)

@@ -59,10 +59,12 @@ class Kernel:
         """The kernels that this one calls."""
         return ()
 
-    def from_python(self) -> Callable[..., int]:
-        return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * self.arity)(
-            _loaded[self.load()]
-        )
+    def address(self) -> int:
+        return _loaded[self.load()]
+
+    def from_python(self, keep_gil: bool = False) -> Callable[..., int]:
+        convention = ctypes.PYFUNCTYPE if keep_gil else ctypes.CFUNCTYPE
+        return convention(ctypes.c_int64, *[ctypes.c_int64] * self.arity)(self.address())
 
     def _compile(self, symbol: str) -> bytes:
         module = ll.Module(symbol)

@@ -1,0 +1,380 @@
+"""A whole call from Python as one C function: check the arguments, run, and build the results.
+
+It takes a tuple of arguments, and gives None unless each is exactly what the description says.
+What differs between processes (addresses, classes) and between calls of one kind (shapes) is in a
+table of words, where each part of the description has its place, `at`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from relayish.backend.kernels import heap, lists
+from relayish.backend.kernels.code import Code, Int, Variable
+from relayish.backend.kernels.kernel import Kernel
+from relayish.backend.kernels.vectors import ITEMSIZE, Value
+
+# The table starts with these: the list of idle workspaces, three C functions, and Python objects.
+IDLE, MAIN, EMPTY_ARRAY, ARRAY_OVER, SET_BASE, NDARRAY, NONE, FAIL, ASSEMBLE, FIXED = range(10)
+_HEAD = object.__basicsize__ // 8
+_CLASS, _LENGTH, _ITEMS = _HEAD - 1, _HEAD, tuple.__basicsize__ // 8
+# NumPy's array, as its C interface fixes it.
+_DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = (_HEAD + slot for slot in (0, 1, 2, 5, 6))
+_C_ORDERED, _OWN_AND_WRITABLE = 1, 0x501
+_EQ = 2
+_MOST_NODES = 1 << 21  # shared subtrees are walked again, so past this Python does it
+
+
+@dataclass(frozen=True)
+class Array:
+    """At its place: the sizes. With `rows` it stands for a list."""
+
+    at: int
+    dtype: str
+    rank: int
+    rows: bool = False
+
+
+@dataclass(frozen=True)
+class Number:
+    """At its place: the Python class and the NumPy class that it may have, or 0."""
+
+    at: int
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Fields:
+    """At its place: the class, and for a record the attribute that holds its dict and the keys."""
+
+    at: int
+    parts: tuple[Part, ...]
+    named: bool
+
+
+@dataclass(frozen=True)
+class Case:
+    """A constructor. At its place: the class, and the fields' names. A part of None is a subtree."""
+
+    at: int
+    tag: int
+    header: int
+    words: int
+    slots: tuple[int, ...]
+    parts: tuple[Array | Number | None, ...]
+
+
+@dataclass(frozen=True)
+class Tree:
+    cases: tuple[Case, ...]
+
+
+@dataclass(frozen=True)
+class Result:
+    """Starts at register `word`. At its place: a Python function that decodes it, then unless
+    `dtype` is None the NumPy dtype, and for a list (`rows`) its class and attribute."""
+
+    at: int
+    word: int
+    dtype: str | None = None
+    rank: int = 0
+    rows: bool = False
+
+
+Part: TypeAlias = Array | Number | Fields | Tree
+
+
+@dataclass(frozen=True)
+class Entry(Kernel):
+    """`shape` says what becomes of the tuple of results: its "only" item is given, or the
+    "tuple" itself, or what a Python function "assembles" from it."""
+
+    arguments: tuple[Part, ...]
+    results: tuple[Result, ...]
+    shape: str
+    arity = 2
+
+    def needs(self) -> tuple[Kernel, ...]:
+        return (heap.begin, heap.allocate, heap.detach, heap.rest, lists.stackable, lists.stack)
+
+    def emit(self, k: Code, *args: Value) -> None:
+        table, given = k.load(k.load(args[0], _ITEMS), _DATA), args[1]
+        idle = k.load(table, IDLE)
+        ws, count = k.load(idle), len(self.arguments)
+        with k.when((ws == 0) | (k.load(given, _LENGTH) != count)):
+            k.give(_kept(k, k.load(table, NONE)))
+        k.store(idle, 0, k.load(ws, heap.NEXT_IDLE))
+        call = _Call(k, table, ws)
+        k.call(heap.begin, ws)
+        words = [
+            word
+            for slot, part in enumerate(self.arguments, _ITEMS)
+            for word in call.read(part, k.load(given, slot))
+        ]
+        for slot, word in enumerate(words, heap.REGISTERS):
+            k.store(ws, slot, word)
+        k.store(ws, heap.BEGUN, 1)
+        state = k.call("PyEval_SaveThread")
+        status = k.call_address(k.load(table, MAIN), call.scratch, call.scratch + 8, ws, 0)
+        k.call("PyEval_RestoreThread", state)
+        with k.when(status.astype("int32") != 0, False):
+            call.leave(call.python(FAIL))
+        if self.shape == "only":
+            call.leave(call.result(self.results[0]))
+            return
+        made = k.call("PyTuple_New", len(self.results))
+        with k.when(made == 0, False):
+            call.leave(0)
+        for slot, result in enumerate(self.results, _ITEMS):
+            k.store(made, slot, item := call.result(result))
+            with k.when(item == 0, False):
+                k.call("Py_DecRef", made)
+                call.leave(0)
+        if self.shape == "assembles":
+            flat, made = made, k.call("PyObject_CallOneArg", k.load(table, ASSEMBLE), made)
+            k.call("Py_DecRef", flat)
+        call.leave(made)
+
+
+def _kept(k: Code, thing: Value) -> Value:
+    k.call("Py_IncRef", thing)
+    return thing
+
+
+class _Call:
+    def __init__(self, k: Code, table: Value, ws: Value) -> None:
+        self.k, self.table, self.ws = k, table, ws
+        self.scratch = k.stack(8 * 68)
+        self.outcome = k.variable(0)
+        self.missed, self.end = (k.builder.append_basic_block() for _ in range(2))
+        with k.builder.goto_block(self.missed):
+            self.leave(_kept(k, self.word(NONE)))
+        with k.builder.goto_block(self.end):
+            k.call(heap.rest, self.word(IDLE), ws)
+            k.give(self.outcome.get())
+
+    def word(self, at: int) -> Value:
+        return self.k.load(self.table, at)
+
+    def leave(self, outcome: Int) -> None:
+        self.outcome.set(outcome)
+        self.k.builder.branch(self.end)
+
+    def require(self, holds: Value) -> None:
+        with self.k.when(~holds, False):
+            self.k.builder.branch(self.missed)
+
+    def python(self, at: int) -> Value:
+        """Calls a Python function on the workspace's address."""
+        k = self.k
+        address = k.call("PyLong_FromLongLong", self.ws)
+        result = k.variable(0)
+        with k.when(address != 0):
+            result.set(k.call("PyObject_CallOneArg", self.word(at), address))
+            k.call("Py_DecRef", address)
+        return result.get()
+
+    def attribute(self, thing: Value, at: int) -> Value:
+        """Borrowed: records and data values never change."""
+        found = self.k.call("PyObject_GenericGetAttr", thing, self.word(at))
+        with self.k.when(found == 0, False):
+            self.k.call("PyErr_Clear")
+            self.k.builder.branch(self.missed)
+        self.k.call("Py_DecRef", found)
+        return found
+
+    def read(self, part: Part, thing: Value) -> list[Int]:
+        k = self.k
+        if isinstance(part, Array):
+            return self.array(part, thing)
+        if isinstance(part, Number):
+            return [self.number(part, thing)]
+        if isinstance(part, Tree):
+            return [self.tree(part, thing)]
+        self.require(k.load(thing, _CLASS) == self.word(part.at))
+        return [
+            word
+            for field, value in zip(part.parts, self.fields(part, thing), strict=True)
+            for word in self.read(field, value)
+        ]
+
+    def fields(self, part: Fields, thing: Value) -> Iterator[Value]:
+        k = self.k
+        holder = self.attribute(thing, part.at + 1) if part.named else thing
+        self.require(k.load(holder, _LENGTH) == len(part.parts))
+        if not part.named:
+            yield from (k.load(holder, _ITEMS + number) for number in range(len(part.parts)))
+            return
+        place = k.stack(24)  # for a position, a key and a value
+        k.store(place, 0, 0)
+        for number in range(len(part.parts)):
+            k.call("PyDict_Next", holder, place, place + 8, place + 16)
+            key, wanted = k.load(place, 1), self.word(part.at + 2 + number)
+            self.require(k.call("PyObject_RichCompareBool", key, wanted, _EQ).astype("int32") == 1)
+            yield k.load(place, 2)
+
+    def array(self, part: Array, thing: Value) -> list[Int]:
+        k = self.k
+        self.require(k.load(thing, _CLASS) == self.word(NDARRAY))
+        # After the scalar class come three letters: the kind, the type and the byte order.
+        letters = k.load(k.load(thing, _DTYPE), _HEAD + 1) >> 8 & 0xFFFF
+        dtype = np.dtype(part.dtype)
+        self.require(
+            (letters == ord(dtype.char) | ord(dtype.byteorder) << 8)
+            & (k.load(thing + 8 * _RANK, 0, "int32") == part.rank)
+            & ((k.load(thing + 8 * _FLAGS, 0, "int32") & _C_ORDERED) != 0)
+        )
+        address, shape = k.load(thing, _DATA), k.load(thing, _SHAPE)
+        sizes = [self.word(part.at + axis) for axis in range(part.rank)]
+        for axis, size in enumerate(sizes):
+            self.require(k.load(shape, axis) == size)
+        if part.rank == part.rows:
+            first = k.load(address, 0, part.dtype).to_word()
+        if not part.rows:
+            return [0, address, *sizes] if sizes else [first]
+        count, *sizes = sizes
+        step = k.number(ITEMSIZE[part.dtype])
+        for size in sizes:
+            step = step * size
+        rest = (count - 1, step, address, 0 if sizes else step)
+        cell = self.cell(lists.WIDTH + 1 + len(sizes), lists.RUN_HEADER)
+        for slot, word in enumerate((lists.RUN, 0, address if sizes else first, *sizes, *rest), 2):
+            k.store(cell, slot, word)
+        return [cell]
+
+    def cell(self, words: int, header: int) -> Value:
+        cell = self.k.call(heap.allocate, self.ws, 8 * words, header)
+        self.require(cell >= 0)
+        return cell
+
+    def number(self, part: Number, thing: Value) -> Value:
+        k, class_ = self.k, self.k.load(thing, _CLASS)
+        word = k.variable(0)
+        with k.either(class_ == self.word(part.at)) as (python, numpy):
+            with python:
+                if "float" in part.dtype:
+                    word.set(k.load(thing, _HEAD, "float64").astype(part.dtype).to_word())
+                else:
+                    word.set(k.call("PyLong_AsLongLongAndOverflow", thing, self.scratch))
+                    self.require(k.load(self.scratch, 0, "int32") == 0)
+            with numpy:
+                self.require(class_ == self.word(part.at + 1))
+                word.set(k.load(thing + 8 * _HEAD, 0, part.dtype).to_word())
+        return word.get()
+
+    def tree(self, tree: Tree, root: Value) -> Value:
+        """Cells that are still to be filled queue through their first words, with the Python
+        value in their second."""
+        k = self.k
+        waiting, count = k.variable(0), k.variable(0)
+        top = self.node(tree, root, waiting)
+        with k.forever():
+            k.leave_if((cell := waiting.get()) == 0)
+            count.set(count.get() + 1)
+            self.require(count.get() < _MOST_NODES)
+            waiting.set(k.load(cell))
+            thing = k.load(cell, 1)
+            for case in (case for case in tree.cases if case.parts):
+                with k.when(k.load(thing, _CLASS) == self.word(case.at)):
+                    k.store(cell, 0, heap.IMMORTAL)
+                    k.store(cell, 1, case.header)  # it is never released, so it needs no class
+                    slots = iter(case.slots)
+                    for at, part in enumerate(case.parts, case.at + 1):
+                        value = self.attribute(thing, at)
+                        words = (
+                            self.read(part, value) if part else [self.node(tree, value, waiting)]
+                        )
+                        for word in words:
+                            k.store(cell, next(slots), word)
+        return top
+
+    def node(self, tree: Tree, thing: Value, waiting: Variable) -> Value:
+        k = self.k
+        found = k.variable(-1)
+        for case in tree.cases:
+            with k.when(k.load(thing, _CLASS) == self.word(case.at)):
+                found.set(cell := self.cell(case.words, 0) if case.parts else case.tag)
+                if case.parts:
+                    k.store(cell, 0, waiting.get())
+                    k.store(cell, 1, thing)
+                    waiting.set(cell)
+        self.require(found.get() >= 0)
+        return found.get()
+
+    def result(self, part: Result) -> Value:
+        """A new reference, or 0 with an exception set."""
+        if part.dtype is None:
+            return self.python(part.at)
+        k, first = self.k, self.ws + 8 * (heap.REGISTERS + part.word)
+        made = k.variable(0)
+        if not part.rows:
+            owner, address, shape = k.load(first), k.load(first, 1), first + 16
+            with k.either((chunk := k.call(heap.detach, self.ws, owner)) != 0) as (whole, copied):
+                with whole:
+                    made.set(self.adopted(part, chunk, address, shape))
+                with copied:
+                    made.set(self.empty(part, part.rank, shape))
+                    with k.when(made.get() != 0):
+                        k.copy(k.load(made.get(), _DATA), address, self.bytes(part, shape))
+            return made.get()
+        cell = k.load(first)
+        count = k.call(lists.stackable, cell, part.rank)
+        with k.either(count > 0) as (stacked, otherwise):
+            with stacked:
+                made.set(self.stacked(part, cell, count))
+            with otherwise:
+                made.set(self.python(part.at))
+        return made.get()
+
+    def bytes(self, part: Result, shape: Value) -> Value:
+        size = self.k.number(ITEMSIZE[part.dtype or ""])
+        for axis in range(part.rank):
+            size = size * self.k.load(shape, axis)
+        return size
+
+    def empty(self, part: Result, rank: int, shape: Value) -> Value:
+        dtype = _kept(self.k, self.word(part.at + 1))
+        return self.k.call_address(self.word(EMPTY_ARRAY), rank, shape, dtype, 0)
+
+    def adopted(self, part: Result, chunk: Value, address: Value, shape: Value) -> Value:
+        """An array over memory from `malloc`, which is freed with it."""
+        k = self.k
+        made = k.variable(0)
+        base = k.call("PyCapsule_New", chunk, 0, k.address_of(_free_capsule(k)))
+        with k.when(base != 0):
+            dtype = _kept(k, self.word(part.at + 1))
+            layout = (part.rank, shape, 0, address, _OWN_AND_WRITABLE, 0)
+            made.set(k.call_address(self.word(ARRAY_OVER), self.word(NDARRAY), dtype, *layout))
+            with k.when(made.get() != 0):
+                k.call_address(self.word(SET_BASE), made.get(), _kept(k, base))
+            k.call("Py_DecRef", base)
+        return made.get()
+
+    def stacked(self, part: Result, cell: Value, count: Value) -> Value:
+        k, sizes = self.k, cell + 8 * lists.SIZES
+        made = k.variable(0)
+        k.store(self.scratch, 0, count)
+        k.copy(self.scratch + 8, sizes, 8 * part.rank)
+        with k.when((rows := self.empty(part, part.rank + 1, self.scratch)) != 0):
+            size, out = self.bytes(part, sizes), k.load(rows, _DATA)
+            k.call(lists.stack, cell, lists.ITEM, part.rank, count, size, out)
+            made.set(view := k.call("PyType_GenericAlloc", self.word(part.at + 2), 0))
+            with k.when(view != 0):
+                status = k.call("PyObject_GenericSetAttr", view, self.word(part.at + 3), rows)
+                with k.when(status.astype("int32") != 0):
+                    k.call("Py_DecRef", view)
+                    made.set(0)
+            k.call("Py_DecRef", rows)
+        return made.get()
+
+
+def _free_capsule(outer: Code) -> str:
+    if (name := "free_capsule") not in outer.builder.module.globals:
+        k, (capsule,) = outer.function(name, 1)
+        k.call("free", k.call("PyCapsule_GetPointer", capsule, 0))
+        k.give()
+    return name
