@@ -79,7 +79,7 @@ def _evaluate(x: Any, value: Any, pad_width: Any, mode: Any) -> Any:
     return np.pad(x, pairs, mode)
 
 
-def _sources(size: Any, before: int, after: int, mode: str) -> Any:
+def pad_sources(size: Any, before: int, after: int, mode: str) -> Any:
     """Where each element of a padded axis comes from. On an empty axis all are out of range."""
     at = arange(-before, size + after)
     if mode == "edge":
@@ -97,7 +97,7 @@ def _expand(x: Any, value: Any, types: Any, pad_width: Any, mode: str) -> Any:
         if mode == "constant":
             x = pad_axis(x, shape, axis, before, after, value)
         elif before or after:
-            x = take(x, _sources(x.shape[axis], before, after, mode), axis)
+            x = take(x, pad_sources(x.shape[axis], before, after, mode), axis)
     return x
 
 

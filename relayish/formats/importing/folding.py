@@ -27,6 +27,7 @@ from relayish.ops.structure import MEASURES
 MOST_ITEMS = 64
 MOST_BINDINGS = 1_000_000
 _MOST_GROWTH = 4096  # elements that a folded result may have beyond those of its operands
+_MOST_INDICES = 1 << 20  # the same for integers: files spell a slice as an index for each element
 _MOVES = {
     "getitem", "take", "reshape", "expand_dims", "squeeze", "transpose", "flip", "broadcast_to",
     "concatenate", "stack",
@@ -144,7 +145,8 @@ class Folder(Lowering):
                 return ir.Const(type_.dtype.dtype.type(number), let.span)  # type: ignore[union-attr]
         args = self._constants(let)
         if all(arg is not None for arg in args):
-            if count > _MOST_GROWTH + sum(map(_size, args)):
+            growth = _MOST_INDICES if type_.element in ty.INTS else _MOST_GROWTH
+            if count > growth + sum(map(_size, args)):
                 return None
             return self._computed(let, expr, args, type_)
         if found := self._shortcut(expr, type_):

@@ -1,0 +1,186 @@
+"""Arithmetic, comparisons, activations and casts."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from relayish import ops
+from relayish.formats.from_onnx.file import DTYPES
+from relayish.formats.from_onnx.node import Node, converts
+from relayish.formats.importing import Value
+from relayish.ir import types as ty
+from relayish.nn.activations import ACTIVATIONS
+
+_softplus = ACTIVATIONS["softplus"]
+
+
+def _asinh(x: Any) -> Any:
+    size = ops.abs(x)
+    near = ops.log1p(size + size * size / (1 + ops.sqrt(1 + size * size)))
+    return ops.sign(x) * ops.where(size > 1e8, ops.log(size) + math.log(2), near)
+
+
+_UNARY: dict[str, Callable[[Any], Any]] = {
+    "Abs": ops.abs, "BitwiseNot": ops.invert, "Ceil": ops.ceil, "Cos": ops.cos, "Erf": ops.erf,
+    "Exp": ops.exp, "Expm1": ops.expm1, "Floor": ops.floor, "IsNaN": ops.isnan, "Log": ops.log,
+    "Log1p": ops.log1p, "Neg": ops.negative, "Not": ops.logical_not, "Relu": ops.relu,
+    "Round": ops.rint, "Sigmoid": ops.sigmoid, "Sign": ops.sign, "Sin": ops.sin, "Sqrt": ops.sqrt,
+    "Tanh": ops.tanh, "Softplus": _softplus, "Softsign": ACTIVATIONS["softsign"], "Asinh": _asinh,
+    "Acosh": lambda x: ops.log(x + ops.sqrt(x - 1) * ops.sqrt(x + 1)),
+    "Atanh": lambda x: 0.5 * (ops.log1p(x) - ops.log1p(-x)),
+    "Cosh": lambda x: 0.5 * (ops.exp(x) + ops.exp(-x)),
+    "HardSwish": lambda x: x * ACTIVATIONS["hard_sigmoid"](x),
+    "Identity": lambda x: x,
+    "Mish": lambda x: x * ops.tanh(_softplus(x)),
+    "Reciprocal": lambda x: 1 / x,
+    "Sinh": lambda x: 0.5 * (ops.expm1(x) - ops.expm1(-x)),
+    "Tan": lambda x: ops.sin(x) / ops.cos(x),
+}  # fmt: skip
+_COMBINING: dict[str, Callable[[Any, Any], Any]] = {
+    "Add": ops.add, "And": ops.logical_and, "BitwiseAnd": ops.bitwise_and,
+    "BitwiseOr": ops.bitwise_or, "BitwiseXor": ops.bitwise_xor, "Equal": ops.equal,
+    "Greater": ops.greater, "GreaterOrEqual": ops.greater_equal, "Less": ops.less,
+    "LessOrEqual": ops.less_equal, "Max": ops.maximum, "Mean": ops.add, "Min": ops.minimum,
+    "Mul": ops.multiply, "Or": ops.logical_or, "Sub": ops.subtract, "Sum": ops.add,
+    "Xor": ops.logical_xor,
+    "PRelu": lambda x, slope: ops.where(x < 0, x * slope, x),
+}  # fmt: skip
+
+
+@converts(*_UNARY)
+def _unary(n: Node, x: Value) -> Any:
+    return _UNARY[n.op](x)
+
+
+@converts(*_COMBINING)
+def _combine(n: Node, *operands: Value) -> Any:
+    result = functools.reduce(_COMBINING[n.op], n.b.broadcast(*operands))
+    return result / len(operands) if n.op == "Mean" else result
+
+
+def truncated_quotient(x: Any, y: Any) -> Any:
+    """Integer division as C does it. Between sizes the correction folds away."""
+    floor = x // y
+    rounded_away = ops.logical_and(ops.not_equal(x < 0, ops.less(y, 0)), x % y != 0)
+    return ops.where(rounded_away, floor + 1, floor)
+
+
+@converts("Div")
+def _div(n: Node, x: Value, y: Value) -> Any:
+    x, y = n.b.broadcast(x, y)
+    return truncated_quotient(x, y) if x.element in ty.INTS else x / y
+
+
+@converts("Mod", fmod=(0, 1))
+def _mod(n: Node, x: Value, y: Value, *, fmod: int = 0) -> Any:
+    x, y = n.b.broadcast(x, y)
+    if not fmod:
+        return x % y
+    size = ops.abs(x) % ops.abs(y)
+    return ops.where(x < 0, -size, size)
+
+
+@converts("Pow")
+def _pow(n: Node, x: Value, exponent: Value) -> Any:
+    known = exponent.constant
+    if known is not None and known.size == 1 and exponent.rank <= x.rank:
+        exponent = n.scalar(exponent)
+    exact = x.element in ty.FLOATS or (
+        exponent.element in ty.INTS and known is not None and (known >= 0).all()
+    )
+    base, exponent = n.b.broadcast(x, exponent)
+    if exact:
+        return base ** n.cast(exponent, x.element)
+    rounded = n.cast(n.cast(base, "float64") ** n.cast(exponent, "float64"), x.element)
+    if exponent.element in ty.FLOATS:
+        return rounded
+    return ops.where(exponent < 0, rounded, base ** n.cast(ops.maximum(exponent, 0), x.element))
+
+
+@converts("Where")
+def _where(n: Node, condition: Value, x: Value, y: Value) -> Any:
+    return ops.where(*n.b.broadcast(condition, x, y))
+
+
+@converts("Cast")
+def _cast(n: Node, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
+    """`saturate` and `round_mode` concern only 8-bit floats."""
+    return n.cast(x, DTYPES[to])
+
+
+@converts("CastLike")
+def _cast_like(n: Node, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Any:
+    return n.cast(x, like.element)
+
+
+@converts("Clip")
+def _clip(n: Node, x: Value, min: Any = None, max: Any = None) -> Any:
+    return ops.clip(x, *(n.scalar(v) if isinstance(v, Value) else v for v in (min, max)))
+
+
+@converts("IsInf")
+def _is_inf(n: Node, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
+    return ops.isinf(x) & ops.where(x < 0, bool(detect_negative), bool(detect_positive))
+
+
+@converts("Elu", "ThresholdedRelu")
+def _with_unit_alpha(n: Node, x: Value, *, alpha: float = 1.0) -> Any:
+    return ACTIVATIONS["elu" if n.op == "Elu" else "thresholded_relu"](x, alpha)
+
+
+@converts("Celu")
+def _celu(n: Node, x: Value, *, alpha: float = 1.0) -> Any:
+    return ops.relu(x) + ops.minimum(alpha * ops.expm1(x / alpha), 0)
+
+
+@converts("Selu")
+def _selu(
+    n: Node, x: Value, *, alpha: float = 1.6732632423543772, gamma: float = 1.05070099
+) -> Any:
+    return gamma * ACTIVATIONS["elu"](x, alpha)
+
+
+@converts("LeakyRelu")
+def _leaky_relu(n: Node, x: Value, *, alpha: float = 0.01) -> Any:
+    return ACTIVATIONS["leaky_relu"](x, alpha)
+
+
+@converts("HardSigmoid")
+def _hard_sigmoid(n: Node, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Any:
+    return ACTIVATIONS["hard_sigmoid"](x, alpha, beta)
+
+
+@converts("Swish")
+def _swish(n: Node, x: Value, *, alpha: float = 1.0) -> Any:
+    return x * ops.sigmoid(x if alpha == 1 else alpha * x)
+
+
+@converts("Gelu", approximate=("none", "tanh"))
+def _gelu(n: Node, x: Value, *, approximate: str = "none") -> Any:
+    if approximate == "none":
+        return ACTIVATIONS["gelu"](x)
+    return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+@converts("Shrink")
+def _shrink(n: Node, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Any:
+    real = x if x.element in ty.FLOATS else n.cast(x, "float64")
+    shrunk = ops.where(real < -lambd, real + bias, ops.where(real > lambd, real - bias, 0))
+    return n.cast(shrunk, x.element)
+
+
+@converts("Dropout")
+def _dropout(
+    n: Node, x: Value, ratio: Any = None, training_mode: Value | None = None, *, seed: int = 0
+) -> Any:
+    if training_mode is not None:
+        idle = ~n.scalar(training_mode)
+        idle = n.b.value(idle if ratio is None else ops.logical_or(idle, n.scalar(ratio) == 0))
+        message = "Dropout in training mode is random, which is not supported"
+        if idle.constant is not None and not idle.constant:
+            raise n.b.error("unsupported-operator", message, "export the model in eval mode")
+        n.b.check(idle, message)
+    return x, ops.full(n.b.sizes(x), True)

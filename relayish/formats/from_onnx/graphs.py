@@ -1,0 +1,165 @@
+"""Translates a graph node by node, and its `If`s into branches.
+
+An `If` whose branches give different ranks has no type of its own. The nodes after it then move
+into both branches, as far as it takes for the ranks to agree.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap, Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from relayish.diagnostics import Span
+from relayish.formats.from_onnx import structure
+from relayish.formats.from_onnx.file import File, shown
+from relayish.formats.from_onnx.lists import Listed, emitted
+from relayish.formats.from_onnx.node import CONVERTERS, Node, converts
+from relayish.formats.from_onnx.survey import schema_of
+from relayish.formats.importing import Builder, RanksDiffer, Value
+
+Then = Callable[[list[Any]], list[Any]]
+"""What is still to be done with a graph's outputs."""
+
+
+class Model:
+    def __init__(self, file: File) -> None:
+        self.file, self.b = file, Builder(file.path)
+        self.uses: Counter[str] = Counter()
+        self._prepared: dict[int, tuple[Any, list[Any], dict[str, Value]]] = {}
+        for _, graph in structure.graphs(file.model.graph):
+            self.uses.update(name for node in graph.node for name in node.input if name)
+            self.uses.update(value.name for value in graph.output)
+
+    def prepared(self, graph: Any) -> tuple[list[Any], dict[str, Value]]:
+        """A graph's nodes in order, and its weights. A subgraph may be traced many times."""
+        if id(graph) not in self._prepared:
+            weights = {
+                name: self.b.constant(self.file.array(tensor), shown(name))
+                for name, tensor in structure.initializers(graph).items()
+                if self.uses[name]
+            }
+            self._prepared[id(graph)] = graph, structure.in_order(graph), weights
+        return self._prepared[id(graph)][1:]
+
+
+@dataclass(frozen=True)
+class Scope:
+    model: Model
+    path: str = ""
+    values: ChainMap[str, Any] = field(default_factory=ChainMap)
+    makers: dict[str, Node] = field(default_factory=dict)
+
+    def read(self, name: str) -> Any:
+        if name not in self.values:
+            message = f"`{shown(name)}` is read here, but nothing before gives it"
+            raise self.model.b.error("bad-file", message)
+        return self.values[name]
+
+    def child(self, path: str) -> Scope:
+        return Scope(self.model, path, self.values.new_child())
+
+
+def run(outer: Scope, graph: Any, args: dict[str, Any], path: str, then: Then = list) -> list[Any]:
+    nodes, weights = outer.model.prepared(graph)
+    scope = outer.child(path)
+    scope.values.update(weights | args)
+    return _run_nodes(scope, nodes, [value.name for value in graph.output], then)
+
+
+def call(n: Node, attribute: str, args: Sequence[Any] = (), then: Then = list) -> list[Any]:
+    """The outputs of one of a node's subgraphs."""
+    graph = n.attributes[attribute]
+    names = [value.name for value in graph.input]
+    if len(names) != len(args):
+        stored = structure.initializers(graph)
+        names = [name for name in names if name not in stored]
+    if len(names) != len(args):
+        message = f"`{attribute}` takes {len(names)} inputs, but is given {len(args)}"
+        raise n.b.error("arity", message)
+    path = structure.inside(n.scope.path, n.proto, attribute)
+    return run(n.scope, graph, dict(zip(names, args, strict=True)), path, then)
+
+
+def _run_nodes(scope: Scope, nodes: list[Any], outputs: list[str], then: Then) -> list[Any]:
+    b = scope.model.b
+    for position, proto in enumerate(nodes):
+        with b.at(_describe(proto, scope.path)) as span:
+            n = _node(scope, proto)
+            try:
+                _bind(scope, n, CONVERTERS[n.op](n, *n.inputs, **n.attributes))
+            except RanksDiffer:
+                if n.op != "If":
+                    raise
+                return _fork(n, span, nodes[position + 1 :], outputs, then)
+    return then([scope.read(name) for name in outputs])
+
+
+def _describe(proto: Any, path: str) -> str:
+    inputs = ", ".join(map(shown, proto.input))
+    where = f" in {path}" if path else ""
+    return f"node `{structure.title(proto)}`{where}: {proto.op_type}({inputs})"
+
+
+def _node(scope: Scope, proto: Any) -> Node:
+    b, file = scope.model.b, scope.model.file
+    schema, names = schema_of(proto.op_type, file.opset), list(proto.input)
+    while len(names) > schema.min_input and not names[-1]:
+        names.pop()
+    if not schema.min_input <= len(names) <= schema.max_input:
+        raise b.error("arity", f"{proto.op_type} cannot take {len(names)} inputs")
+    inputs = [scope.read(name) if name else None for name in names]
+    for position, given in enumerate(inputs):
+        formal = schema.inputs[min(position, len(schema.inputs) - 1)]
+        if given is None and formal.option != formal.option.Optional:
+            raise b.error("arity", f"the input `{formal.name}` of {proto.op_type} is missing")
+        if isinstance(given, Listed) and not any("seq" in kind for kind in formal.types):
+            raise b.error("type-mismatch", f"`{formal.name}` must be a tensor, not a sequence")
+    attributes = {attribute.name: file.attribute(attribute) for attribute in proto.attribute}
+    for name, formal in schema.attributes.items():
+        if formal.required and name not in attributes:
+            raise b.error("bad-attribute", f"{proto.op_type} needs the attribute `{name}`")
+    return Node(b, proto, file.opset, scope, inputs, attributes)
+
+
+def _bind(scope: Scope, n: Node, results: Any) -> None:
+    results = results if isinstance(results, list | tuple) else [results]
+    for position, name in enumerate(n.proto.output):
+        if not n.wants(position):
+            continue
+        if position >= len(results):
+            message = f"{n.op} gives {len(results)} outputs here, not {len(n.proto.output)}"
+            raise n.b.error("arity", message)
+        result = results[position]
+        if not isinstance(result, Listed):
+            result = n.b.name(n.b.value(result), shown(name))
+        scope.values[name], scope.makers[name] = result, n
+
+
+def _branch(n: Node, then: Then) -> list[Any]:
+    condition = n.inputs[0]
+    if condition.constant is not None and condition.element == "bool":
+        return call(n, "then_branch" if n.scalar(condition).constant else "else_branch", (), then)
+    return list(
+        n.b.branch(
+            condition,
+            lambda: emitted(n.b, call(n, "then_branch", (), then)),
+            lambda: emitted(n.b, call(n, "else_branch", (), then)),
+        )
+    )
+
+
+@converts("If")
+def _if(n: Node, condition: Value, *, then_branch: Any, else_branch: Any) -> list[Any]:
+    return _branch(n, list)
+
+
+def _fork(n: Node, span: Span, rest: list[Any], outputs: list[str], then: Then) -> list[Any]:
+    def carry_on(results: list[Any]) -> list[Any]:
+        scope = n.scope.child(n.scope.path)
+        with n.b.at(span):
+            _bind(scope, n, results)
+            return _run_nodes(scope, rest, outputs, then)
+
+    return _branch(n, carry_on)

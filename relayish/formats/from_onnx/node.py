@@ -1,0 +1,98 @@
+"""The table of converters, and what a converter knows of its node.
+
+A converter takes the node, then its inputs by position and its attributes by name. An attribute
+that its signature lacks is refused, so none is ignored. Where a later opset turned an attribute
+into an input, one parameter takes either.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from relayish.diagnostics import Error
+from relayish.formats.importing import Builder, Value
+
+if TYPE_CHECKING:
+    from relayish.formats.from_onnx.graphs import Scope
+
+Converter = TypeVar("Converter", bound=Callable[..., Any])
+CONVERTERS: dict[str, Callable[..., Any]] = {}
+CHOICES: dict[tuple[str, str], Sequence[Any]] = {}
+"""For an operator and an attribute, the values that are supported."""
+
+
+def converts(*operators: str, **choices: Sequence[Any]) -> Callable[[Converter], Converter]:
+    def register(converter: Converter) -> Converter:
+        for operator in operators:
+            CONVERTERS[operator] = converter
+            CHOICES.update({(operator, name): values for name, values in choices.items()})
+        return converter
+
+    return register
+
+
+@dataclass(frozen=True)
+class Node:
+    b: Builder
+    proto: Any
+    opset: int
+    scope: Scope
+    inputs: Sequence[Any]
+    attributes: dict[str, Any]
+
+    @property
+    def op(self) -> str:
+        return str(self.proto.op_type)
+
+    def wants(self, output: int) -> bool:
+        """Whether anything reads this output."""
+        names = self.proto.output
+        return output < len(names) and self.scope.model.uses[names[output]] > 0
+
+    def feeder(self) -> Node | None:
+        """The node that gives the first input, if nothing else reads that."""
+        name = self.proto.input[0]
+        return self.scope.makers.get(name) if self.scope.model.uses[name] == 1 else None
+
+    def invalid(self, message: str) -> Error:
+        return self.b.error("bad-attribute", message)
+
+    def axis(self, axis: int, rank: int) -> int:
+        if not -rank <= axis < rank:
+            message = f"there is no axis {axis} in a tensor of rank {rank}"
+            raise self.b.error("rank-mismatch", message)
+        return axis % rank
+
+    def items(self, given: Value | Sequence[int] | int) -> list[Any]:
+        """An input or an attribute, as numbers and scalar int64 values."""
+        if not isinstance(given, Value):
+            return [given] if isinstance(given, int) else list(given)
+        return self.b.items(self.cast(given, "int64"))
+
+    def item(self, given: Value | int) -> Any:
+        items = self.items(given)
+        if len(items) != 1:
+            raise self.b.error("shape-mismatch", f"one number is needed here, not {len(items)}")
+        return items[0]
+
+    def cast(self, x: Any, dtype: str) -> Value:
+        x = self.b.value(x)
+        return x if x.element == dtype else self.b.value(x.astype(np.dtype(dtype)))
+
+    def reshape(self, x: Any, sizes: Sequence[Any]) -> Value:
+        """Emits nothing where the shape is known to be that already."""
+        x = self.b.value(x)
+        wanted = tuple(map(self.b.dim, sizes))
+        same = wanted == tuple(x.dims) and not any(size.unknown for size in wanted)
+        return x if same else self.b.value(x.reshape(tuple(sizes)))
+
+    def scalar(self, x: Value) -> Value:
+        return self.reshape(x, ())
+
+
+def are_fixed(items: Sequence[Any]) -> bool:
+    return all(isinstance(item, int) for item in items)
