@@ -21,13 +21,30 @@ _REDUCTIONS = ("none", "add", *_COMBINE)
 def _gather(n: Node, x: Value, indices: Value, *, axis: int = 0) -> Any:
     axis = n.axis(axis, x.rank)
     if not indices.rank:
-        return x[along(axis, indices)]
+        return x[along(axis, n.item(indices))]
     known, size = indices.constant, x.dims[axis].value
-    if known is not None and known.ndim == 1 and known.size and size is not None:
-        first, last = int(known[0]), int(known[-1])
-        if 0 <= first <= last < size and np.array_equal(known, np.arange(first, last + 1)):
-            return x[along(axis, slice(first, last + 1))]
+    if known is not None and known.size and size and 0 <= known.min() and known.max() < size:
+        if (view := _as_view(x, known, axis)) is not None:
+            return view
     return ops.take(x, indices, axis)
+
+
+def _as_view(x: Value, indices: np.ndarray, axis: int) -> Any:
+    """Evenly spaced indices as a slice, and a table of them as windows. Otherwise None."""
+    grid = indices.squeeze() if indices.size > 1 else indices.ravel()
+    first = int(grid.flat[0])
+    steps = [int(np.diff(grid, axis=i).flat[0]) if grid.size > 1 else 1 for i in range(grid.ndim)]
+    even = first + np.tensordot(steps, np.indices(grid.shape), 1)
+    if grid.ndim > 2 or min(steps) < 1 or not np.array_equal(grid, even):
+        return None
+    view: Any = x
+    if grid.ndim == 2:
+        view = ops.sliding_window_view(x, (grid.shape[1] - 1) * steps[1] + 1, axis)
+        view = ops.moveaxis(view[..., :: steps[1]] if steps[1] > 1 else view, -1, axis + 1)
+    rows = slice(first or None, first + (len(grid) - 1) * steps[0] + 1, steps[0])
+    view = view[along(axis, rows)]
+    ones = [axis + i for i, size in enumerate(indices.shape) if size == 1][indices.size == 1 :]
+    return ops.expand_dims(view, tuple(ones)) if ones else view
 
 
 def _lines_up(x: Value, indices: Value, axis: int) -> list[bool]:

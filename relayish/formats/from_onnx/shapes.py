@@ -64,7 +64,8 @@ def _reshape(n: Node, x: Value, shape: Value, *, allowzero: int = 0) -> Any:
             sizes[axis] = own[n.axis(axis, x.rank)]
         elif n.b.dim(size).unknown and axis < x.rank:
             sizes[axis] = ops.where(size == 0, own[axis], size)
-    return n.reshape(x, sizes)
+    feeder = n.feeder()
+    return n.reshape(feeder.inputs[0] if feeder and feeder.op == "Reshape" else x, sizes)
 
 
 @converts("Flatten")

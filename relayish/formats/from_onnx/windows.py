@@ -118,8 +118,8 @@ def _average_pool(
     count_include_pad: int = 0, dilations: Ints = None, pads: Ints = None, strides: Ints = None,
 ) -> Any:  # fmt: skip
     return ops.avg_pool(
-        x, tuple(kernel_shape), ceil_mode=bool(ceil_mode), count_include_pad=bool(count_include_pad),
-        **_geometry(n, auto_pad, pads, strides, dilations),
+        x, tuple(kernel_shape), ceil_mode=bool(ceil_mode),
+        count_include_pad=bool(count_include_pad), **_geometry(n, auto_pad, pads, strides, dilations),
     )  # fmt: skip
 
 

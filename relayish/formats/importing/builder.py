@@ -132,6 +132,8 @@ class Builder:
         whole = self.value(node)
         if not isinstance(type_ := whole.type, ty.TupleType):
             return whole
+        if known_fields := self._folder.fields.get(whole.atom):
+            return tuple(self.values(self._wrap(field)) for field in known_fields)
         fields = tuple(ir.Var("", None, self.span) for _ in type_.fields)
         self._folder.lets.append(ir.Let(fields, ir.Unpack((whole.atom,)), self.span))
         for field, known in zip(fields, type_.fields, strict=True):

@@ -136,6 +136,11 @@ class Folder(Lowering):
         type_ = self.typer.type(var)
         if first in self.fields and expr.op == "getitem" and expr.attrs["index"] == ("i",):
             return self.fields[first][self.typer.static(expr.args[1]).value or 0]
+        if expr.op == "split" and isinstance(first, ir.Weight):
+            parts = REGISTRY["split"].evaluate(first.value, **expr.attrs)
+            pieces = tuple(ir.constant(part, first.name, let.span) for part in parts)
+            self.derived.update(pieces)
+            return self.bind(ir.Pack(pieces), let.span)
         if (count := _count(type_)) is None:
             return self._shortcut(expr, type_)
         assert isinstance(type_, ty.TensorType)
