@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from relayish.bench.peers import PEERS
+from relayish.bench.peers import PEERS, TRAINING_PEERS
 from relayish.diagnostics import error, suggest
 
 if TYPE_CHECKING:
@@ -66,6 +66,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="an LSTM at many sizes, and softmax; an LSTM written in six ways, and an invented "
         "cell; several threads against one; published model files",
     )  # fmt: skip
+    parser.add_argument(
+        "--train", action="store_true",
+        help="time forward plus backward, beside torch, torchscript and jax",
+    )  # fmt: skip
 
     group = parser.add_argument_group("what to run on")
     add = group.add_argument
@@ -80,7 +84,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     names = ",".join(peer.name for peer in PEERS)
     add("--threads", type=at_least(1), metavar="N", help="for every engine (default 1)")
     add("--scaling", action="store_true", help="time --threads (default 2) beside one thread")
-    add("--peers", default=names, metavar="LIST", help=f"some of {names}, or none")
+    add("--peers", metavar="LIST", help=f"some of {names}, or none")
     add("--rounds", type=at_least(1), default=15, metavar="N", help="timed rounds (default 15)")
     add("--tolerance", type=positive, metavar="X", help="of outputs (1e-5; for files 1e-4)")
     add("--no-startup", action="store_true", help="skip start-up and memory, which are slow")
@@ -97,11 +101,13 @@ def run(args: argparse.Namespace, resolve: Resolve) -> int:
     # Imported here, so that the other commands start without them.
     from rich.console import Console
 
-    from relayish.bench import chart, tables
+    from relayish.bench import chart, tables, training
 
     if args.chart:
         chart.check_path(args.chart)
     report = _measure(settings=_settings(args), cases=_cases(args, resolve))
+    if args.train:
+        training.add_notes(report)
     if args.json:
         print(json.dumps(report.as_json(), indent=2))
     elif args.markdown:
@@ -130,8 +136,10 @@ def _settings(args: argparse.Namespace) -> Settings:
     from relayish.bench.measure import Settings
     from relayish.bench.processes import usable_cores
 
-    known = [peer.name for peer in PEERS]
-    chosen = [name.strip().lower() for name in args.peers.split(",") if name.strip()]
+    peers = TRAINING_PEERS if args.train else PEERS
+    known = [peer.name for peer in peers]
+    listed = known if args.peers is None else args.peers.split(",")
+    chosen = [name.strip().lower() for name in listed if name.strip()]
     for name in chosen:
         if name not in (*known, "none"):
             notes = [f"the peers are {', '.join(known)}"]
@@ -150,19 +158,20 @@ def _settings(args: argparse.Namespace) -> Settings:
         rounds=args.rounds,
         tolerance=args.tolerance,
         startup=not args.no_startup,
-        peers=[peer for peer in PEERS if peer.name in chosen],
+        peers=[peer for peer in peers if peer.name in chosen],
     )
 
 
 def _cases(args: argparse.Namespace, resolve: Resolve) -> list[Case]:
     """Every option has to apply to something: a mistyped size must not pass for the default."""
     from relayish import workloads
-    from relayish.bench import cases
+    from relayish.bench import cases, training
     from relayish.workloads.workload import default_sizes
 
     sizes = {name: getattr(args, name) for name in _SHORTCUTS if getattr(args, name) is not None}
     sizes |= dict(args.size or ())
-    specs = args.models or ([] if args.suite else list(workloads.NAMES))
+    usual = (training.WORKLOADS if sizes else training.SUITE) if args.train else workloads.NAMES
+    specs = args.models or ([] if args.suite else list(usual))
     names = [spec.partition(":")[0] for spec in specs]
     takes = {n: default_sizes(getattr(workloads, n)) for n in names if n in workloads.NAMES}
     known = list(dict.fromkeys(size for defaults in takes.values() for size in defaults))
@@ -172,6 +181,8 @@ def _cases(args: argparse.Namespace, resolve: Resolve) -> list[Case]:
             notes = [f"the sizes are {', '.join(known)}" if known else "a suite's sizes are fixed"]
             message = f"nothing here has a size `{size}`"
             raise error("bad-argument", message, hint=suggest(size, known), notes=notes)
+    if args.train and args.suite:
+        raise error("bad-argument", "--train times models or workloads, and not a --suite")
     if args.treebank and "tree_lstm" not in names:
         raise error("bad-argument", "--treebank is for the tree_lstm workload")
     if args.assets and args.suite != "published":
@@ -190,7 +201,7 @@ def _cases(args: argparse.Namespace, resolve: Resolve) -> list[Case]:
         else:
             its = {size: value for size, value in sizes.items() if size not in known}
             found.append(cases.of_model(resolve(spec), its, _arrays(args.args), args.seed))
-    return found + _suite(args)
+    return list(map(training.of_case, found)) if args.train else found + _suite(args)
 
 
 def _suite(args: argparse.Namespace) -> list[Case]:

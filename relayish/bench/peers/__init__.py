@@ -53,6 +53,11 @@ PEERS = (
         "keras", "peers.on_keras", ("keras",), only=("file",), formats=(".keras", ".h5", ".hdf5")
     ),
 )
+TRAINING_PEERS = (
+    Engine("torch", "peers.train_torch", ("torch",)),
+    Engine("torchscript", "peers.train_torchscript", ("torch",), only=("layernorm_lstm",)),
+    Engine("jax", "peers.train_jax", ("jax",), caches=True),
+)
 
 
 def choose(models: Mapping[str, T], job: Job) -> T:

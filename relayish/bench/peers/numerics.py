@@ -13,6 +13,15 @@ START, END = 0, 1
 EPSILON = 1e-5
 
 
+def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
+    """The same dicts and tuples, with `change` of each array, in their own order."""
+    if isinstance(value, dict):
+        return {name: map_leaves(change, field) for name, field in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map_leaves(change, field) for field in value)
+    return change(value)
+
+
 def folded(unit: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     """The weight and bias of one convolution that equals a convolution and its batch norm."""
     conv, norm = unit["conv"], unit["norm"]

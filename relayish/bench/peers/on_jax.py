@@ -24,8 +24,8 @@ def version() -> str:
     return str(jax.__version__)
 
 
-def _times(x: Any, weight: np.ndarray) -> Any:
-    return x @ np.ascontiguousarray(weight.T)
+def _times(x: Any, weight: Any) -> Any:
+    return x @ (np.ascontiguousarray(weight.T) if isinstance(weight, np.ndarray) else weight.T)
 
 
 def _dense(x: Any, w: Any) -> Any:
@@ -250,13 +250,17 @@ MODELS: dict[str, Model] = {
 }  # fmt: skip
 
 
-def load(job: Job, threads: int, cache: str | None) -> tuple[Model, list[Any]]:
+def configure(cache: str | None) -> None:
     """The worker's environment sets the threads, which XLA reads once."""
     # Handing a call to another thread only adds to its latency.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if cache:
         jax.config.update("jax_compilation_cache_dir", cache)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def load(job: Job, threads: int, cache: str | None) -> tuple[Model, list[Any]]:
+    configure(cache)
     model = jax.jit(functools.partial(choose(MODELS, job), job["weights"], job["options"]))
 
     def call(*args: Any) -> tuple[np.ndarray, ...]:

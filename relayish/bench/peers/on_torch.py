@@ -14,7 +14,7 @@ import torch
 from torch.nn import functional
 
 from . import Job, choose
-from .numerics import END, START, as_cell, folded, with_labels
+from .numerics import END, START, as_cell, folded, map_leaves, with_labels
 
 Model = Callable[..., Any]
 
@@ -24,11 +24,7 @@ def version() -> str:
 
 
 def _tensors(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _tensors(field) for name, field in value.items()}
-    if isinstance(value, tuple):
-        return tuple(map(_tensors, value))
-    return torch.from_numpy(np.array(value))
+    return map_leaves(lambda x: x if torch.is_tensor(x) else torch.from_numpy(np.array(x)), value)
 
 
 def _dense(w: Any) -> Model:
@@ -48,7 +44,7 @@ def _conv(weight: np.ndarray, bias: np.ndarray, stride: int = 1) -> Model:
 
 def _loaded(kind: Any, cell: Any, weights: Any, **options: Any) -> Any:
     module = kind(cell["weight_ih"].shape[1], cell["weight_hh"].shape[1], **options)
-    module.load_state_dict(_tensors(weights))
+    module.load_state_dict(_tensors(weights), assign=True)
     return module.eval()
 
 
