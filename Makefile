@@ -2,14 +2,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 G2P := .downloads/g2p_en-2.1.0-py3-none-any.whl
+PROGRAMS ?= 2000
+NATIVE ?= 100
+SEED ?= 1
+JOBS ?= 2
 
-.PHONY: demo test lint
+.PHONY: demo test lint fuzz
 
 demo: .venv/base $(G2P)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python examples/g2p.py $(G2P)
 
 test: .venv/test $(G2P)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+fuzz: .venv/test
+	$(BIN)/python -m tests.generated.fuzz --programs $(PROGRAMS) --native $(NATIVE) --seed $(SEED) --jobs $(JOBS)
 
 lint: .venv/lint
 	$(BIN)/ruff check .

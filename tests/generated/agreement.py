@@ -1,0 +1,205 @@
+"""What must hold for any well-typed program. Each check gives the reference one more rival."""
+
+import linecache
+import sys
+import types
+from collections import Counter
+
+import numpy as np
+
+import relayish as ry
+from relayish.driver.callables import core_of, run_on
+from relayish.interp.machine import Machine
+from relayish.ir import nodes as ir
+from relayish.ir import types as ty
+from relayish.ir import walk
+from relayish.ir.data import fields_of
+from relayish.ir.dims import UNKNOWN
+from relayish.ops.record import Family
+from relayish.passes import pipeline, traits
+from relayish.passes.notes import Notes
+from relayish.typeinfer.entry import check
+from tests.compare import unoptimised
+
+_FILE = "<generated>"
+_MOST_STEPS = 4000
+_TOLERANCE = {"float32": 1e-4, "float64": 1e-9}
+_ROUNDED = (Family.ELEMENTWISE, Family.REDUCTION, Family.CONTRACTION)
+FAILS = "raises ry.Error"
+
+
+class LeftOut(Exception):
+    """The program shows nothing, for the reason given."""
+
+
+class Counted(Machine):
+    left = _MOST_STEPS
+
+    def _step(self, frame, let, args):
+        self.left -= 1
+        if self.left < 0:
+            raise LeftOut("too many steps")
+        return super()._step(frame, let, args)
+
+
+class Patient(Counted):
+    """For a pass's output. If even this runs out, the pass has made an endless loop."""
+
+    left = 100 * _MOST_STEPS
+
+
+class Noisy(Counted):
+    """Moves each computed float by a few units in its last place."""
+
+    rng = np.random.default_rng(0)
+
+    def _finish(self, frame, values):
+        if traits.family(frame.block.lets[frame.position]) in _ROUNDED:
+            if (x := values[0]).dtype.kind == "f":
+                noise = 8 * np.finfo(x.dtype).eps * self.rng.standard_normal(x.shape)
+                values = [(x * (1 + noise)).astype(x.dtype)]
+        super()._finish(frame, values)
+
+
+def load(source):
+    linecache.cache[_FILE] = (len(source), None, source.splitlines(True), _FILE)
+    module = sys.modules["generated"] = types.ModuleType("generated")
+    exec(compile(source, _FILE, "exec"), vars(module))
+    return module
+
+
+def outcome(run):
+    """A result as a flat list of constructors' names and arrays."""
+    try:
+        pending, found = [run()], []
+    except ry.Error as failure:
+        if failure.diagnostics[0].code not in ("raised", "index-out-of-range"):
+            raise
+        return [FAILS]
+    while pending:
+        if len(found) > 10 * _MOST_STEPS:
+            raise LeftOut("too large a result")
+        value = pending.pop()
+        if isinstance(value, ry.List | tuple):
+            found.append(f"{'tuple' if type(value) is tuple else 'list'} of {len(value)}")
+            pending += value
+        elif isinstance(value, ry.Data):
+            found.append(type(value).__name__)
+            pending += fields_of(value)
+        else:
+            found.append(np.asarray(value))
+    return found
+
+
+def difference(actual, expected, tolerance):
+    for a, e in zip(actual, expected, strict=False):
+        if isinstance(a, str) or isinstance(e, str):
+            same = type(a) is type(e) and a == e
+        else:
+            same = (a.shape, a.dtype) == (e.shape, e.dtype) and (
+                a.tobytes() == e.tobytes()
+                or (a.dtype.kind == "f" and np.allclose(a, e, tolerance, tolerance, True))
+            )
+        if not same:
+            return f"{a!r}, where the interpreter gives {e!r}"
+    return None
+
+
+class Trial:
+    """One program. `totals` counts what was checked."""
+
+    def __init__(self, source, totals=None):
+        self.totals = Counter() if totals is None else totals
+        file = load(source)
+        self.main, self.args, self.params = file.main, file.ARGS, file.PARAMS
+        self.tolerance = _TOLERANCE["float32" if "float32" in source else "float64"]
+        try:
+            self.model, typed = ry.interpret(self.main, self.params)._check(self.args, {})
+        except ry.Error as failure:
+            if {problem.code for problem in failure.diagnostics} == {"index-out-of-range"}:
+                raise LeftOut("inference proves an index wrong") from None
+            raise
+        self.core = core_of(typed)
+        self.expected = outcome(lambda: run_on(Counted(self.core), self.model, self.args))
+        self.totals["that raise an error"] += self.expected[0] == FAILS
+
+    def agrees(self, who, run):
+        try:
+            found = difference(outcome(run), self.expected, self.tolerance)
+        except LeftOut as cause:
+            found = str(cause)
+        if found and self.is_chaotic():
+            self.totals["comparisons that rounding decides"] += 1
+        else:
+            assert not found, f"{who} gives {found}"
+
+    def is_chaotic(self):
+        """Whether rounding alone changes the result, as in `x / (y - y)` or a tie in `argmax`."""
+        runs = (outcome(lambda: run_on(Noisy(self.core), self.model, self.args)) for _ in range(8))
+        return any(difference(run, self.expected, self.tolerance) for run in runs)
+
+    def prints_and_parses(self):
+        module = ry.Module(self.model.program)
+        assert ry.parse(str(module), module.weights) == module, "it reads back as another program"
+
+    def passes(self):
+        version = ry.compile(self.main, self.params)._version(self.args, {})
+        before, signature = None, _signature(version.core)
+        for name, program in pipeline.steps(version.core, Notes()):
+            # The same code would only give the same answers again.
+            if before != (before := _spelling(program)):
+                self.totals[f"changed by {name}"] += 1
+                check(program)
+                assert _signature(program) == signature, f"{name} changes the type"
+                machine = Patient(program)
+                self.agrees(
+                    f"the program after {name}",
+                    lambda m=machine: run_on(m, version.model, self.args, version.passed),
+                )
+
+    def native(self):
+        for threads in (1, 2):
+            run = ry.compile(self.main, self.params, threads)
+            for _ in range(2):  # the second call finds the first one's workspace
+                self.agrees(f"native code with threads={threads}", lambda r=run: r(*self.args))
+        given = (*self.args, *self.params.values())
+        self.agrees("unoptimised native code", lambda: unoptimised(self.main, *given))
+
+
+def _signature(program):
+    """A named size counts as one that is left to run time, which is what `expand` makes it."""
+
+    def opened(type_):
+        type_ = ty.map_children(type_, opened)
+        return ty.map_dims(type_, lambda size: UNKNOWN if size.value is None else size)
+
+    return opened(ty.FuncType(tuple(map(ir.type_of, program.main.params)), program.main.result))
+
+
+def _spelling(program):
+    """Equal for programs that differ only in their variables' identities."""
+    numbers, found = {}, []
+
+    def spell(thing):
+        match thing:
+            case ir.Var():
+                return numbers.setdefault(thing, len(numbers)), thing.type
+            case ir.Const():
+                return repr(thing.value)
+            case ir.Destructure():
+                return thing.constructor, [*map(spell, thing.fields)]
+        return None if isinstance(thing, ir.Wildcard) else thing
+
+    for function in program.functions.values():
+        found.append((function.name, function.result, [*map(spell, function.params)]))
+        for block in walk.all_blocks(function.body):
+            for let in block.lets:
+                expr = let.expr
+                own = [getattr(expr, key, None) for key in ("op", "function", "constructor")]
+                patterns = [arm.pattern for arm in getattr(expr, "arms", ())]
+                atoms = (*expr.args, *walk.binders(let), *patterns)
+                found.append(
+                    (type(expr), own, repr(getattr(expr, "attrs", "")), [*map(spell, atoms)])
+                )
+            found.append((block.exit.jump, [*map(spell, block.exit.args)]))
+    return found

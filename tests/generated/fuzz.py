@@ -1,0 +1,99 @@
+"""Checks many generated programs: `python -m tests.generated.fuzz`, or `make fuzz`."""
+
+import argparse
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+from hypothesis import HealthCheck, Phase, given, reject, seed, settings
+
+from tests.generated.agreement import LeftOut, Trial
+from tests.generated.programs import programs
+
+
+def run(count, native=0, start=0, shrink=True):
+    """Check `count` programs, `native` of them as native code too. Gives the totals.
+
+    A failure is raised with its program as a note.
+    """
+    totals, phases = Counter(), [Phase.generate] + [Phase.shrink] * shrink
+    passed, failed_natively = set(), False
+
+    @seed(start)
+    @settings(
+        max_examples=count,
+        phases=phases,
+        deadline=None,
+        database=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(programs())
+    def check(source):
+        nonlocal failed_natively
+        if source in passed:
+            reject()
+        try:
+            trial = Trial(source, totals)
+            trial.prints_and_parses()
+            trial.passes()
+            if failed_natively or totals["native"] * count < (totals["programs"] + 1) * native:
+                before, failed_natively = failed_natively, True
+                trial.native()
+                failed_natively = before
+                totals["native"] += 1
+        except LeftOut as cause:
+            totals[f"left out: {cause}"] += 1
+            reject()
+        except Exception as failure:
+            failure.add_note(f"The program:\n\n{source}")
+            raise
+        passed.add(source)
+        totals["programs"] += 1
+
+    check()
+    return totals
+
+
+def _share(count, native, start, shrink):
+    began = time.process_time()
+    try:
+        totals = run(count, native, start, shrink)
+        print(f"seed {start}: {count} programs agree", flush=True)
+    except Exception as failure:
+        notes = [note for note in getattr(failure, "__notes__", []) if note.startswith("The prog")]
+        print(f"seed {start}: {type(failure).__name__}: {failure}", *notes, sep="\n", flush=True)
+        totals = Counter({"disagreements": 1})
+    return totals + Counter({"CPU seconds": round(time.process_time() - began)})
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--programs", type=int, default=2000, help="to take through the passes")
+    parser.add_argument("--native", type=int, default=200, help="of those, to compile as well")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--jobs", type=int, default=2, help="processes")
+    parser.add_argument("--shrink", action="store_true", help="spend minutes to shrink a failure")
+    options = parser.parse_args()
+    # Machine code is never unloaded, so each process takes one share and ends.
+    count = max(options.jobs, -(-options.programs // 1000), -(-options.native // 100))
+    shares = [
+        [(total + i) // count for i in range(count)] for total in (options.programs, options.native)
+    ]
+    seeds = [f"{options.seed}.{i}" for i in range(count)]
+    context = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ.setdefault("RELAYISH_CACHE", cache)
+        with ProcessPoolExecutor(options.jobs, context, max_tasks_per_child=1) as pool:
+            totals = sum(pool.map(_share, *shares, seeds, [options.shrink] * count), Counter())
+    for name in dict.fromkeys(["programs", "native", "disagreements", *sorted(totals)]):
+        print(f"{totals[name]:>8,} {name}")
+    return 1 if totals["disagreements"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,38 @@
+"""A seeded slice of `make fuzz`, and proof that it can fail."""
+
+import inspect
+
+import pytest
+
+from relayish.passes import loops, patterns, simplify
+from tests.generated import fuzz
+
+
+def test_the_passes_agree_with_the_interpreter():
+    totals = fuzz.run(40, shrink=False)
+    assert totals["programs"] == 40
+    for name in ("simplify", "make_loops", "inline", "hoist", "contract", "batch"):
+        assert totals[f"changed by {name}"], f"no program gives {name} any work"
+
+
+def test_native_code_agrees_with_the_interpreter():
+    assert fuzz.run(4, native=4, start=1, shrink=False)["native"] == 4
+
+
+# In one function of a pass, some right text and the wrong text to put there.
+PLANTED = {
+    "work that differs in an attribute is shared": (simplify, "_key", "repr(expr.attrs)", "0"),
+    "a list is built back to front": (loops, "_looped", "reverse=True", "reverse=False"),
+    "cases lose their order": (patterns, "_block", "_decide(rows,", "_decide(rows[::-1],"),
+}
+
+
+@pytest.mark.parametrize("bug", PLANTED)
+def test_a_planted_bug_is_caught(bug, monkeypatch):
+    module, name, right, wrong = PLANTED[bug]
+    source, made = inspect.getsource(getattr(module, name)), {}
+    assert right in source, "the pass has changed: plant this bug again"
+    exec(source.replace(right, wrong), vars(module), made)
+    monkeypatch.setattr(module, name, made[name])
+    with pytest.raises(AssertionError, match="where the interpreter gives"):
+        fuzz.run(300, shrink=False)
