@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import threading
+import secrets
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from relayish.boundary.convert import convert
 from relayish.diagnostics import Error, Label, caller_span, error
+from relayish.driver import forks, shipping
 from relayish.driver.model import Model, is_option, is_type, snapshot
 from relayish.interp.machine import Machine, Observer
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.data import record_items
 from relayish.ir.linker import option_key
-from relayish.ir.module import definition_of
+from relayish.ir.module import Module, definition_of
 from relayish.passes.monomorphise import monomorphise
 from relayish.typeinfer.entry import Typed
 
@@ -41,6 +42,14 @@ class Eager:
 class Runnable:
     """Binds a call's arguments, and keeps a runner for each kind of call that it has seen."""
 
+    _settings: tuple[tuple[Any, ...], dict[str, Any]]
+    """What else it was made with, to make it again in another process."""
+
+    def __new__(cls, function: Any, params: Any, /, *others: Any, **keywords: Any) -> Self:
+        self = super().__new__(cls)
+        self._settings = others, keywords
+        return self
+
     def __init__(
         self, function: Any, params: Mapping[str, Any] | None, lenient: bool = False
     ) -> None:
@@ -58,7 +67,8 @@ class Runnable:
         self._runners: dict[Hashable, Runner] = {}
         self._quick: Callable[[tuple[Any, ...]], Any] = lambda inputs: None
         self._orders: dict[tuple[Any, ...], list[str]] = {}
-        self._lock = threading.RLock()
+        self._lock = forks.new_lock()
+        self._token = secrets.token_hex(16)
         self._plain = self._model({})
         self._count = len(self._plain.inputs)
         if self._parameters.keyword_only or self._parameters.defaults:
@@ -172,6 +182,14 @@ class Runnable:
         return model, model.check(
             [v.type if isinstance(v, _Hidden) else v for v in inputs], general
         )
+
+    def __reduce__(self) -> Any:
+        weights, (others, keywords) = dict(self._plain.weights), self._settings
+        sent = self._definition
+        if not isinstance(sent, Module | shipping.Shipped):
+            options = {k: v for k, v in self._params.items() if k not in weights}
+            sent = shipping.Shipped(sent, options, self._plain.program)
+        return shipping.receive, (self._token, type(self), (sent, weights, *others), keywords)
 
     def __repr__(self) -> str:
         names = ", ".join(self._parameters.names)

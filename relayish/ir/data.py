@@ -161,7 +161,9 @@ class Data:
         return same_value(self, other)
 
     def __reduce__(self) -> Any:
-        return type(self), fields_of(self)
+        from relayish.ir.pickling import reduce_value
+
+        return reduce_value(self)
 
     def __repr__(self) -> str:
         return _show(self, 6)

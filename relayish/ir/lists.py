@@ -44,9 +44,6 @@ class List(Data, Generic[T]):
         except ValueError:
             raise error("bad-argument", "the items of this list differ in shape") from None
 
-    def __reduce__(self) -> Any:
-        return from_items, (list(self),)
-
     def __repr__(self) -> str:
         items = list(self)
         shown = [str(x) if isinstance(x, np.generic) else repr(x) for x in items[:20]]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from relayish.diagnostics import Error, Span, caller_span, error, provenance, suggest
-from relayish.ir import graph, walk
+from relayish.ir import graph, pickling, walk  # noqa: F401 (pickling registers its reducers)
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.equality import same_program

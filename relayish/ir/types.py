@@ -177,6 +177,9 @@ class DataDef:
             self.resolve()
         return self
 
+    def __deepcopy__(self, memo: Any) -> DataDef:
+        return self
+
 
 @dataclass(frozen=True, slots=True, repr=False)
 class DataType(Type):
