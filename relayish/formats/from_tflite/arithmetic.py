@@ -71,7 +71,9 @@ def _reduction(function: Callable[..., Any]) -> Rule:
         axes = tuple(sorted({node.axis(a, x.rank) for a in node.ints(1, "axes") if x.rank}))
         if not axes:
             return x
-        result = node.builder.value(function(x, axes, keepdims=bool(node.option("keepDims"))))
+        # In int64, a product of sizes is followed as a size.
+        wide = node.builder.value(ops.astype(x, "int64")) if x.element == "int32" else x
+        result = node.builder.value(function(wide, axes, keepdims=bool(node.option("keepDims"))))
         return result if result.element == x.element else ops.astype(result, x.element)
 
     return rule

@@ -11,7 +11,7 @@ from typing import Any
 
 from relayish import ops
 from relayish.formats.from_tflite.graphs import Node, Rule
-from relayish.formats.importing import Value
+from relayish.formats.importing import Value, notice
 from relayish.nn import composites
 
 Direction = Callable[[Any, bool, Any], Any]
@@ -64,6 +64,11 @@ def _lstm(
     w_ih, w_hr = _gates(node, first), node.get(first + 15)
     if w_ih is None or node.tensor(first + 5) is None:
         raise node.invalid("lacks the weights of its forget gate")
+    if node.activation == "linear":
+        notice(
+            f"{node.operator.place}, {node.operator.kind}, has no activation: it is loaded as a "
+            "linear cell, which LiteRT's kernel does not compute"
+        )
     if auxiliary is not None:
         w_ih = ops.concatenate([w_ih, _gates(node, auxiliary)], 1)
     size = node.builder.sizes(node[first + 1])[0]

@@ -21,8 +21,11 @@ def _reshape(node: Node) -> Any:
     else:
         listed = node.option("newShape", None)
         sizes = [] if listed is None or list(listed) == [0] else [int(size) for size in listed]
-    unchanged = [node.builder.dim(size) for size in sizes] == list(x.dims)
-    return x if unchanged and not any(d.unknown for d in x.dims) else ops.reshape(x, tuple(sizes))
+    result = node.builder.value(ops.reshape(x, tuple(sizes)))
+    if any(size.unknown for size in (*x.dims, *result.dims)):
+        return result
+    # Passes can see through a new axis even where the other sizes are open.
+    return x if result.dims == x.dims else x[None] if result.dims == (1, *x.dims) else result
 
 
 def _squeeze(node: Node) -> Any:
