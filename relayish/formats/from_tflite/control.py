@@ -5,23 +5,40 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from relayish.formats.from_tflite.graphs import Handle, Node, Rule
+import numpy as np
+
+from relayish import ops
+from relayish.formats.from_tflite.graphs import Handle, Node, Rule, activation_name
 from relayish.formats.from_tflite.reading import Graph
 from relayish.formats.importing import Value
 
 
 def _while(node: Node) -> list[Any]:
-    """What the body only hands on is not carried, so that what is known of it stays known."""
-    importer, first, (test, body) = node.importer, node.operands(), node.operator.calls
+    """What the body only hands on is not carried, so that what is known of it stays known.
+
+    Counters are carried as int64, and equal ones only once, which is how the passes know a loop
+    over a sequence.
+    """
+    importer, builder, first = node.importer, node.builder, node.operands()
+    test, body = node.operator.calls
     if not len(first) == len(body.inputs) == len(body.outputs):
         counts = f"takes {len(body.inputs)} and gives {len(body.outputs)}"
         raise node.invalid(f"carries {len(first)} values, but its body {counts}")
-    moving = [i for i, tensor in enumerate(body.inputs) if body.outputs[i] is not tensor]
-    rising = [i for i in moving if _counts_up(body, i) and importer.is_natural(first[i])]
+    moving: list[int] = []
+    counters: dict[tuple[int, int], list[int]] = {}
+    for i, tensor in enumerate(body.inputs):
+        if (stride := _stride(body, i)) and (start := first[i].constant) is not None and start >= 0:
+            counters.setdefault((int(start), stride), []).append(i)
+        elif body.outputs[i] is not tensor:
+            moving.append(i)
 
     def merged(carried: Sequence[Value]) -> list[Any]:
-        values = dict(enumerate(first)) | dict(zip(moving, carried, strict=True))
-        importer.counters.update(values[i].atom for i in rising)
+        values = dict(enumerate(first)) | dict(zip(moving, carried[len(counters) :], strict=True))
+        for count, positions in zip(carried, counters.values(), strict=False):
+            narrow = builder.value(ops.astype(count, first[positions[0]].element))
+            values.update(dict.fromkeys(positions, narrow))
+            importer.counters.add(narrow.atom)
+            importer.wide[narrow.atom] = count
         return list(values.values())
 
     def condition(*carried: Value) -> Any:
@@ -32,19 +49,26 @@ def _while(node: Node) -> list[Any]:
 
     def step(*carried: Value) -> list[Any]:
         results = importer.call(body, merged(carried))
-        return [results[i] for i in moving]
+        counts = [count + stride for count, (_, stride) in zip(carried, counters, strict=False)]
+        return counts + [results[i] for i in moving]
 
-    return merged(node.builder.loop([first[i] for i in moving], condition, step))
+    starts = [np.int64(start) for start, _ in counters]
+    return merged(builder.loop(starts + [first[i] for i in moving], condition, step))
 
 
-def _counts_up(body: Graph, position: int) -> bool:
-    """Whether a pass only adds a constant to a carried integer, and not a negative one."""
+def _stride(body: Graph, position: int) -> int:
+    """The positive constant that each pass adds to a carried integer, or else 0."""
     old, new = body.inputs[position], body.outputs[position]
-    for operator in body.operators:
-        if operator.outputs == [new] and operator.kind == "ADD" and old in operator.inputs:
-            steps = [t.stored for t in operator.inputs if t and t.stored is not None]
-            return old.dtype.startswith("int") and any((step >= 0).all() for step in steps)
-    return False
+    writers = [operator for operator in body.operators if {old, new} & {*operator.outputs}]
+    if len(writers) != 1 or old.shape or old.dtype not in ("int32", "int64"):
+        return 0
+    (add,) = writers
+    if add.kind != "ADD" or add.outputs != [new] or activation_name(add.options) != "NONE":
+        return 0
+    for base, amount in (add.inputs, add.inputs[::-1]) if len(add.inputs) == 2 else ():
+        if base is old and amount and amount.stored is not None and not amount.shape:
+            return max(int(amount.stored), 0)
+    return 0
 
 
 def _if(node: Node) -> list[Value]:

@@ -45,6 +45,8 @@ class Importer:
         self.initialised: set[Graph] = set()
         self.counters: set[ir.Atom] = set()
         """The integers that are known never to be negative."""
+        self.wide: dict[ir.Atom, Value] = {}
+        """For a loop's counter, the int64 that it was cast from."""
         self.successors: dict[ir.Atom, ir.Atom] = {}
         """For the result of `t + 1`, `t`."""
         self.slices: dict[ir.Atom, tuple[Value, list[Any], list[Any]]] = {}

@@ -64,6 +64,7 @@ def row_write(node: Node, parts: Sequence[Value], axis: int) -> Any:
         return None
     if [size == 1 for size in row.dims] != [i == axis or n == 1 for i, n in enumerate(x.dims)]:
         return None
+    position = importer.wide.get(position.atom, position)
     return ops.scatter(x, position, row[(*[slice(None)] * axis, 0)], axis)
 
 
@@ -76,7 +77,8 @@ def _strided_slice(node: Node) -> Any:
         if ellipsis or new:
             key.append(... if ellipsis else None)
         elif shrink:
-            key.append(0 if no_start else start)
+            wide = node.importer.wide.get(start.atom) if isinstance(start, Value) else None
+            key.append(0 if no_start else start if wide is None else wide)
         else:
             stop = start + stop if node.option("offset") else stop
             no_start = no_start or (_is(start, 0) and step > 0)
@@ -89,7 +91,7 @@ def _positions(node: Node, position: int) -> Value:
     indices: Value = node[position]
     if indices.rank and not node.importer.is_natural(indices):
         node.builder.check(ops.all(indices >= 0), f"an index of {node.operator.kind} is negative")
-    return indices
+    return node.importer.wide.get(indices.atom, indices)
 
 
 def _gather(node: Node) -> Any:

@@ -11,7 +11,7 @@ from relayish.formats.importing import Unsupported
 
 _MOVES = {"GATHER", "EMBEDDING_LOOKUP", "RESHAPE", "TRANSPOSE"}
 """Their result is quantized as their weights are, so it is still only weights."""
-_APPLY_TANH = ("LSTM", "RNN", "GRU", "SVDF", "FULLY_CONNECTED")
+_APPLY_TANH = ("LSTM", "RNN", "GRU", "FULLY_CONNECTED")
 _INTEGER_HINT = "convert the model to float32, to float16 or with dynamic-range quantization"
 _FLEX_HINT = "Flex operators need TensorFlow: load the .keras file, or convert with a fixed batch"
 

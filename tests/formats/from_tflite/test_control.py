@@ -140,7 +140,9 @@ def test_a_long_loop_does_not_copy_its_buffer_at_each_step(tmp_path):
     """Copying would move four terabytes."""
     g, shape, xs = Graph(), (None, 1, 3), normal(500_000, 1, 3)
     path = g.returns(gru(g, g.input(shape), shape, one=0.9)).save(tmp_path)
-    assert_same(ry.compile(ry.load(path))(xs)[:50], litert(path, xs[:50]))
+    run = ry.compile(ry.load(path))
+    assert_same(run(xs)[:50], litert(path, xs[:50]))
+    assert "hoisted out of the loop and batched" in run.explain()
 
 
 def test_a_bound_past_the_length_is_an_error(tmp_path):

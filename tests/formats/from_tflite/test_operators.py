@@ -1,6 +1,7 @@
 """Each operator alone in a file, against LiteRT."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -174,6 +175,11 @@ def test_an_operator_gives_what_litert_gives(tmp_path, kind, operands, fields):
 def test_every_plain_operator_has_a_case():
     elsewhere = {*control.RULES, *recurrent.RULES, "DEQUANTIZE", "RMS_NORM"}
     assert {found.id for found in CASES} == RULES.keys() - elsewhere
+
+
+def test_the_manual_lists_every_operator():
+    manual = (Path(__file__).parents[3] / "docs" / "tflite.md").read_text()
+    assert [name for name in RULES if f"`{name}`" not in manual] == []
 
 
 def test_circles_rms_norm(tmp_path):
