@@ -37,7 +37,7 @@ def _run(node: Node, layer: Any, xs: Any, states: dict[str, int], **given: Any) 
     for position, final in zip(states.values(), finals, strict=True):
         if (tensor := node.tensor(position)) and tensor.variable and node.operator.kind != "GRU":
             node.values[tensor] = final
-    return ys  # type: ignore[no-any-return]
+    return ys
 
 
 def _gates(node: Node, first: int, count: int = 4, each: Callable[[Any], Any] | None = None) -> Any:

@@ -149,6 +149,11 @@ def _batch_to_space(node: Node) -> Any:
     return ops.reshape(x, (batch, *whole, *rest))[key]
 
 
+def _range(node: Node) -> Any:
+    (start,), (stop,), (step,) = map(node.items, range(3))
+    return ops.arange(start, stop, step, node.dtype)
+
+
 def _one_hot(node: Node) -> Any:
     positions, (depth,) = node[0], node.items(1)
     hot = ops.expand_dims(positions, -1) == ops.arange(depth, dtype=positions.element)
@@ -167,7 +172,7 @@ RULES: dict[str, Rule] = {
     "PACK": lambda node: ops.stack(node.operands(), node.option("axis")),
     "PAD": _pad,
     "PADV2": _pad,
-    "RANGE": lambda node: ops.arange(*(node.items(i)[0] for i in range(3)), dtype=node.dtype),
+    "RANGE": _range,
     "RANK": lambda node: ops.astype(node[0].rank, node.dtype),
     "RESHAPE": _reshape,
     "REVERSE_V2": lambda node: ops.flip(node[0], tuple(node.ints(1, "axes"))),

@@ -96,7 +96,9 @@ class _Fuser:
         kept = [let for let in sweep.step if not traits.is_pure(let)] + sweep.head
         wanted = [*sweep.following.values(), *sweep.test.expr.args]
         read = sweep.needs([*wanted, *(atom for let in kept for atom in reads(let))], carried=False)
-        states = {new: p for p, new in sweep.following.items() if p in read and new in sweep.inside}
+        states: dict[ir.Atom, ir.Atom] = {
+            new: p for p, new in sweep.following.items() if p in read and new in sweep.inside
+        }
         for param in _Rest(sweep).results:
             chain = sweep.needs([sweep.following[param]], states, carried=False).difference(states)
             lets = [let for let in sweep.step if not chain.isdisjoint(let.targets)]
@@ -109,6 +111,8 @@ class _Fuser:
             last = ir.Block(tuple(lets), ir.Exit(ir.Jump.YIELD, (sweep.following[param],)))
             last, end = walk.Renamer(states).block(last), Emitter(sweep.let.span)
             starts = [sweep.first[p] for p in (param, *walk.free_vars(last)) if p in sweep.first]
+            # With no pass at all, zeros in any shape stand for the zeros that it started as.
+            starts += [a for a in chain - sweep.inside if _dtype(a) == _dtype(param)]
             fixed = all(size.value is not None for size in ty.dims_in(ir.type_of(param)))
             if (sweep.count.value or 0) > 0 or (fixed and all(map(self._is_zero, starts))):
                 end.lets += last.lets
@@ -230,6 +234,10 @@ class _Fuser:
             return None
         view = sweep.rows[row].stacked(out)
         return (view if direction > 0 else view.flip(0)).moved(0, axis)
+
+
+def _dtype(atom: ir.Atom) -> object:
+    return getattr(ir.type_of(atom), "dtype", None)
 
 
 def _only_reshapes(let: ir.Let) -> bool:
