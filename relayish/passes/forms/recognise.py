@@ -241,7 +241,7 @@ def _dtype(atom: ir.Atom) -> object:
 
 
 def _only_reshapes(let: ir.Let) -> bool:
-    shaping = traits.is_op(let.expr, "reshape", "getitem", "transpose", "stack")
+    shaping = traits.is_op(let.expr, "reshape", "getitem", "transpose")
     return traits.is_pure(let) and (shaping or isinstance(let.expr, ir.Pack | ir.Copy))
 
 

@@ -1,6 +1,5 @@
 """Views around a recurrent call, and results that only repeat a state."""
 
-import numpy as np
 import pytest
 
 import relayish as ry
@@ -8,7 +7,7 @@ from relayish import Tensor, nn, ops
 from tests.passes.forms.checks import assert_same, composites, loops, normal
 
 W = {"weight_ih": normal(9, 3), "weight_hh": normal(9, 3, seed=1), "bias_ih": normal(9)}
-U, V, START = normal(3, 3), normal(3, 3, seed=1), np.zeros((2, 3), np.float32)
+U, V = normal(3, 3), normal(3, 3, seed=1)
 
 
 @ry.function
@@ -40,21 +39,9 @@ def keeps_the_last(xs, h: Tensor[2, 3]):
     return last
 
 
-@ry.function
-def keeps_the_last_beside_a_constant(xs):
-    h, last = START, ops.zeros((2, 2, 3))
-    for x in xs:
-        h = ops.tanh(x @ U + h @ V)
-        last = ops.stack([h, U[:2]])
-    return last
-
-
-@pytest.mark.parametrize(
-    ("f", "rest"), [(keeps_the_last, [normal(2, 3)]), (keeps_the_last_beside_a_constant, [])]
-)
-def test_a_buffer_for_the_last_step_keeps_its_first_value_when_there_is_none(f, rest):
-    module = ry.recognise(f, normal(5, 2, 3), *rest)
+def test_a_buffer_for_the_last_step_keeps_its_first_value_when_there_is_none():
+    module = ry.recognise(keeps_the_last, normal(5, 2, 3), h := normal(2, 3))
     assert [found["return_sequences"] for found in composites(module)] == [False]
     assert not loops(module)
     for steps in (0, 1, 5):
-        assert_same(module, f, normal(steps, 2, 3), *rest)
+        assert_same(module, keeps_the_last, normal(steps, 2, 3), h)
