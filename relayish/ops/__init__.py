@@ -23,6 +23,7 @@ from relayish.ops.create import (
     zeros,
     zeros_like,
 )  # fmt: skip
+from relayish.ops.differential import stop_gradient
 from relayish.ops.elementwise import (
     absolute,
     add,
@@ -122,7 +123,7 @@ __all__ = [
     "ones", "ones_like", "outer", "pad", "power", "prod", "put_along_axis", "ravel", "relu",
     "remainder", "reshape", "rint", "round", "scatter", "shape", "sigmoid", "sign", "sin",
     "sliding_window_view", "softmax", "split", "sqrt", "square", "squeeze", "stack", "std",
-    "subtract", "sum", "swapaxes", "take", "take_along_axis", "tanh", "top_k", "transpose",
-    "unstack", "var", "where", "zeros", "zeros_like",
+    "stop_gradient", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tanh", "top_k",
+    "transpose", "unstack", "var", "where", "zeros", "zeros_like",
 ]  # fmt: skip
 _printer.PUBLIC_OPERATORS.update({name: globals()[name] for name in __all__})

@@ -6,7 +6,7 @@ two sizes that are not both constant.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -20,9 +20,14 @@ from relayish.passes.emit import Emitter
 from relayish.passes.leafwise import take_apart
 
 
-def expand(program: ir.Program, for_backend: bool = False) -> ir.Program:
+def expand(
+    program: ir.Program, for_backend: bool = False, keep: Collection[str] = ()
+) -> ir.Program:
+    """The operators in `keep` stay, and `for_backend` those that have native code of their own."""
+    kept = {*keep, *(name for name, op in REGISTRY.items() if op.native and for_backend)}
+
     def change(function: ir.Function) -> ir.Function:
-        function = _Expander(for_backend).function(function)
+        function = _Expander(kept).function(function)
         return replace(function, result=function.result and _unnamed(function.result))
 
     return walk.map_functions(take_apart(program), change)
@@ -36,9 +41,9 @@ def _unnamed(type_: ty.Type) -> ty.Type:
 
 
 class _Expander(walk.Renamer):
-    def __init__(self, for_backend: bool) -> None:
+    def __init__(self, kept: set[str]) -> None:
         super().__init__()
-        self.for_backend = for_backend
+        self.kept = kept
 
     def bind(self, var: ir.Var) -> ir.Var:
         self.mapping[var] = fresh = ir.Var(var.name, _unnamed(ir.type_of(var)), var.span)
@@ -46,8 +51,8 @@ class _Expander(walk.Renamer):
 
     def let(self, let: ir.Let) -> Iterable[ir.Let]:
         (copied,) = super().let(let)
-        native = isinstance(let.expr, ir.Prim) and REGISTRY[let.expr.op].native
-        return [copied] if native and self.for_backend else _expanded(copied)
+        stays = isinstance(let.expr, ir.Prim) and let.expr.op in self.kept
+        return [copied] if stays else _expanded(copied)
 
 
 def _expanded(let: ir.Let) -> list[ir.Let]:

@@ -13,13 +13,13 @@ from relayish.passes.notes import Notes
 _WORK = (Family.ELEMENTWISE, Family.REDUCTION, Family.CONTRACTION, Family.GATHER, Family.CREATE)
 
 
-def hoist(program: ir.Program, notes: Notes) -> ir.Program:
+def hoist(program: ir.Program, notes: Notes, pack: bool = True) -> ir.Program:
     def block(body: ir.Block, packed: set[ir.Atom]) -> ir.Block:
         lets: list[ir.Let] = []
         for let in body.lets:
             let = walk.map_blocks(let, lambda inner: block(inner, packed))
             if isinstance(let.expr, ir.Loop) and any(walk.exits(let.expr.body, ir.Jump.CONTINUE)):
-                mover = _Mover(let.expr, lets, packed, notes)
+                mover = _Mover(let.expr, lets, packed if pack else None, notes)
                 let = walk.map_blocks(let, mover.block)
             lets.append(let)
         return ir.Block(tuple(lets), body.exit)
@@ -33,7 +33,7 @@ def hoist(program: ir.Program, notes: Notes) -> ir.Program:
 
 class _Mover:
     def __init__(
-        self, loop: ir.Loop, before: list[ir.Let], packed: set[ir.Atom], notes: Notes
+        self, loop: ir.Loop, before: list[ir.Let], packed: set[ir.Atom] | None, notes: Notes
     ) -> None:
         self.inside = walk.defined(loop.body) | set(loop.params)
         self.before, self.packed, self.notes = before, packed, notes
@@ -74,12 +74,11 @@ class _Mover:
 
     def matrix(self, product: ir.Let) -> ir.Atom:
         matrix = product.expr.args[1]
-        given = (
-            isinstance(matrix, ir.Var) and matrix not in self.inside and matrix not in self.packed
-        )
-        if not given or ir.tensor_of(matrix).rank != 2:
+        if self.packed is None or not isinstance(matrix, ir.Var):
             return matrix
-        packed = ir.Var(matrix.name, matrix.type, matrix.span)  # type: ignore[union-attr]
+        if matrix in self.inside or matrix in self.packed or ir.tensor_of(matrix).rank != 2:
+            return matrix
+        packed = ir.Var(matrix.name, matrix.type, matrix.span)
         self.packed.add(packed)
         self.before.append(ir.Let((packed,), ir.Prim((matrix,), "prepack"), product.span))
         self.notes.add(product.span, "its matrix is no weight, so it is packed on each call")

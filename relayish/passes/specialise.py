@@ -49,7 +49,8 @@ class _Known:
         )
 
 
-def specialise(program: ir.Program) -> ir.Program:
+def specialise(program: ir.Program, closures: bool = False) -> ir.Program:
+    """With `closures`, a function also gets a copy for the known values that it is closed over."""
     functions = dict(program.functions)
     cycles = walk.recursive_groups(program)
     copies: dict[str, dict[Hashable, str]] = {name: {} for name in functions}
@@ -57,13 +58,15 @@ def specialise(program: ir.Program) -> ir.Program:
     def call(let: ir.Let, caller: str, made: dict[ir.Atom, ir.Let]) -> ir.Let:
         expr = let.expr
         if (
-            not isinstance(expr, ir.Call)
+            not isinstance(expr, ir.Call | ir.Closure)
+            or (isinstance(expr, ir.Closure) and not closures)
             or expr.function == caller
             or len(cycles.get(expr.function, ())) > 1
         ):
             return let
         callee = program.functions[expr.function]
-        known = {i: _Known(expr.args[i], made) for i in sorted(walk.unchanged_params(callee))}
+        fixed = sorted(i for i in walk.unchanged_params(callee) if i < len(expr.args))
+        known = {i: _Known(expr.args[i], made) for i in fixed}
         known = {i: argument for i, argument in known.items() if argument.useful}
         key, own = tuple((i, argument.key) for i, argument in known.items()), copies[callee.name]
         if not known or (key not in own and len(own) >= _MOST_COPIES):
@@ -73,7 +76,7 @@ def specialise(program: ir.Program) -> ir.Program:
             functions[name] = _copy(callee, name, known, expr.args)
         leaves = [leaf for argument in known.values() for leaf in argument.leaves]
         rest = [arg for i, arg in enumerate(expr.args) if i not in known]
-        return replace(let, expr=ir.Call((*leaves, *rest), own[key]))
+        return replace(let, expr=type(expr)((*leaves, *rest), own[key]))
 
     def block(body: ir.Block, caller: str, made: dict[ir.Atom, ir.Let]) -> ir.Block:
         lets = (

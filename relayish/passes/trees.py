@@ -39,7 +39,8 @@ class _Case:
         return [ty.INT] * (2 + len(self.calls)) + [ir.tensor_of(item) for item in self.items]
 
 
-def batch_trees(program: ir.Program, notes: Notes) -> ir.Program:
+def batch_trees(program: ir.Program, notes: Notes, adding: bool = False) -> ir.Program:
+    """With `adding`, floats are added into their tables' zeros, which has the simpler gradient."""
     functions = dict(program.functions)
     for name, group in walk.recursive_groups(program).items():
         function = functions[name]
@@ -48,7 +49,7 @@ def batch_trees(program: ir.Program, notes: Notes) -> ir.Program:
         ]
         if not products:
             continue
-        fold = _Fold(function, walk.unique("number_nodes", functions))
+        fold = _Fold(function, walk.unique("number_nodes", functions), adding)
         obstacle = fold.obstacle() if len(group) == 1 else "several functions call each other"
         for product in products:
             done = "batched over the nodes of one height"
@@ -64,8 +65,8 @@ def _is_fixed(type_: ty.Type | None) -> bool:
 
 
 class _Fold:
-    def __init__(self, function: ir.Function, walker: str) -> None:
-        self.function, self.walker = function, walker
+    def __init__(self, function: ir.Function, walker: str, adding: bool) -> None:
+        self.function, self.walker, self.adding = function, walker, adding
         self.body = loops.push_returns(function.body)
         self.result = function.result or ty.NEVER
         self.tables = (
@@ -244,12 +245,12 @@ class _Fold:
             else:
                 lifter.batched(out, let)
         out.span = span
-        return [
-            out.prim(
-                "scatter", [t, numbers, lifter.chunks.get(r, r)], ir.type_of(t), axis=0, mode="set"
-            )
-            for t, r in zip(tables, case.results, strict=True)
-        ]
+        written: list[ir.Atom] = []
+        for table, result in zip(tables, case.results, strict=True):
+            type_, rows = ir.tensor_of(table), lifter.chunks.get(result, result)
+            mode = "add" if self.adding and type_.element in ty.FLOATS else "set"
+            written.append(out.prim("scatter", [table, numbers, rows], type_, axis=0, mode=mode))
+        return written
 
 
 def _plus(out: Emitter, value: ir.Atom, amount: int) -> ir.Var:

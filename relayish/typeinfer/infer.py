@@ -18,6 +18,7 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.data import with_origin
 from relayish.ir.dims import Dim, DimVar
+from relayish.ops.differential import GRADIENT
 from relayish.ops.record import REGISTRY, Family
 from relayish.ops.structure import MEASURES
 from relayish.typeinfer.exhaustive import check_matches
@@ -231,6 +232,8 @@ class Inference:
             expr = let.expr
             args = instance.operands[let] = [self.value(instance, atom) for atom in expr.args]
             if isinstance(expr, ir.Prim):
+                if expr.op == GRADIENT and args:
+                    yield from self._apply(instance, let, args, ty.TypeVar())
                 results = [self.prim(instance, let, args)]
             elif isinstance(expr, ir.If | ir.Match | ir.Loop):
                 yield from self._control(instance, let, args, joins)
@@ -241,10 +244,7 @@ class Inference:
                 results = [callee.returned or Value(callee.result)]
             elif isinstance(expr, ir.Apply):
                 results = [Value(ty.TypeVar())]
-                wanted = ty.FuncType(tuple(arg.type for arg in args[1:]), results[0].type)
-                self._flow(args[0].type, wanted, "call", instance, let.span)
-                if delayed := self._delayed.pop(id(self.solver.head(args[0].type)), None):
-                    yield delayed[1]
+                yield from self._apply(instance, let, args, results[0].type)
             else:
                 results = self._data(instance, let, args)
             for target, result in zip(let.targets, results, strict=True):
@@ -258,6 +258,12 @@ class Inference:
             if only_exit and not instance.group:
                 weak = args[0].weak and function.result is None
                 instance.returned = Value(instance.result, args[0].static, args[0].cost, weak)
+
+    def _apply(self, instance: Instance, let: ir.Let, args: list[Value], result: ty.Type) -> Walk:
+        wanted = ty.FuncType(tuple(arg.type for arg in args[1:]), result)
+        self._flow(args[0].type, wanted, "call", instance, let.span)
+        if delayed := self._delayed.pop(id(self.solver.head(args[0].type)), None):
+            yield delayed[1]
 
     def _arrive(self, instance: Instance, exit_: ir.Exit, args: list[Value], join: _Join) -> None:
         spans = []

@@ -1,0 +1,63 @@
+"""The two operators that speak of gradients. `passes.gradient` gives them their meaning."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from relayish.ir import types as ty
+from relayish.ir.graph import prim
+from relayish.ops.record import Context, Family, define, is_flag, public
+
+GRADIENT = "value_and_grad"
+
+define(
+    "stop_gradient", Family.STRUCTURE, lambda c: c.type(0), lambda x: x, expand=lambda x, types: x
+)
+
+
+@public
+def stop_gradient(x: Any) -> Any:
+    """`x`, through which no gradient passes. It may be a tensor or any structure."""
+    return prim("stop_gradient", x)
+
+
+def _check_loss(c: Context, result: ty.Type) -> None:
+    loss = c.type(result)
+    is_pair = isinstance(loss, ty.TupleType) and len(loss.fields) == 2 and not loss.names
+    if c.attrs["has_aux"]:
+        if not is_pair:
+            message = "with `has_aux`, the function must return a pair: (loss, anything else)"
+            c.fail("no-gradient", message, loss)
+        loss = c.type(ty.children(loss)[0])
+    if not isinstance(loss, ty.TensorType):
+        hint = "for a pair of a loss and something else, pass has_aux=True" if is_pair else None
+        message = "a gradient needs a scalar result, but this function's is not a tensor"
+        c.fail("no-gradient", message, loss, hint=hint)
+    if not c.candidates(dtype := c.dtype(loss)) & ty.FLOATS:
+        message = "a gradient needs a float result, and integers and bools have none"
+        c.fail("no-gradient", message, dtype)
+    if (x := c.tensor(loss, ty.FLOATS)).rank:
+        sizes = ", ".join(map(str, x.shape))
+        message = f"a gradient needs a scalar result, but this function's has shape [{sizes}]"
+        c.fail("no-gradient", message, x.extent, hint="reduce it, with ops.sum or ops.mean")
+
+
+def _gradient_rule(c: Context) -> ty.Type:
+    function = c.type(0)
+    if not isinstance(function, ty.FuncType) or c.count < 2:
+        c.fail("type-mismatch", "a gradient takes a function, and what to apply it to", function)
+    _check_loss(c, function.result)
+    for operand in range(1, c.count):
+        given = c.type(operand)
+        if isinstance(given, ty.FuncType):
+            c.fail("no-gradient", "there is no gradient with respect to a function")
+        if isinstance(given, ty.TensorType):
+            if not c.candidates(dtype := c.dtype(operand)) & ty.FLOATS:
+                message = "there is no gradient with respect to an integer or a bool"
+                c.fail("no-gradient", message, dtype, hint="check `argnums`, or pass floats")
+            c.dtype(operand, allowed=ty.FLOATS)
+    return ty.TupleType((function.result, *map(c.type, range(1, c.count))))
+
+
+# `value_and_grad(f, x, y)` is `(f(x, y), dx, dy)`. It is gone once a program is in core.
+define(GRADIENT, Family.STRUCTURE, _gradient_rule, None, arity=None, attrs={"has_aux": is_flag})

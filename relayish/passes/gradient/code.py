@@ -1,0 +1,158 @@
+"""Short ways to write the code that differentiation adds."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from relayish.diagnostics import Span
+from relayish.ir import graph, walk
+from relayish.ir import nodes as ir
+from relayish.ir import types as ty
+from relayish.ir.data import Data, add_constructor
+from relayish.ir.lists import CONS, NIL
+from relayish.passes.emit import Emitter, integer
+from relayish.passes.lifting import sizes_of
+
+Case = Callable[..., Sequence[ir.Atom]]
+"""Writes one side of a branch, given its own `Code` and any fields, and gives what it yields."""
+
+
+class Code(Emitter):
+    def computed(self, build: Callable[..., Any], *atoms: ir.Atom) -> ir.Atom:
+        """Emit what `build` makes of nodes for `atoms`. It may use other wrapped atoms as well."""
+        with graph.staging(self.span):
+            made = build(*map(graph.wrap, atoms))
+        if isinstance(made, graph.Known):
+            return made.atom
+        seen: dict[int, Any] = {}
+        stack = list(graph.nodes_in([made]))
+        while stack:
+            if id(node := stack.pop()) not in seen:
+                seen[id(node)] = node
+                stack += graph.nodes_in(getattr(node, "operands", ()))
+        used = [node.atom for node in seen.values() if isinstance(node, graph.Known)]
+        result = self.inferred(lambda *_: made, used)
+        assert result is not None
+        return result
+
+    def typed(self, value: ir.Atom, type_: ty.Type) -> ir.Atom:
+        return value if value.type == type_ else self.let(ir.Copy((value,)), type_)
+
+    def pack(self, fields: Sequence[ir.Atom], names: tuple[str, ...] | None = None) -> ir.Var:
+        type_ = ty.TupleType(tuple(map(ir.type_of, fields)), names)
+        return self.let(ir.Pack(tuple(fields), names), type_)
+
+    def leaves(self, *values: ir.Atom) -> list[ir.Atom]:
+        found: list[ir.Atom] = []
+        for value in values:
+            if not isinstance(value.type, ty.TupleType):
+                found.append(value)
+            elif value.type.fields:
+                found += self.leaves(*self.unpack(value))
+        return found
+
+    def assembled(self, type_: ty.Type, leaves: Iterator[ir.Atom]) -> ir.Atom:
+        if not isinstance(type_, ty.TupleType):
+            return next(leaves)
+        return self.pack([self.assembled(field, leaves) for field in type_.fields], type_.names)
+
+    def sizes(self, tensor: ir.Atom) -> list[ir.Atom]:
+        shape = [size.value for size in ir.tensor_of(tensor).shape]
+        found = sizes_of(self, tensor) if None in shape else ()
+        return [found[i] if size is None else integer(size) for i, size in enumerate(shape)]
+
+    def zeros(self, type_: ty.TensorType, sizes: Sequence[ir.Atom]) -> ir.Atom:
+        zero = ir.Const(np.dtype(type_.element).type(0))
+        return self.prim("broadcast_to", [zero, self.pack(sizes)], type_) if sizes else zero
+
+    def nil(self, type_: ty.Type) -> ir.Var:
+        return self.let(ir.Construct((), NIL), type_)
+
+    def cons(self, head: ir.Atom, tail: ir.Atom) -> ir.Var:
+        return self.let(ir.Construct((head, tail), CONS), ir.type_of(tail))
+
+    def _side(self, case: Case, *fields: ir.Var) -> ir.Block:
+        inner = Code(self.span)
+        return inner.block(ir.Jump.YIELD, *case(inner, *fields))
+
+    def _joined(self, expr: ir.Expr, results: Sequence[ty.Type]) -> tuple[ir.Var, ...]:
+        targets = tuple(ir.Var("", type_, self.span) for type_ in results)
+        self.lets.append(ir.Let(targets, expr, self.span))
+        return targets
+
+    def choose(self, test: ir.Atom, result: ty.Type, then: Case, otherwise: Case) -> ir.Var:
+        return self._joined(ir.If((test,), self._side(then), self._side(otherwise)), [result])[0]
+
+    def match(
+        self,
+        subject: ir.Atom,
+        results: Sequence[ty.Type],
+        cases: Mapping[ty.Constructor, Case],
+        otherwise: Case | None = None,
+    ) -> tuple[ir.Var, ...]:
+        type_, arms = ir.type_of(subject), []
+        assert isinstance(type_, ty.DataType)
+        for constructor, case in cases.items():
+            fields = tuple(ir.Var("", t, self.span) for t in type_.fields(constructor))
+            arms.append(ir.Arm(ir.Destructure(constructor, fields), self._side(case, *fields)))
+        if otherwise is not None and len(arms) < len(type_.data.constructors):
+            arms.append(ir.Arm(ir.Wildcard(self.span), self._side(otherwise)))
+        return self._joined(ir.Match((subject,), tuple(arms)), results)
+
+
+class Library:
+    """The functions that are being added to a program, whose names are `taken`."""
+
+    def __init__(self, taken: set[str]) -> None:
+        self.functions: dict[str, ir.Function] = {}
+        self._taken = taken
+        self._names: dict[Hashable, str] = {}
+
+    def name(self, wish: str) -> str:
+        self._taken.add(name := walk.unique(wish, self._taken))
+        return name
+
+    def call(
+        self,
+        out: Code,
+        title: str,
+        args: Sequence[ir.Atom],
+        result: ty.Type,
+        body: Callable[..., ir.Atom],
+        key: Hashable = None,
+    ) -> ir.Atom:
+        """Call the function that `body` writes, once for each `key` and signature."""
+        params = tuple(ir.Var("", arg.type, out.span) for arg in args)
+        key = (title, key, tuple(param.type for param in params), result)
+        if key not in self._names:
+            self._names[key] = name = self.name(title)
+            inner = Code(out.span)
+            block = inner.block(ir.Jump.RETURN, body(inner, *params))
+            self.functions[name] = ir.Function(name, params, block, result, span=LIBRARY)
+        return out.let(ir.Call(tuple(args), self._names[key]), result)
+
+
+LIBRARY = Span(__file__, 1, 1, 1, 1)
+
+
+class Invented:
+    """A data type whose constructors come later, so that their fields can refer to it."""
+
+    def __init__(self, name: str) -> None:
+        self._root: Any = types.new_class(name, (Data,), {"scope": {}})
+        self.type = ty.DataType(self._root._data)
+
+    def add(self, name: str, fields: Sequence[ty.Type]) -> ty.Constructor:
+        name = walk.unique(name, {self.type.data.name, *(c.name for c in self.constructors)})
+        add_constructor(self._root, name, {f"x{i}": type_ for i, type_ in enumerate(fields)})
+        self.type.data.resolve = None  # there are no annotations to read
+        self.constructors[-1].field_types = tuple(fields)
+        return self.constructors[-1]
+
+    @property
+    def constructors(self) -> list[ty.Constructor]:
+        return self.type.data.constructors

@@ -1,0 +1,344 @@
+"""The gradient of each primitive operator on tensors. Derived operators are expanded first.
+
+A rule gives one operand's share of the result's cotangent. Shares that are mostly zero, or that are
+best summed all at once, are described and not computed: see `Outer` and `Rows`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from relayish import ops
+from relayish.ir import nodes as ir
+from relayish.ir import types as ty
+from relayish.ir.graph import wrap
+from relayish.ops.create import typed
+from relayish.ops.indexing import keyed
+from relayish.ops.record import normal_axes
+from relayish.ops.view import along, permutation
+
+FLAT = frozenset({"stop_gradient", "floor", "ceil", "rint", "sign", "max_or_lowest"})
+"""No gradient passes through these. The last is softmax's shift, which cancels from its result."""
+
+
+@dataclass
+class Outer:
+    """`left.T @ right`: a sum of outer products, one for each row."""
+
+    left: Any
+    right: Any
+
+
+@dataclass
+class Rows:
+    """`values` added into zeros, where `take` would read them."""
+
+    positions: Any
+    values: Any
+    axis: int
+
+
+@dataclass
+class Pull:
+    """One use of an operator. The operands are the leaves of its arguments."""
+
+    g: Any
+    """The result's cotangent; for a tuple, a list of them."""
+    operands: Sequence[ir.Atom]
+    target: ir.Var
+    attrs: ir.Attrs
+    shape: Callable[[ir.Atom], list[Any]]
+    """Sizes that the forward code measures, so that it need not keep the tensor."""
+    is_shared: Callable[[ir.Atom], bool]
+    """Whether many steps add to this value's cotangent."""
+
+    @property
+    def x(self) -> list[Any]:
+        return [wrap(operand) for operand in self.operands]
+
+    @property
+    def y(self) -> Any:
+        return wrap(self.target)
+
+    def type(self, operand: int) -> ty.TensorType:
+        return ir.tensor_of(self.operands[operand])
+
+    def sizes(self, operand: int) -> list[Any]:
+        return self.shape(self.operands[operand])
+
+    @property
+    def axis(self) -> int:
+        axis: int = self.attrs["axis"]
+        return axis % self.type(0).rank
+
+    def zeros(self, sizes: Sequence[Any]) -> Any:
+        return ops.broadcast_to(typed(0, self.type(0).dtype), tuple(sizes))  # type: ignore[arg-type]
+
+
+Rule = Callable[[Pull, int], Any]
+RULES: dict[str, Rule] = {}
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def _unbroadcast(g: Any, stretched: Sequence[Any], given: Sequence[Any]) -> Any:
+    """Sum over what broadcasting added. Only a size known to be 1 stretches, so types decide."""
+    extra = len(stretched) - len(given)
+    ones = [i for i, size in enumerate(given, extra) if size == 1 and stretched[i] != 1]
+    if not ones and not extra:
+        return g
+    total = ops.sum(g, (*range(extra), *ones))
+    return ops.expand_dims(total, tuple(i - extra for i in ones)) if ones else total
+
+
+def _extremum(g: Any, wins: Any, ties: Any) -> Any:
+    return ops.where(ties, g * 0.5, ops.where(wins, g, 0))
+
+
+def _power_base(g: Any, a: Any, b: Any) -> Any:
+    if isinstance(b.atom, ir.Const) and b.atom.value != 0:
+        return g * b * a ** typed(b.atom.value - 1, b.atom.type.dtype)
+    return g * b * a ** ops.where(b == 0, 0, b - 1)
+
+
+# For each operand, its share as a function of the cotangent, the result and the operands. Where the
+# result will do, a rule reads that: the next operator mostly needs it kept anyway.
+_ELEMENTWISE: dict[str, Sequence[Callable[..., Any] | None]] = {
+    "add": [lambda g, y, a, b: g] * 2,
+    "subtract": [lambda g, y, a, b: g, lambda g, y, a, b: -g],
+    "multiply": [lambda g, y, a, b: g * b, lambda g, y, a, b: g * a],
+    "divide": [lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y],
+    "remainder": [lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b)],
+    "power": [
+        lambda g, y, a, b: _power_base(g, a, b),
+        lambda g, y, a, b: g * y * ops.log(ops.where(a == 0, 1, a)),
+    ],
+    "maximum": [
+        lambda g, y, a, b: _extremum(g, a > b, a == b),
+        lambda g, y, a, b: _extremum(g, a < b, a == b),
+    ],
+    "minimum": [
+        lambda g, y, a, b: _extremum(g, a < b, a == b),
+        lambda g, y, a, b: _extremum(g, a > b, a == b),
+    ],
+    "where": [
+        None,
+        lambda g, y, test, a, b: ops.where(test, g, 0),
+        lambda g, y, test, a, b: ops.where(test, 0, g),
+    ],
+    "astype": [lambda g, y, x: ops.astype(g, x.atom.type.dtype)],
+    "negative": [lambda g, y, x: -g],
+    "abs": [lambda g, y, x: g * ops.sign(x)],
+    "relu": [lambda g, y, x: ops.where(y > 0, g, 0)],
+    "sigmoid": [lambda g, y, x: g * (y * (1 - y))],
+    "tanh": [lambda g, y, x: g * (1 - y * y)],
+    "erf": [lambda g, y, x: g * (2 / math.sqrt(math.pi) * ops.exp(-x * x))],
+    "exp": [lambda g, y, x: g * y],
+    "expm1": [lambda g, y, x: g * ops.exp(x)],
+    "log": [lambda g, y, x: g / x],
+    "log1p": [lambda g, y, x: g / (1 + x)],
+    "sqrt": [lambda g, y, x: g / (2 * y)],
+    "sin": [lambda g, y, x: g * ops.cos(x)],
+    "cos": [lambda g, y, x: -g * ops.sin(x)],
+}
+
+
+def _elementwise(shares: Sequence[Any], p: Pull, i: int) -> Any:
+    return _unbroadcast(shares[i](p.g, p.y, *p.x), ir.tensor_of(p.target).shape, p.type(i).shape)
+
+
+RULES |= {name: functools.partial(_elementwise, shares) for name, shares in _ELEMENTWISE.items()}
+
+
+def _product(sizes: Sequence[Any]) -> Any:
+    return functools.reduce(operator.mul, sizes) if sizes else 1
+
+
+def _as_rows(x: Any, rank: int) -> Any:
+    if rank <= 2:
+        return x if rank == 2 else x[None]
+    return ops.reshape(x, (_product([x.shape[i] for i in range(rank - 1)]), x.shape[-1]))
+
+
+@rule("matmul", "matmul_add")
+def _matmul(p: Pull, i: int) -> Any:
+    (a, b, *_), g, result = p.x, p.g, ir.tensor_of(p.target).shape
+    left, right = p.type(0).rank, p.type(1).rank
+    if i == 2:
+        return _unbroadcast(g, result, p.type(2).shape)
+    if i == 0 and left == 2 and right <= 2 and p.is_shared(p.operands[0]):
+        return Outer(_as_rows(g.T, right), _as_rows(b.T, right))
+    if right == 2:
+        return g @ b.T if i == 0 else Outer(_as_rows(a, left), _as_rows(g, left))
+    if right == 1:
+        return g[..., None] * b if i == 0 else ops.reshape(g, -1) @ _as_rows(a, left)
+    a, g = (a[None], g[..., None, :]) if left == 1 else (a, g)
+    batch = result[: -1 if left == 1 else -2]
+    share = g @ b.mT if i == 0 else a.mT @ g
+    share = _unbroadcast(share, (*batch, 1, 1), (*p.type(i).shape[:-2], 1, 1))
+    return share[0] if i == 0 and left == 1 else share
+
+
+def _kept(p: Pull, value: Any) -> tuple[Any, tuple[int, ...]]:
+    """A value shaped like a reduction's result, with the reduced axes put back; and those axes."""
+    axes = normal_axes(p.attrs["axis"], p.type(0).rank)
+    return value if p.attrs["keepdims"] or not axes else ops.expand_dims(value, axes), axes
+
+
+@rule("sum")
+def _sum(p: Pull, i: int) -> Any:
+    g, axes = _kept(p, p.g)
+    return ops.broadcast_to(g, p.sizes(0)) if axes else g
+
+
+@rule("max", "min")
+def _max(p: Pull, i: int) -> Any:
+    g, axes = _kept(p, p.g)
+    ties = ops.astype(p.x[0] == _kept(p, p.y)[0], p.type(0).dtype)
+    return ties * (g / ops.sum(ties, axes, keepdims=True))
+
+
+@rule("prod")
+def _prod(p: Pull, i: int) -> Any:
+    """The product of the others, with no division by zero. It is right to second order."""
+    (x,), (g, axes) = p.x, _kept(p, p.g)
+    is_zero = x == 0
+    safe, zeros = ops.where(is_zero, 1, x), ops.where(is_zero, x, 0)
+    count = ops.sum(is_zero, axes, keepdims=True) - ops.astype(is_zero, ty.int64)
+    other_zero = ops.where(count == 1, ops.sum(zeros, axes, keepdims=True) - zeros, 0)
+    return g * ops.prod(safe, axes, keepdims=True) / safe * ops.where(count == 0, 1, other_zero)
+
+
+@rule("cumsum")
+def _cumsum(p: Pull, i: int) -> Any:
+    return ops.flip(ops.cumsum(ops.flip(p.g, p.axis), p.axis), p.axis)
+
+
+RULES["prepack"] = lambda p, i: p.g
+RULES["reshape"] = lambda p, i: ops.reshape(p.g, p.sizes(0))
+RULES["split"] = lambda p, i: ops.concatenate(p.g, p.axis)
+RULES["take"] = lambda p, i: Rows(p.x[1], p.g, p.axis)
+RULES["broadcast_to"] = functools.partial(_elementwise, [lambda g, *_: g])
+
+
+@rule("transpose")
+def _transpose(p: Pull, i: int) -> Any:
+    order = permutation("transpose", p.type(0).rank, p.attrs)
+    return ops.transpose(p.g, [order.index(axis) for axis in range(len(order))])
+
+
+@rule("concatenate")
+def _concatenate(p: Pull, i: int) -> Any:
+    start = sum(p.sizes(before)[p.axis] for before in range(i))
+    return p.g[along(p.axis, slice(start, start + p.sizes(i)[p.axis]))]
+
+
+@rule("sliding_window_view")
+def _windows(p: Pull, i: int) -> Any:
+    positions = ops.arange(p.g.shape[p.axis])[:, None] + ops.arange(p.attrs["window_shape"])
+    return Rows(positions, ops.moveaxis(p.g, -1, p.axis + 1), p.axis)
+
+
+@rule("rows_ahead")
+def _rows_ahead(p: Pull, i: int) -> Any:
+    start = ops.astype(p.x[1], ty.int64) % p.sizes(0)[p.axis]
+    positions = start + ops.arange(p.g.shape[0]) * p.attrs["step"]
+    return Rows(positions, ops.moveaxis(p.g, 0, p.axis), p.axis)
+
+
+def _slice_positions(key: slice, size: Any, count: Any) -> Any:
+    low = 0 if key.step > 0 else -1
+    if key.start is None:
+        first = 0 if key.step > 0 else size - 1
+    else:
+        start = ops.astype(key.start, ty.int64)
+        first = ops.clip(ops.where(start < 0, start + size, start), low, size + low)
+    return first + ops.arange(count) * key.step
+
+
+@rule("getitem")
+def _getitem(p: Pull, i: int) -> Any:
+    """Undoes the key one axis at a time. An axis that moves with a loop is left to the last."""
+    key, g = keyed(p.attrs["index"], p.x[1:], p.type(0).rank), p.g
+    shown = [item for item in key if item is None or isinstance(item, slice)]
+    if any(item is None for item in shown):
+        g = g[tuple(slice(None) if item else 0 for item in shown)]
+    key = [item for item in key if item is not None]
+    missing = {axis for axis, item in enumerate(key) if not isinstance(item, slice)}
+    cut = []
+    for axis, item in enumerate(key):
+        if axis in missing or item.start is not None or item.stop is not None or item.step**2 > 1:
+            cut.append(axis)
+        elif item.step < 0:
+            g = ops.flip(g, axis - sum(other < axis for other in missing))
+    cut.sort(key=lambda axis: isinstance(getattr(_start(key[axis]), "atom", None), ir.Var))
+    for axis in cut:
+        place, size = axis - sum(other < axis for other in missing), p.sizes(0)[axis]
+        at = key[axis] if axis in missing else _slice_positions(key[axis], size, g.shape[place])
+        if axis == cut[-1]:
+            return Rows(at, g, axis)
+        sizes = [g.shape[n] for n in range(len(key) - len(missing))]
+        sizes[place : place + (axis not in missing)] = [size]
+        g = ops.scatter(p.zeros(sizes), at, g, place, "add")
+        missing.discard(axis)
+    return g
+
+
+def _start(item: Any) -> Any:
+    return item.start if isinstance(item, slice) else item
+
+
+@rule("take_along_axis")
+def _take_along_axis(p: Pull, i: int) -> Any:
+    return ops.put_along_axis(p.zeros(p.sizes(0)), p.x[1], p.g, p.axis, "add")
+
+
+def _is_last(positions: Any, size: Any, axis: int) -> Any:
+    """Where no later position along the axis is the same: the writes that stay."""
+    positions = ops.astype(positions, ty.int64)
+    positions = ops.where(positions < 0, positions + size, positions)
+    order = ops.argsort(positions, axis)
+    ranked = ops.take_along_axis(positions, order, axis)
+    end = ranked[along(axis, slice(-1, None))] + 1
+    last = ranked != ops.concatenate([ranked[along(axis, slice(1, None))], end], axis)
+    return ops.put_along_axis(last, order, last, axis)
+
+
+@rule("scatter")
+def _scatter(p: Pull, i: int) -> Any:
+    at, axis, shape, replaces = p.x[1], p.axis, p.type(0).shape, p.attrs["mode"] == "set"
+    if i == 0:
+        return ops.scatter(p.g, at, 0, axis) if replaces else p.g
+    if not p.type(1).rank:
+        # A copy: a view would keep the other share from being written in place.
+        share = ops.take(p.g, at[None], axis)[along(axis, 0)]
+    else:
+        share = ops.take(p.g, at, axis)
+        if replaces:
+            stays = _is_last(ops.ravel(at), p.g.shape[axis], 0).reshape(at.shape)
+            share = ops.where(stays[..., *[None] * len(shape[axis + 1 :])], share, 0)
+    picked = (*shape[:axis], *p.type(1).shape, *shape[axis + 1 :])
+    return _unbroadcast(share, picked, p.type(2).shape)
+
+
+@rule("put_along_axis")
+def _put_along_axis(p: Pull, i: int) -> Any:
+    at, axis, shape, replaces = p.x[1], p.axis, p.type(0).shape, p.attrs["mode"] == "set"
+    if i == 0:
+        return ops.put_along_axis(p.g, at, 0, axis) if replaces else p.g
+    share = ops.take_along_axis(p.g, at, axis)
+    if replaces:
+        share = ops.where(_is_last(at, p.g.shape[axis], axis), share, 0)
+    picked = (*shape[:axis], p.type(1).shape[axis], *shape[axis + 1 :])
+    return _unbroadcast(share, picked, p.type(2).shape)
