@@ -19,7 +19,9 @@ from relayish.ir import types as ty
 from relayish.ir.data import record_items
 from relayish.ir.linker import option_key
 from relayish.ir.module import Module, definition_of
+from relayish.passes.gradient import differentiate
 from relayish.passes.monomorphise import monomorphise
+from relayish.passes.notes import Notes
 from relayish.typeinfer.entry import Typed
 
 Runner = Callable[[Sequence[Any]], Any]
@@ -207,7 +209,8 @@ class _Hidden:
         self.type = type_
 
 
-def core_of(typed: Typed) -> ir.Program:
+def core_of(typed: Typed, notes: Notes | None = None) -> ir.Program:
+    """With `notes`, the program is meant for native code, so its gradients are of batched code."""
     program = monomorphise(typed)
     main = program.main
     if any(isinstance(part, ty.FuncType) for part in ty.parts(main.result or ty.UNIT)):
@@ -215,7 +218,7 @@ def core_of(typed: Typed) -> ir.Program:
         raise error(
             "bad-argument", "a model cannot return a function to Python", main.span, hint=hint
         )
-    return program
+    return differentiate(program, notes)
 
 
 class Interpreted(Runnable):

@@ -96,7 +96,7 @@ def agree(body, *args, tolerance=2e-5):
 
 def test_every_operator_has_native_code_or_an_expansion():
     left = {name for name, op in REGISTRY.items() if name not in LOWERINGS and not op.expand}
-    assert left == {"field", "poison"}
+    assert left == {"field", "poison", "value_and_grad"}
 
 
 @functools.cache

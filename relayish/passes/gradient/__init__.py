@@ -76,7 +76,9 @@ def _replaced(
 
     def block(body: ir.Block) -> ir.Block:
         lets = (x for x in body.lets if x.expr is not closure or uses[x.targets[0]] > 1)
-        return replace(body, lets=tuple(call if x is let else walk.map_blocks(x, block) for x in lets))
+        return replace(
+            body, lets=tuple(call if x is let else walk.map_blocks(x, block) for x in lets)
+        )
 
     uses = walk.use_counts(caller.body)
     changed = {caller.name: replace(caller, body=block(caller.body))}
@@ -106,7 +108,9 @@ def _gradient(primal: ir.Program, request: ir.Let, notes: Notes) -> ir.Program:
     reverse = Reverse(context, Forward(entry, ()))
     sums = reverse.start(None)
     one = ir.Const(np.dtype(ir.tensor_of(loss).element).type(1)) if loss in active else None
-    reverse.follow(sums, exit_, [(entry.body, len(entry.body.lets))], [one, *[None] * len(others)], 1)
+    reverse.follow(
+        sums, exit_, [(entry.body, len(entry.body.lets))], [one, *[None] * len(others)], 1
+    )
     out, gradients = sums.out, []
     for param in varied:
         parts = [context.cotangents.gradient(out, x, sums.take(x)) for x in leaves.of(param)]

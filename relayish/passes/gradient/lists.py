@@ -82,7 +82,9 @@ def _pieces(
 def _only_item(
     cotangents: Cotangents, out: Code, items: ir.Atom, steps: ir.Atom, item: ir.Atom
 ) -> ir.Atom:
-    def step(side: Code, type_: ty.Type, head: ir.Var, tail: ir.Var, n: ir.Var, g: ir.Var) -> ir.Var:
+    def step(
+        side: Code, type_: ty.Type, head: ir.Var, tail: ir.Var, n: ir.Var, g: ir.Var
+    ) -> ir.Var:
         def later(last: Code) -> list[ir.Atom]:
             zeros = [cotangents.zero(last, leaf) for leaf in smooth(last.leaves(head))]
             zero, fewer = cotangents.item(last, zeros), last.prim("add", [n, integer(-1)], ty.INT)

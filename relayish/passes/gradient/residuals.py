@@ -29,7 +29,7 @@ class _Substitution(walk.Renamer):
 
 @dataclass
 class Way:
-    """One way out of a region: what it keeps, and its backward code, which finds that in `slots`."""
+    """One way out of a region: what it keeps, and backward code that finds that in `slots`."""
 
     exit: ir.Exit
     kept: list[ir.Var]
@@ -214,7 +214,10 @@ class Forward:
         elif isinstance(expr, ir.If):
             expr = ir.If(expr.args, self._block(expr.then, ()), self._block(expr.otherwise, ()))
         elif isinstance(expr, ir.Match):
-            arms = [replace(a, body=self._block(a.body, walk.pattern_vars(a.pattern))) for a in expr.arms]
+            arms = [
+                replace(a, body=self._block(a.body, walk.pattern_vars(a.pattern)))
+                for a in expr.arms
+            ]
             expr = ir.Match(expr.args, tuple(arms))
         elif isinstance(expr, ir.Loop):
             tapes = self._params.get(let, [])

@@ -166,7 +166,9 @@ class Sums:
                     at = ops.concatenate(graph.wrap(parts["positions", axis]))
                     rows = ops.concatenate(graph.wrap(parts[kind, axis]), axis)
                     total = graph.wrap(self.zero(self.out, value)) if total is None else total
-                    total = ops.scatter(total, at, self._as_rows(value, rows, at, axis), axis, "add")
+                    total = ops.scatter(
+                        total, at, self._as_rows(value, rows, at, axis), axis, "add"
+                    )
         self.parts.pop(value, None)
         if total is None:
             return None
