@@ -13,6 +13,7 @@ from typing import Any
 
 from relayish import ops
 from relayish.diagnostics import error
+from relayish.dsl.statics import at_read_time
 from relayish.ir import graph
 from relayish.ir.data import Record
 from relayish.ir.linker import Definition
@@ -58,6 +59,10 @@ class _Optimiser:
             valid, wanted = _CHECKS[name]
             if not valid(value):
                 raise self._refusal(f"`{name}` must be {wanted}, not {value!r}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The settings, without the functions that were made from them."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def _refusal(self, cause: str) -> Exception:
         return error("bad-attribute", f"in `{type(self).__name__}`, {cause}", graph.here())
@@ -111,6 +116,7 @@ class _Optimiser:
         raise NotImplementedError
 
 
+@at_read_time
 @dataclass(frozen=True, kw_only=True)
 class SGD(_Optimiser):
     """`torch.optim.SGD`, after clipping. A model can call its `init` and `update`."""
@@ -136,6 +142,7 @@ class SGD(_Optimiser):
         return each.all_blended(w, way, 1, -rate), (velocity,)
 
 
+@at_read_time
 @dataclass(frozen=True, kw_only=True)
 class Adam(_Optimiser):
     """`torch.optim.Adam`, after clipping. A model can call its `init` and `update`."""

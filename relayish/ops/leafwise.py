@@ -36,7 +36,8 @@ def _alike(c: Context, first: Any, other: Any, path: str = "") -> None:
         c.dtype(a, b)
     elif isinstance(a, ty.DataType) and isinstance(b, ty.DataType) and a.data is b.data:
         for left, right in zip(a.args, b.args, strict=True):
-            _alike(c, left, right, f"{path}[...]")
+            if not c.tied(left, right):  # What an empty list or Nothing() holds is never known.
+                _alike(c, left, right, f"{path}[...]")
     elif (ours := _keyed(a)) is not None and (theirs := _keyed(b)) is not None:
         for key in sorted(ours.keys() ^ theirs.keys()):
             c.fail(

@@ -47,6 +47,9 @@ class Context(Protocol):
     def gives(self, dtype: Element) -> None:
         """Say, ahead of any waiting, that the result is a tensor of this dtype."""
 
+    def tied(self, left: ty.Type, right: ty.Type) -> bool:
+        """If nothing is known of either type, make the two one and say so. It does not wait."""
+
     def same(self, left: Dim, right: Dim, what: str, hint: str | None = None) -> Dim:
         """Require two sizes to be equal. `what` completes "... differ"."""
 

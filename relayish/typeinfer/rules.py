@@ -232,6 +232,12 @@ class Rule(Job):
             complain(clash)
             raise _Rejected from None
 
+    def tied(self, left: ty.Type, right: ty.Type) -> bool:
+        unknown = all(isinstance(self._term(t), ty.TypeVar | ty.NeverType) for t in (left, right))
+        if unknown:
+            self.solver.flow(left, right)
+        return unknown
+
     def same(self, left: Dim, right: Dim, what: str, hint: str | None = None) -> Dim:
         if left.value is None or left.value != right.value:
 

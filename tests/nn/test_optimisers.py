@@ -1,3 +1,4 @@
+import pickle
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -91,6 +92,22 @@ def test_lists_and_trees_are_weights_too():
         for backend in (run, first_update):
             with pytest.raises(ry.Error, match="built alike"):
                 backend(w, dict(reversed(other.items())))
+
+
+def test_a_part_may_be_absent():
+    w = {"layers": [], "bias": ry.Nothing(), "gain": np.float32([1, 1])}
+    moved, _ = every_way(first_update, w, w)(w, w)
+    assert_same(moved, ([], ry.Nothing(), np.float32([0.9, 0.9])))
+
+
+def test_an_optimiser_pickles_and_can_be_made_in_a_model():
+    @ry.function
+    def halved(w):
+        sgd = nn.SGD(0.5)
+        return sgd.update(w, w, sgd.init(w))[0]
+
+    assert halved(3.0) == 1.5
+    assert ADAM.init(1.0).step == 0 and pickle.loads(pickle.dumps(ADAM)) == ADAM
 
 
 def test_a_deep_tree_needs_no_stack():
