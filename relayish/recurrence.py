@@ -64,9 +64,9 @@ def in_form(
     if form == "loop":
         return _decomposed(f, args, recurrent_only=True)
     fully = form == "unrolled" and factor is None
-    program, inputs = _core(f, args, exact=fully)
+    program, inputs = core(f, args, exact=fully)
     if program is None:
-        raise _needs_examples(Module(f))
+        raise needs_examples(Module(f))
     lists, types = {}, []
     for position, (param, example) in enumerate(zip(program.main.params, inputs, strict=False)):
         # A list's type never has its length, and an annotation may leave a tensor's open.
@@ -82,7 +82,7 @@ def in_form(
 
 
 def _decomposed(f: Any, args: Sequence[Any], recurrent_only: bool) -> Module:
-    program, _ = _core(f, args, exact=False)
+    program, _ = core(f, args, exact=False)
     if program is not None:
         return Module(forms.decompose(program, recurrent_only))
     # With no ranks to go by nothing can be inlined, so the composites become plain functions.
@@ -95,7 +95,7 @@ def _decomposed(f: Any, args: Sequence[Any], recurrent_only: bool) -> Module:
     return Module(walk.map_functions(source, plain))
 
 
-def _needs_examples(module: Module) -> Error:
+def needs_examples(module: Module) -> Error:
     return error(
         "bad-argument",
         f"the ranks of the inputs of `{module.name}` are not known",
@@ -103,12 +103,12 @@ def _needs_examples(module: Module) -> Error:
     )
 
 
-def _core(f: Any, args: Sequence[Any], exact: bool) -> tuple[ir.Program | None, Sequence[Any]]:
+def core(f: Any, args: Sequence[Any], exact: bool) -> tuple[ir.Program | None, Sequence[Any]]:
     """The typed program and its example inputs. With no examples, None if its ranks are open."""
     runnable = Interpreted(f, None, lenient=bool(args))
     if not args:
         signature = runnable._plain.general.signature()
-        if not all(map(_is_ranked, signature.params)):
+        if not all(map(is_ranked, signature.params)):
             return None, ()
         return core_of(runnable._check(signature.params, {})[1]), ()
     model, typed = runnable._check(args, {}, general=not exact)
@@ -117,7 +117,7 @@ def _core(f: Any, args: Sequence[Any], exact: bool) -> tuple[ir.Program | None, 
     return core_of(typed if exact else _with_features(model, typed, inputs)), inputs
 
 
-def _is_ranked(type_: ty.Type) -> bool:
+def is_ranked(type_: ty.Type) -> bool:
     return not any(
         isinstance(part, ty.TypeVar | ty.FuncType)
         or (isinstance(part, ty.TensorType) and not isinstance(part.extent, ty.Shape))
@@ -136,14 +136,14 @@ def _with_features(model: Model, general: Typed, inputs: Sequence[Any]) -> Typed
     for wide, narrow in zip(opened, fixed, strict=True):
         for a, b in zip(ty.parts(wide), ty.parts(narrow), strict=False):
             if isinstance(a, ty.TensorType) and isinstance(b, ty.TensorType):
-                if _is_ranked(a) and a.rank and a.element in ty.FLOATS:
+                if is_ranked(a) and a.rank and a.element in ty.FLOATS:
                     if isinstance(symbol := a.shape[-1].factor, Symbol):
                         sizes[symbol] = b.shape[-1]
 
     def narrowed(type_: ty.Type) -> ty.Type:
         return ty.map_dims(ty.map_children(type_, narrowed), lambda d: d.substitute(sizes.get))
 
-    if not all(map(_is_ranked, opened)):
+    if not all(map(is_ranked, opened)):
         return exact
     try:
         return model.check([narrowed(type_) for type_ in opened])

@@ -1,0 +1,121 @@
+"""A call of a composite, as a target's rule sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from relayish.formats.exporting.graph import Spec, Tensor
+from relayish.formats.exporting.operators import spec_of
+from relayish.formats.exporting.tensors import Tensors, is_zero
+from relayish.formats.exporting.values import Value
+from relayish.formats.exporting.writer import Declined
+from relayish.ir import nodes as ir
+from relayish.ir import types as ty
+from relayish.ir import walk
+from relayish.ir.lists import NIL
+from relayish.ops.windows import Slide, each_axis, slides
+
+RECURRENT = {"lstm": "ifgo", "gru": "rzn", "rnn": "h"}
+"""Each layer's gates, in the order of its weights."""
+_FEATURES = {
+    "mask": "a mask", "lengths": "lengths", "w_hr": "a projection", "gain": "layer norm",
+    "cell_clip": "a clipped cell", "clip": "clipped gates", "peephole": "peepholes",
+}  # fmt: skip
+
+
+@dataclass
+class Call:
+    """`call[name]` is a tensor or an option; one that was left out is None.
+
+    `is_read(*path)` says whether a field of the result is used. A rule for a recurrent layer sets
+    `written` to the name of its operator, and may add `warnings`.
+    """
+
+    name: str
+    given: Mapping[str, Any]
+    args: Sequence[Value]
+    type: ty.Type
+    is_read: Callable[..., bool]
+    written: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+    @staticmethod
+    def of(
+        function: ir.Function, args: Sequence[Value], let: ir.Let, is_read: Callable[..., bool]
+    ) -> Call:
+        given = {
+            **function.attrs,
+            **{p.name: x for p, x in zip(function.params, args, strict=True)},
+        }
+        return Call(function.attrs["composite"], given, args, ir.type_of(let.targets[0]), is_read)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.given.get(name)
+
+    @property
+    def result(self) -> Spec:
+        return spec_of(self.type)
+
+    @property
+    def title(self) -> str:
+        sizes = f"{self['w_ih'].shape[1]} -> {self['w_hh'].shape[1]}".replace("None", "?")
+        return f"{self.name.upper()}({sizes}{', backward' * bool(self['reverse'])})"
+
+    def check_layer(self, operator: str, *lacking: str) -> int:
+        """Decline what `operator` cannot do, and give the hidden size."""
+        for name in lacking:
+            if self[name] is not None:
+                raise Declined(f"{operator} cannot take {_FEATURES[name]}")
+        xs, rows = self["xs"], self["w_ih"].shape[0]
+        if xs.dtype != "float32":
+            raise Declined(f"{operator} runs only in float32")
+        if xs.rank > 3:
+            raise Declined(f"{operator} takes one batch axis")
+        if rows is None:
+            raise Declined(f"{operator} needs a fixed hidden size")
+        return int(rows) // len(RECURRENT[self.name])
+
+    def state(self, name: str) -> Tensor | None:
+        """An initial state, unless it is all zeros."""
+        given: Tensor | None = self[name]
+        return None if given is None or is_zero(given) else given
+
+    def gates(self, g: Tensors, name: str, order: str) -> list[Tensor]:
+        """The blocks of a weight or a bias, in this order. A bias that is left out is zeros."""
+        own = "ifo" if name == "peephole" else RECURRENT[self.name]
+        whole = self[name] or g.zeros(self["w_ih"].shape[:1], "float32")
+        parts = g.split(whole, len(own), 0)
+        return [parts[own.index(gate)] for gate in order]
+
+    def slides(self) -> list[Slide]:
+        """The geometry of a convolution or a pool, in numbers."""
+        x = self.args[0]
+        size = self["kernel_size"]
+        taps = self.args[1].shape[2:] if size is None else each_axis(size, x.rank - 2)
+        if x.dtype != "float32" or None in taps:
+            raise Declined
+        return slides(x.shape[2:], taps, self.given)
+
+
+def fixed_edges(move: Slide) -> tuple[int, int] | None:
+    """The padding of an axis, unless it depends on a size that is open."""
+    if move.size is None and move.stride > 1 and move.padding in ("same", "same_lower"):
+        return None
+    return move.shared_out(move.span - 1) if move.size is None else move.edges
+
+
+def is_tree(type_: ty.Type) -> bool:
+    """Whether the type holds a recursive data type other than the list."""
+
+    def inside(data: ty.DataDef) -> list[ty.DataDef]:
+        types = (t for constructor in data.constructors for t in constructor.field_types)
+        return [part.data for t in types for part in ty.parts(t) if isinstance(part, ty.DataType)]
+
+    roots = (part.data for part in ty.parts(type_) if isinstance(part, ty.DataType))
+    groups = (group for root in roots for group in walk.components(root, inside))
+    return any(
+        group[0] is not NIL.data and (len(group) > 1 or group[0] in inside(group[0]))
+        for group in groups
+    )

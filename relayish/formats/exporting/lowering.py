@@ -1,0 +1,258 @@
+"""From a module to a target's graph: types, the form of recurrence, and the file's interface."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from relayish import recurrence
+from relayish.diagnostics import Error, error
+from relayish.driver.model import is_type
+from relayish.formats.exporting import lists, signature, values
+from relayish.formats.exporting.branches import Failure, variant
+from relayish.formats.exporting.calls import RECURRENT, is_tree
+from relayish.formats.exporting.graph import Tensor, prune
+from relayish.formats.exporting.operators import spec_of
+from relayish.formats.exporting.report import Outcome, Report
+from relayish.formats.exporting.tensors import Tensors
+from relayish.formats.exporting.values import Value
+from relayish.formats.exporting.walker import Walker
+from relayish.ir import nodes as ir
+from relayish.ir import types as ty
+from relayish.ir import walk
+from relayish.ir.dims import UNKNOWN, Dim
+from relayish.ir.lists import List, element_of
+from relayish.ir.module import Module
+from relayish.ir.prune import prune as prune_block
+from relayish.passes import traits
+from relayish.passes.forms.flatten import flatten, is_composite, repeats
+
+_WHOLE = ("conv", "conv_transpose", "max_pool", "avg_pool", "pad_with", "mean")
+"""Derived operators that a target may have, and that are therefore not expanded beforehand."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """`inputs` has a value, a type or None for each input. `length` is that of `ry.unroll`."""
+
+    recurrence: str = "fused"
+    inputs: Sequence[Any] = ()
+    length: int | None = None
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of the file. `example` is its shape in the example, if there is one."""
+
+    name: str
+    tensor: Tensor
+    dims: Sequence[Dim]
+    example: Sequence[int] = ()
+
+
+@dataclass
+class Lowered:
+    name: str
+    inputs: list[Port] = field(default_factory=list)
+    outputs: list[Port] = field(default_factory=list)
+    report: Report = field(default_factory=Report)
+
+
+def lower(
+    g: Tensors, module: Module, request: Request, opens: Literal["all", "lengths", "none"]
+) -> Lowered:
+    """Fill `g.main`. `opens` says which sizes stay open although an example has them."""
+    made, attrs = Lowered(module.name), module._program.main.attrs
+    program, guessed = signature.typed(module, request.inputs)
+    examples = _shapes(request.inputs) or attrs.get("examples", ())
+    if guessed:
+        pairs = zip(module.inputs, program.main.params, strict=True)
+        made.report.notes.append(
+            "the model leaves ranks open, so its inputs were taken to be "
+            + ", ".join(f"{name}: {param.type}" for name, param in pairs)
+            + "; annotate them to choose others"
+        )
+    _refuse_trees(g, program)
+    unrolls = request.recurrence == "unrolled" and repeats(program, program.entry)
+    if examples and (unrolls or opens != "all") and request.length is None:
+        free = signature.lengths_of(program) if opens == "lengths" and not unrolls else set()
+        if types := signature.with_examples(program, examples, free):
+            program, _ = signature.typed(module, types)
+    main, program = program.main, _with_whole_operators(program)
+    counts = _list_lengths(main, examples, request.length) if unrolls or opens == "none" else {}
+    if unrolls:
+        made.report.outcomes += _unrolled(program)
+        program = _unroll(program, request.length, counts)
+    elif request.recurrence == "fused" and repeats(program, program.entry):
+        program = recurrence.with_recurrence(program, "fused")
+    program = walk.map_functions(flatten(program, lambda composite: True), _without_unused_calls)
+    walker = Walker(g, program, fuse=request.recurrence == "fused")
+    shapes, args = iter(examples), []
+    for position, (name, param) in enumerate(zip(module.inputs, main.params, strict=True)):
+        g.span, count = param.span, counts.get(position)
+        args.append(_argument(g, made, name, ir.type_of(param), (), shapes, count))
+    g.span = main.span
+    if isinstance(result := walker.run(args), Failure):
+        raise error("cannot-export", f"this model always fails: {result.message}", main.span)
+    found = list(_results(g, "output", result, main.result or ty.UNIT, ()))
+    declared = attrs.get("outputs", ())
+    taken = {port.name for port in made.inputs}
+    for k, (name, tensor, dims) in enumerate(found):
+        taken.add(name := walk.unique(declared[k] if len(declared) == len(found) else name, taken))
+        made.outputs.append(Port(name, tensor, dims))
+    if not made.outputs:
+        raise g.refuse("a model that gives no tensor")
+    g.main.inputs, g.main.outputs = ([p.tensor for p in ps] for ps in (made.inputs, made.outputs))
+    prune(g.main)
+    made.report.outcomes += walker.outcomes.values()
+    return made
+
+
+def _shapes(value: Any) -> list[tuple[int, ...]]:
+    """The shapes of example inputs, unless some are missing, or are types or data."""
+    if isinstance(value, list | List) and len(value):
+        return [(len(value), *shape) for shape in _shapes(next(iter(value)))]
+    if hasattr(value, "keys"):
+        value = tuple(value[key] for key in value.keys())
+    if isinstance(value, tuple):
+        parts = list(map(_shapes, value))
+        return [shape for part in parts for shape in part] if all(parts) else []
+    plain = isinstance(value, int | float) or (hasattr(value, "shape") and not is_type(value))
+    return [tuple(np.shape(value))] if plain else []
+
+
+def _list_lengths(
+    main: ir.Function, examples: signature.Examples, length: int | None
+) -> dict[int, int]:
+    counts, position = {}, 0
+    for k, param in enumerate(main.params):
+        known = examples[position][0] if examples[position:] and examples[position] else None
+        count = known if length is None else length
+        if element_of(ir.type_of(param)) is not None and count is not None:
+            counts[k] = count
+        position += len(list(signature.tensors_in(ir.type_of(param))))
+    return counts
+
+
+def _refuse_trees(g: Tensors, program: ir.Program) -> None:
+    for param in program.main.params:
+        if is_tree(type_ := ir.type_of(param)):
+            lets = (let for f in program.functions.values() for let in walk.all_lets(f.body))
+            matches = (
+                x
+                for x in lets
+                if isinstance(x.expr, ir.Match) and is_tree(ir.type_of(x.expr.args[0]))
+            )
+            g.span = next((let.span for let in matches), param.span)
+            raise g.refuse(f"a tree: the input `{param.name}` is a {type_}, which is recursive")
+
+
+def _with_whole_operators(program: ir.Program) -> ir.Program:
+    """Each use of a `_WHOLE` operator as a composite, which the passes leave alone."""
+    functions = dict(program.functions)
+
+    def wrapped(let: ir.Let) -> ir.Let:
+        expr = let.expr
+        if not isinstance(expr, ir.Prim) or not traits.is_op(expr, *_WHOLE):
+            return walk.map_blocks(let, block)
+        name, result = walk.unique(expr.op, functions), replace(let.targets[0])
+        params = tuple(ir.Var("", arg.type, let.span) for arg in expr.args)
+        use = ir.Let((result,), replace(expr, args=params), let.span)
+        body = ir.Block((use,), ir.Exit(ir.Jump.RETURN, (result,), let.span))
+        attrs = {**expr.attrs, "composite": expr.op}
+        functions[name] = ir.Function(name, params, body, result.type, attrs, let.span)
+        return replace(let, expr=ir.Call(expr.args, name))
+
+    def block(body: ir.Block) -> ir.Block:
+        return ir.Block(tuple(map(wrapped, body.lets)), body.exit)
+
+    for name, function in program.functions.items():
+        functions[name] = replace(function, body=block(function.body))
+    return ir.Program(functions, program.entry)
+
+
+def _without_unused_calls(function: ir.Function) -> ir.Function:
+    if is_composite(function):
+        return function
+    return replace(function, body=prune_block(function.body, lambda let: True))
+
+
+def _unrolled(program: ir.Program) -> list[Outcome]:
+    flat, found = flatten(program, lambda composite: True), []
+    for let in walk.all_lets(flat.main.body):
+        if isinstance(let.expr, ir.Loop) and let.expr.params:
+            found.append(Outcome.of_loop(let, let.expr, "separate steps", fuse=False))
+        elif isinstance(let.expr, ir.Call):
+            if (name := flat.functions[let.expr.function].attrs.get("composite")) in RECURRENT:
+                found.append(Outcome(name.upper(), let.span, "separate steps"))
+    return found
+
+
+def _unroll(program: ir.Program, length: int | None, counts: Mapping[int, int]) -> ir.Program:
+    try:
+        return recurrence.with_recurrence(program, "unrolled", length=length, lists=counts)
+    except Error as failure:
+        if "length" not in (failure.diagnostics[0].hint or ""):
+            raise
+        hint = (
+            "annotate the inputs' sizes, save `ry.unroll(model, *example_inputs)`, "
+            "or give `relayish convert` example inputs or --length"
+        )
+        raise Error(*(replace(problem, hint=hint) for problem in failure.diagnostics)) from None
+
+
+def _fields(type_: ty.Type) -> Sequence[tuple[str, ty.Type]] | None:
+    """The named parts of a tuple, a record, or a data type with one constructor."""
+    if isinstance(type_, ty.TupleType):
+        names = type_.names or tuple(map(str, range(len(type_.fields))))
+        return list(zip(names, type_.fields, strict=True))
+    if isinstance(type_, ty.DataType) and len(type_.data.constructors) == 1:
+        (only,) = type_.data.constructors
+        return list(zip(only.field_names, type_.fields(only), strict=True))
+    return None
+
+
+def _argument(
+    g: Tensors,
+    made: Lowered,
+    name: str,
+    type_: ty.Type,
+    lead: tuple[Dim, ...],
+    examples: Iterator[Sequence[int]],
+    count: int | None,
+) -> Value:
+    if isinstance(type_, ty.TensorType):
+        whole = ty.tensor((*lead, *type_.shape), type_.dtype)
+        name = walk.unique(name, {port.name for port in made.inputs})
+        made.inputs.append(Port(name, Tensor(*spec_of(whole)), whole.shape, next(examples, ())))
+        return made.inputs[-1].tensor
+    if (item := element_of(type_)) is not None and not lead:
+        lead = (UNKNOWN if count is None else Dim.of(count),)
+        if values.leaves(rows := _argument(g, made, name, item, lead, examples, None)):
+            return lists.unstacked(g, rows)
+    elif (fields := _fields(type_)) is not None and (isinstance(type_, ty.TupleType) or not lead):
+        parts = [_argument(g, made, f"{name}.{k}", t, lead, examples, None) for k, t in fields]
+        return tuple(parts) if isinstance(type_, ty.TupleType) else variant(g, 0, *parts)
+    raise g.refuse(f"the input `{name}`, which is a {type_}", _PORTS)
+
+
+_PORTS = "inputs and outputs can be tensors, and tuples, records and lists of them"
+
+
+def _results(
+    g: Tensors, name: str, value: Value, type_: ty.Type, lead: tuple[Dim, ...]
+) -> Iterator[tuple[str, Tensor, Sequence[Dim]]]:
+    if isinstance(value, Tensor):
+        yield name, value, (*lead, *getattr(type_, "shape", ()))
+    elif (item := element_of(type_)) is not None and not lead:
+        yield from _results(g, name, lists.stacked(g, value, item), item, (UNKNOWN,))
+    elif (fields := _fields(type_)) is not None:
+        parts = value if isinstance(value, tuple) else value.cases[0]
+        for (key, field_type), part in zip(fields, parts, strict=True):
+            own = f"{name}_{key}" if key.isdigit() else key if name == "output" else f"{name}.{key}"
+            yield from _results(g, own, part, field_type, lead)
+    else:
+        raise g.refuse(f"a result that is a {type_}", _PORTS)

@@ -1,0 +1,52 @@
+"""What an export did to each recurrent layer and each loop."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from relayish.diagnostics import Span
+from relayish.ir import nodes as ir
+from relayish.ir import walk
+from relayish.passes import traits
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`why` is the reason that a fused operator was asked for and not written."""
+
+    what: str
+    span: Span
+    written: str
+    why: str = ""
+    warnings: tuple[str, ...] = ()
+
+    @staticmethod
+    def of_loop(let: ir.Let, loop: ir.Loop, written: str, fuse: bool) -> Outcome:
+        if not any(traits.is_op(inner.expr, "matmul") for inner in walk.all_lets(loop.body)):
+            return Outcome("loop", let.span, written)
+        why = "it is not a plain LSTM, GRU or RNN over a whole sequence" if fuse else ""
+        return Outcome("cell", let.span, written, why)
+
+    @property
+    def place(self) -> str:
+        span = self.span
+        return "" if span.in_library or not span.line else f" at {span.short_file}:{span.line}"
+
+    def __str__(self) -> str:
+        why = f", because {self.why}" if self.why else ""
+        return f"{self.what}{self.place}: written as {self.written}{why}"
+
+
+@dataclass
+class Report:
+    """`notes` are warnings about the whole file, and `operators` counts its nodes."""
+
+    outcomes: list[Outcome] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    operators: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def warnings(self) -> list[str]:
+        own = (warning for outcome in self.outcomes for warning in outcome.warnings)
+        return list(dict.fromkeys([*self.notes, *own]))
