@@ -7,6 +7,7 @@ fixed bound. A list that each pass adds one item to, and none reads, becomes sta
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -49,8 +50,8 @@ def loop(g: Tensors, first: State, steps: Steps) -> tuple[Variant | Failure, boo
             test, ending = steps.test(state), steps.step(state)
         g.span = span
         if isinstance(ending, Failure) or CONTINUE not in ending.cases:
-            leave = steps.leave or steps.step
-            return branch(g, go, lambda: steps.step(first), lambda: leave(first)), False
+            sides = (functools.partial(f, first) for f in (steps.step, steps.leave or steps.step))
+            return branch(g, go, *sides), False
         wider = values.joined(g, carried, ending.cases[CONTINUE], fixed)
         if wider == carried:
             break
@@ -174,7 +175,7 @@ class _Emitter:
         return finals
 
     def _buffer(self, row: Tensor, count: Tensor | None) -> Tensor:
-        """Carry the rows: in a tensor made beforehand if its size is known, else in one that grows."""
+        """Carry the rows in a tensor: made beforehand if its size is known, and else growing."""
         g, sizes = self.g, [size or 0 for size in row.shape]
         whole = count is not None and None not in row.shape
         empty = g.zeros([count if count and whole else 0, *sizes], row.dtype)

@@ -17,9 +17,10 @@ from relayish.formats.exporting.writer import Writer, sharpest
 Cut: TypeAlias = tuple[Size | None, Size | None, int]
 """A slice of one axis, as in Python but with a positive step."""
 WHOLE: Cut = (None, None, 1)
-TESTS = frozenset(
-    "equal not_equal less less_equal greater greater_equal isnan isinf isfinite".split()
-)
+TESTS = {
+    "equal", "not_equal", "less", "less_equal", "greater", "greater_equal",
+    "isnan", "isinf", "isfinite",
+}  # fmt: skip
 
 
 def plain(size: Any) -> Any:

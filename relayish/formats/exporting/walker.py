@@ -88,7 +88,7 @@ class Walker:
         return ending
 
     def _stretch(self, block: ir.Block, start: int) -> tuple[Ending, int, Sequence[ir.Var] | None]:
-        """Run to the end, or until control may have left. Then the ending yields the named values."""
+        """Run to the end, or until control may have left; then the named values are yielded."""
         for position in range(start, len(block.lets)):
             let = block.lets[position]
             self.g.span = let.span
