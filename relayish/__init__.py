@@ -12,6 +12,7 @@ from relayish.api import compile, infer, interpret, load, parse, save
 from relayish.diagnostics import Error
 from relayish.display import notebook as _notebook
 from relayish.dsl.functions import function
+from relayish.formats.from_torch import from_torch
 from relayish.ir.builder import Function, ScopeBuilder, free_vars, var
 from relayish.ir.data import Data, Record
 from relayish.ir.dims import dims
@@ -30,8 +31,8 @@ __version__ = "0.1.0"
 __all__ = [
     "Cons", "Data", "Error", "Function", "List", "Module", "Nil", "Nothing", "Option", "Record",
     "ScopeBuilder", "Some", "Tensor", "bool", "compile", "decompose", "dims", "float32", "float64",
-    "free_vars", "function", "infer", "int32", "int64", "interpret", "load", "nn", "ops", "parse",
-    "prelude", "recognise", "save", "stream", "unroll", "var", "workloads",
+    "free_vars", "from_torch", "function", "infer", "int32", "int64", "interpret", "load", "nn",
+    "ops", "parse", "prelude", "recognise", "save", "stream", "unroll", "var", "workloads",
 ]  # fmt: skip
 
 _MODULES_ON_USE = ("nn", "workloads")

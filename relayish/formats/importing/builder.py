@@ -212,16 +212,17 @@ class Builder:
     def join(self, *values: Value) -> list[Value]:
         """The values at one type, in which the sizes that they disagree on are None."""
         type_ = self._joined([v.type for v in values], "these values")
-        return [self._widened(value, type_) for value in values]
+        return [self.widened(value, type_) for value in values]
 
     def join_items(self, items: Sequence[Value], rest: Value) -> tuple[list[Value], Value]:
         """`join`, for a list and for items that are to go into it."""
         types = [*ty.children(rest.type), *(item.type for item in items)]
         type_ = self._joined(types, "the items of a list")
-        widened = [self._widened(item, type_) for item in items]
-        return widened, self._widened(rest, ty.DataType(NIL.data, (type_,)))
+        widened = [self.widened(item, type_) for item in items]
+        return widened, self.widened(rest, ty.DataType(NIL.data, (type_,)))
 
-    def _widened(self, value: Value, type_: ty.Type) -> Value:
+    def widened(self, value: Value, type_: ty.Type) -> Value:
+        """The same value, at a type that forgets some of its sizes."""
         if value.type == type_:
             return value
         return self._wrap(self._folder.cast(value.atom, type_, self.span))

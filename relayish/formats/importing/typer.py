@@ -28,6 +28,10 @@ class _Renaming(Solver):
             named = [v for v in gap.variables() if isinstance(v, DimVar) and v.rigid]
             for variable in named:
                 variable.rigid = False
+                # A reshape gives `T * B = T * N`, which is meant to hold for more than T = 0.
+                left, right = (self.size(d).divide(Dim.of(variable)) for d in (given, wanted))
+                if left is not None and right is not None:
+                    given, wanted = left.at(given.origin), right.at(wanted.origin)
             try:
                 super().equate(given, wanted)
             finally:

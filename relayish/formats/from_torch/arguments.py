@@ -1,0 +1,154 @@
+"""The example's arguments as the model's inputs, and what `forward` returns as its result."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from relayish.diagnostics import Error, error
+from relayish.formats.from_torch.ledger import Refused, element_of
+from relayish.formats.from_torch.nesting import fields_of
+from relayish.formats.from_torch.scalars import DTYPES, Scalar, as_dtype, scalar
+from relayish.formats.from_torch.tracer import Tracer
+from relayish.ir import types as ty
+from relayish.ir.data import Record
+
+
+def bind(forward: Any, example: Any) -> inspect.BoundArguments:
+    signature = inspect.signature(forward)
+    try:
+        if isinstance(example, Mapping):
+            return signature.bind(**example)
+        alone = fields_of(example) is not None or not isinstance(example, tuple | list)
+        return signature.bind(*((example,) if alone else example))
+    except TypeError as cause:
+        bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+        message = f"the example does not fit `forward{inspect.Signature(bare)}`: {cause}"
+        hint = "give a tuple of arguments, or a dict of them by name"
+        raise error("bad-argument", message, hint=hint) from None
+
+
+def _is_baked(value: Any) -> bool:
+    """Whether it is an option that stays as in the example, and so is no input."""
+    if (fields := fields_of(value)) is not None:
+        value = list(fields.values())
+    if isinstance(value, tuple | list):
+        return all(map(_is_baked, value))
+    return not isinstance(value, torch.Tensor | np.ndarray | np.generic | int | float)
+
+
+class Inputs:
+    """Declares each input, and makes the copy of its example that `forward` is given.
+
+    NumPy's doubles become `floats`. Unless sizes are `named`, they are compared only at run time.
+    """
+
+    def __init__(self, tracer: Tracer, floats: Any, named: bool) -> None:
+        self.tracer, self.b, self.floats, self.named = tracer, tracer.b, floats, named
+
+    def declare(self, bound: inspect.BoundArguments) -> tuple[Any, dict[str, Any]]:
+        traced = bound.signature.bind_partial()
+        for name, given in bound.arguments.items():
+            kind = bound.signature.parameters[name].kind
+            if kind is inspect.Parameter.VAR_POSITIONAL:
+                given = tuple(self._input(f"{name}_{i}", item) for i, item in enumerate(given))
+            elif kind is inspect.Parameter.VAR_KEYWORD:
+                given = {key: self._input(key, item) for key, item in given.items()}
+            else:
+                given = self._input(name, given)
+            traced.arguments[name] = given
+        return traced.args, traced.kwargs
+
+    def _input(self, name: str, example: Any) -> Any:
+        if _is_baked(example):
+            return example
+        whole = self.b.input(name, self._type(name, example))
+        return self._traced(name, example, self.b.values(whole))
+
+    def _parts(self, name: str, example: Any) -> dict[Any, tuple[str, Any]] | None:
+        if isinstance(example, torch.nn.utils.rnn.PackedSequence):
+            hint = "pass the padded tensor and the lengths, and pack them in `forward`"
+            raise error("bad-argument", f"`{name}` is a PackedSequence", hint=hint)
+        items: Any = fields_of(example)
+        if items is None and isinstance(example, tuple | list):
+            items = dict(enumerate(example))
+        if items is None:
+            return None
+        return {
+            key: (f"{name}.{key}" if isinstance(key, str) else f"{name}[{key}]", item)
+            for key, item in items.items()
+            if not _is_baked(item)
+        }
+
+    def _tensor(self, example: Any) -> Any:
+        if isinstance(example, torch.Tensor):
+            return example.detach().clone()
+        tensor = torch.from_numpy(np.array(example))
+        return tensor.to(self.floats) if tensor.dtype == torch.float64 else tensor
+
+    def _type(self, name: str, example: Any) -> ty.Type:
+        if (parts := self._parts(name, example)) is not None:
+            names = None if fields_of(example) is None else tuple(parts)
+            return ty.TupleType(tuple(self._type(*part) for part in parts.values()), names)
+        if type(example) in DTYPES:
+            return ty.tensor((), DTYPES[type(example)])
+        try:
+            dtype = element_of(tensor := self._tensor(example))
+        except Refused as refusal:
+            raise error(refusal.code, f"`{name}`: {refusal.message}", hint=refusal.hint) from None
+        except TypeError as cause:
+            raise error("bad-argument", f"`{name}` is not a tensor: {cause}") from None
+        sizes = [
+            self.b.size(f"{name}_{axis}") if self.named else None for axis in range(tensor.dim())
+        ]
+        return ty.Tensor[(*sizes, ty.as_dtype(dtype))]
+
+    def _traced(self, name: str, example: Any, value: Any) -> Any:
+        if (parts := self._parts(name, example)) is not None:
+            pairs = zip(parts.items(), value, strict=True)
+            return _rebuilt(example, {key: self._traced(*part, v) for (key, part), v in pairs})
+        if type(example) is bool:
+            # `flag is True` cannot be seen, so a flag is fixed whether it is tested or not.
+            message = f"tracing fixed `{name}` at {example}; import the module again to change it"
+            self.b.check(value == example, message)
+            return example
+        if type(example) in DTYPES:
+            return scalar(self.tracer, value, example)
+        tensor = self._tensor(example)
+        value = self.tracer.guards.admitted(name, value, tuple(tensor.shape))
+        self.tracer.ledger.add(tensor, value=value)
+        return tensor
+
+
+def _rebuilt(container: Any, changed: dict[Any, Any]) -> Any:
+    if isinstance(container, Mapping):
+        return {key: changed.get(str(key), item) for key, item in container.items()}
+    if hasattr(container, "_replace"):
+        return container._replace(**changed)
+    if isinstance(container, tuple | list):
+        items = [changed.get(i, item) for i, item in enumerate(container)]
+        return items if isinstance(container, list) else tuple(items)
+    return dataclasses.replace(container, **changed)
+
+
+def result_of(tracer: Tracer, returned: Any) -> Any:
+    """A record leaves None out. In a tuple it becomes `()`, so that the rest keep their places."""
+    if (fields := fields_of(returned)) is not None:
+        return Record(**{k: result_of(tracer, v) for k, v in fields.items() if v is not None})
+    if isinstance(returned, tuple | list) or returned is None:
+        return tuple(result_of(tracer, item) for item in returned or ())
+    if isinstance(returned, torch.Tensor | Scalar):
+        return tracer.operand(returned)
+    if type(returned) in DTYPES:
+        return as_dtype(tracer.b, returned, DTYPES[type(returned)])
+    raise _not_a_result(f"a {type(returned).__name__}")
+
+
+def _not_a_result(what: str) -> Error:
+    hint = "return tensors, or tuples, lists, dicts and dataclasses of them"
+    return error("type-mismatch", f"`forward` returns {what}, which a model cannot", hint=hint)

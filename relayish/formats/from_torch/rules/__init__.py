@@ -1,0 +1,15 @@
+"""What each torch function means, in relayish's operators. A rule has torch's own signature."""
+
+from relayish.formats.from_torch.rules import (  # noqa: F401
+    creation,
+    elementwise,
+    indexing,
+    layers,
+    products,
+    recurrent,
+    reductions,
+    shapes,
+)
+from relayish.formats.from_torch.rules.call import RULES, Call, Operand
+
+__all__ = ["RULES", "Call", "Operand"]

@@ -1,0 +1,163 @@
+"""What tracing fixes is checked, and what it cannot follow is refused, at the user's own line."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import relayish as ry
+from tests.formats.from_torch.checks import Forward, agree
+
+
+def marked_line(caught, index=0):
+    span = caught.value.diagnostics[index].labels[0].span
+    assert span.file == __file__
+    return span.source.line(span.line)
+
+
+def by_index(self, xs):
+    h = torch.zeros(xs.size(1), 6)
+    for t in range(xs.size(0)):  # here
+        h = self.cell(xs[t], h)
+    return h
+
+
+def by_iteration(self, xs):
+    ys = [None]
+    for x in xs:  # here
+        ys.append(self.cell(x, ys[-1]))
+    return torch.stack(ys[1:])
+
+
+def by_len(self, xs):
+    ys = torch.zeros(len(xs), xs.shape[1], 6)
+    for t in range(len(xs[1:])):  # here
+        ys[t + 1] = self.cell(xs[t + 1], ys[t].clone())
+    return ys
+
+
+@pytest.mark.parametrize("forward", [by_index, by_iteration, by_len])
+def test_a_python_loop_fixes_the_length_and_says_so(forward):
+    module = Forward(forward, cell=nn.GRUCell(4, 6))
+    model = agree(module, torch.randn(5, 1, 4), torch.randn(5, 3, 4))
+    for run in (model, *([ry.compile(model)] if forward is by_index else [])):
+        for steps in (1, 7):
+            with pytest.raises(ry.Error, match="tracing fixed the length of axis 0 .* 5") as caught:
+                run(torch.randn(steps, 3, 4))
+            assert "# here" in marked_line(caught)
+
+
+def counted(x):
+    t = 0
+    while t < x.size(0):
+        x, t = x * 2, t + 1
+    return x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        counted,
+        lambda x: x + 1 if x.size(0) > 4 else x,
+        lambda x: x[: min(x.size(0), 4)],
+        lambda x: x / math.sqrt(x.size(0)),
+        lambda x: x / np.sqrt(x.size(0)),
+        lambda x: x * int(x.size(0)),
+        lambda x: x * x.shape.numel(),
+        lambda x: sum(x.tolist()) * x,
+        lambda x: torch.cat(x.split(2)[::-1]),
+        lambda x: torch.stack([x] * x.size(0)),
+        lambda x: x.squeeze(),
+    ],
+)
+def test_whatever_python_learns_of_a_size_is_checked(function):
+    model = agree(Forward(lambda self, x: function(x)), torch.randn(5), torch.randn(5))
+    with pytest.raises(ry.Error, match="tracing fixed") as caught:
+        model(torch.randn(1))
+    assert "size(0)" in marked_line(caught) or "lambda" in marked_line(caught)
+
+
+def test_a_number_argument_is_fixed_only_if_python_uses_it():
+    x = torch.ones(4)
+    agree(Forward(lambda self, x, n: x[:n] * n), (x, 2), (x, 3))
+    model = agree(Forward(lambda self, x, n: [x * i for i in range(n)]), (x, 2))
+    with pytest.raises(ry.Error, match="tracing fixed this number at 2"):
+        model(x, 3)
+
+
+def test_a_check_of_the_data_stays_a_check():
+    def forward(self, x):
+        if torch.isnan(x).any():  # here
+            raise ValueError("NaN")
+        return x
+
+    with pytest.raises(ry.Error, match="this check in the PyTorch model fails") as caught:
+        agree(Forward(forward), torch.ones(2), torch.ones(3))(torch.tensor([math.nan]))
+    assert "# here" in marked_line(caught)
+
+
+SCRIPTED = torch.jit.CompilationUnit("def twice(x):\n    return x * 2\n")
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda m, x: x if x.sum() > 0 else -x, "use torch.cond"),
+        (lambda m, x: x if x.sum().item() > 0 else -x, "use torch.cond"),
+        (lambda m, x: x * int(x.sum()), "elements of a traced tensor"),
+        (lambda m, x: torch.from_numpy(x.numpy()), "what NumPy does"),
+        (lambda m, x: x + torch.randn(3), "`randn` draws random numbers"),
+        (lambda m, x: F.dropout(x), "training=self.training"),
+        (lambda m, x: x.half(), "float16 is not supported"),
+        (lambda m, x: x.view(torch.int32), "with a dtype"),
+        (lambda m, x: SCRIPTED.twice(x), "TorchScript"),
+        (lambda m, x: m.dense.bias.add_(x[0]), "changes the module's own `dense.bias`"),
+        (lambda m, x: m.dense(x[:2]), "PyTorch fails on the example"),
+    ],
+)
+def test_what_cannot_be_followed_is_refused(function, message):
+    with pytest.raises(ry.Error, match=message) as caught:
+        ry.from_torch(Forward(function, dense=nn.Linear(3, 2)), (torch.ones(3),))
+    assert caught.value.diagnostics[0].labels[0].span.line == function.__code__.co_firstlineno
+
+
+def test_one_error_lists_everything_unsupported():
+    def forward(self, x):
+        spectrum = torch.fft.rfft(x).abs()
+        for _ in range(3):
+            spectrum = spectrum.lgamma() * spectrum.size(0)
+        return spectrum
+
+    with pytest.raises(ry.Error) as caught:
+        ry.from_torch(Forward(forward), (torch.ones(4),))
+    assert len(caught.value.diagnostics) == 2
+    assert "rfft" in marked_line(caught, 0) and "lgamma" in marked_line(caught, 1)
+
+
+def test_a_wrong_size_points_at_the_layers_call():
+    model = agree(Forward(lambda self, x: self.lstm(x), lstm=nn.LSTM(4, 6)), torch.ones(5, 2, 4))
+    with pytest.raises(ry.Error, match="shape-mismatch") as caught:
+        model(torch.ones(5, 2, 3))
+    assert "self.lstm(x)" in marked_line(caught)
+
+
+@pytest.mark.parametrize(
+    ("module", "example", "message"),
+    [
+        (nn.Linear(3, 2).state_dict(), torch.ones(3), "load the state dict"),
+        (nn.Linear, torch.ones(3), "make an instance"),
+        (nn.LazyLinear(2), torch.ones(3), "no weights yet"),
+        (nn.Linear(3, 2), (), "does not fit `forward\\(input\\)`"),
+        (nn.Linear(3, 2), {"x": torch.ones(3)}, "does not fit"),
+        (nn.Linear(3, 2).half(), torch.ones(3).half(), "with .float"),
+        (nn.GRU(3, 2), nn.utils.rnn.pack_sequence([torch.ones(1, 3)]), "pack them in `forward`"),
+        (Forward(lambda self, x: None), torch.ones(3), "returns nothing"),
+        (Forward(lambda self, x: "text"), torch.ones(3), "returns a str"),
+    ],
+)
+def test_bad_arguments(module, example, message):
+    with pytest.raises(ry.Error, match=message):
+        ry.from_torch(module, example)
