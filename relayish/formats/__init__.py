@@ -19,6 +19,7 @@ _READERS = {
     ".circle": "from_tflite",
     ".keras": "from_keras",
     ".h5": "from_keras",
+    ".hdf5": "from_keras",
 }
 """Modules of this package that have `load(path) -> Module`."""
 _WRITERS = {".rly": "rly", ".onnx": "to_onnx", ".tflite": "to_tflite", ".circle": "to_tflite"}
