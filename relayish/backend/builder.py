@@ -289,16 +289,17 @@ def taken(words: Iterable[Word]) -> tuple[str, ...]:
 
 
 def strided(
-    shape: Sequence[Word], operands: Sequence[Tensor | tuple[str, Word]]
+    shape: Sequence[Word], operands: Sequence[Tensor | tuple[str, Word]], keep_last: bool = False
 ) -> tuple[tuple[int | None, ...], tuple[Operand, ...], list[Word]]:
     """Describe a loop over `shape` for a kernel, as few axes as the strides allow."""
     tensors = [operand for operand in operands if isinstance(operand, Tensor)]
     axes: list[tuple[Word, list[Word]]] = []
     for axis, size in enumerate(shape):
         steps = [tensor.strides[axis] for tensor in tensors]
-        if size == 1:
+        apart = keep_last and axis == len(shape) - 1
+        if size == 1 and not apart:
             continue
-        forward = all(not isinstance(step, int) or step >= 0 for step in steps)
+        forward = not apart and all(not isinstance(step, int) or step >= 0 for step in steps)
         if axes and forward and axes[-1][1] == [w.times(step, size) for step in steps]:
             size = w.times(axes.pop()[0], size)
         axes.append((size, steps))

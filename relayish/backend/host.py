@@ -37,11 +37,14 @@ def processor() -> tuple[str, str, str]:
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
 
 
+def has(feature: str) -> bool:
+    return f"+{feature}" in processor()[2].split(",")
+
+
 def vectors() -> Vectors:
     """The host's, or as RELAYISH_VECTOR_BITS says."""
-    triple, _, features = processor()
-    present = set(features.split(","))
-    native = "512" if "+avx512f" in present else "256" if "+avx" in present else "128"
+    triple = processor()[0]
+    native = "512" if has("avx512f") else "256" if has("avx") else "128"
     bits = os.environ.get("RELAYISH_VECTOR_BITS", native)
     if bits not in ("128", "256", "512"):
         raise error("bad-argument", f"RELAYISH_VECTOR_BITS must be 128, 256 or 512, not {bits!r}")

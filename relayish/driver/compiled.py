@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from relayish.boundary.describe import Misfit
 from relayish.diagnostics import Error, error
 from relayish.driver.callables import Eager, Runnable, Runner, core_of
-from relayish.driver.model import Model
+from relayish.driver.model import Model, is_type
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.data import Data
@@ -111,14 +111,17 @@ class Compiled(Runnable):
         self._latest: _Version | None = None
         super().__init__(function, params)
 
-    def _prepare(self, model: Model, inputs: Sequence[Any]) -> Runner:
+    def _version_for(self, model: Model, inputs: Sequence[Any]) -> _Version:
         given = [model.describe(name, x) for name, x in zip(model.inputs, inputs, strict=True)]
-        version = next(
-            (v for v in self._versions if v.model is model and v.guard.accepts(given)), None
-        )
+        versions = [version for version in self._versions if version.model is model]
+        version = next((v for v in versions if v.guard.accepts(given)), None)
         if version is None:
-            self._versions.append(version := _Version(model, model.check(inputs, general=True)))
-        self._latest = version
+            typed = model.check(inputs, True, [v.guard.forms for v in versions])
+            self._versions.append(version := _Version(model, typed))
+        return version
+
+    def _prepare(self, model: Model, inputs: Sequence[Any]) -> Runner:
+        self._latest = version = self._version_for(model, inputs)
         general = version.runner
         quick = version.native.quick_call(inputs) if version.passed == model.inputs else None
         return general if quick is None else Eager(quick, general)
@@ -141,8 +144,11 @@ class Compiled(Runnable):
         return checking if quick is None else Eager(quick, checking)
 
     def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Version:
-        if args or kwargs:
+        if any(map(is_type, (*args, *kwargs.values()))):
             return _Version(*self._check(args, kwargs, general=True))
+        if args or kwargs:
+            with self._lock:
+                return self._version_for(*self._bind(args, kwargs))
         if self._latest is not None:
             return self._latest
         model = self._plain

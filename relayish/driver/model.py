@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from relayish.boundary.convert import convert
 from relayish.boundary.describe import Misfit, describe
 from relayish.diagnostics import Error, Label, Origin, Span, caller_span, error
+from relayish.driver.guesses import steady_sizes
 from relayish.ir import graph
 from relayish.ir import types as ty
 from relayish.ir.data import Record, as_type
@@ -96,10 +98,20 @@ class Model:
         number = int(value) if fixed and isinstance(value, int | np.integer) else None
         return Argument(self.describe(name, value), origin, fixed, number=number)
 
-    def _infer(self, inputs: Sequence[Any], site: Span, general: bool = False) -> Typed:
+    def _infer(
+        self,
+        inputs: Sequence[Any],
+        site: Span,
+        general: bool = False,
+        earlier: Sequence[Sequence[ty.Type]] | None = None,
+    ) -> Typed:
         def arguments() -> list[Any]:
             given = zip(self.inputs, inputs, strict=True)
             found = {n: None if v is None else self._argument(n, v, site) for n, v in given}
+            for i, (name, argument) in enumerate(found.items()):
+                if earlier is not None and argument and not argument.exact:
+                    steady = steady_sizes(argument.type, [call[i] for call in earlier])
+                    found[name] = replace(argument, steady=steady)
             return [self._bound.get(name) or found[name] for name in self.names]
 
         run = entry.generalised if general else entry.infer
@@ -123,9 +135,15 @@ class Model:
             self._wanted, self._bound = before
         return typed
 
-    def check(self, inputs: Sequence[Any], general: bool = False) -> Typed:
-        """Type a call on values or types. With `general`, leave open each size that can be."""
-        typed = self._infer(inputs, caller_span(), general)
+    def check(
+        self,
+        inputs: Sequence[Any],
+        general: bool = False,
+        earlier: Sequence[Sequence[ty.Type]] | None = None,
+    ) -> Typed:
+        """Type a call on values or types. With `general`, leave open each size that can be, or
+        given the types of `earlier` calls, each that is likely to change."""
+        typed = self._infer(inputs, caller_span(), general, earlier)
         self._raise(typed)
         if self.broken:
             self._raise(self.general)

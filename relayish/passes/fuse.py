@@ -1,16 +1,18 @@
-"""Groups connected elementwise operators of one shape into functions marked `fused`.
+"""Groups connected elementwise operators of one shape into functions marked `fused`, together with
+reductions over the last axes of that shape and the work on their results.
 
-The backend makes each such function one loop, with no temporaries between its operators.
+The backend makes each such function one kernel, with no temporaries between its operators.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, field, replace
 
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
-from relayish.ops.record import Family, fails_on_values
+from relayish.ops.record import Family, fails_on_values, normal_axes
 from relayish.passes import traits
 from relayish.passes.emit import Emitter
 from relayish.passes.notes import Notes
@@ -18,6 +20,9 @@ from relayish.passes.notes import Notes
 _LARGEST = 64  # operators in one loop: beyond this, registers run out and compiling slows
 _LARGEST_SCALAR = 1024
 _FEWEST_SCALARS = 24  # below this, scalars are as quick in line
+_SHORTEST_ROW = 8  # below this, vectors are better laid across rows
+_REDUCTIONS = ("sum", "max", "min", "max_or_lowest")
+Form = tuple[bool, ...]
 
 
 def fuse(program: ir.Program, notes: Notes) -> ir.Program:
@@ -28,9 +33,67 @@ def fuse(program: ir.Program, notes: Notes) -> ir.Program:
     return walk.reachable(ir.Program(functions, program.entry))
 
 
-def _form(let: ir.Let) -> tuple[bool, ...]:
+def _form(atom: ir.Atom) -> Form:
     """Connected operators of one form have one shape, since only a known 1 is stretched."""
-    return tuple(size == 1 for size in ir.tensor_of(let.targets[0]).shape)
+    return tuple(size == 1 for size in ir.tensor_of(atom).shape)
+
+
+def _depth(let: ir.Let) -> int:
+    """How many last axes it reduces, if it is a reduction that can be fused."""
+    expr = let.expr
+    if not isinstance(expr, ir.Prim) or expr.op not in _REDUCTIONS or fails_on_values(expr):
+        return 0
+    x = ir.tensor_of(expr.args[0])
+    axes = sorted(normal_axes(expr.attrs["axis"], x.rank))
+    if x.element not in ty.FLOATS or not axes or axes != list(range(axes[0], x.rank)):
+        return 0
+    sizes = [size.value for size in x.shape[axes[0] :]]
+    return len(axes) if None in sizes or math.prod(sizes) >= _SHORTEST_ROW else 0  # type: ignore[arg-type]
+
+
+@dataclass(eq=False)
+class _Group:
+    """`whole` are the values of the group's shape that it makes or reads. With a `depth`, so many
+    last axes are a row, and the other values are one for each row."""
+
+    form: Form
+    depth: int = 0
+    lets: list[ir.Let] = field(default_factory=list)
+    whole: set[ir.Atom] = field(default_factory=set)
+
+    def per_row(self, form: Form) -> bool:
+        return bool(self.depth) and form == self.form[: -self.depth] + (True,) * self.depth
+
+    def row(self, depth: int) -> tuple[int | None, ...]:
+        return tuple(size.value for size in ir.tensor_of(next(iter(self.whole))).shape[-depth:])
+
+    def fits(self, other: _Group) -> bool:
+        """For groups that a value connects, which makes the sizes before their rows equal."""
+        depth = self.depth or other.depth
+        if self.form != other.form or other.depth not in (0, depth):
+            return False
+        if len(self.lets) + len(other.lets) > (_LARGEST if self.form else _LARGEST_SCALAR):
+            return False
+        if not depth or not self.whole.isdisjoint(other.whole):
+            return True
+        return None not in self.row(depth) and self.row(depth) == other.row(depth)
+
+
+def _alone(let: ir.Let) -> _Group | None:
+    expr = let.expr
+    if depth := _depth(let):
+        return _Group(_form(expr.args[0]), depth, [let], {expr.args[0]})
+    if not isinstance(expr, ir.Prim) or traits.family(let) is not Family.ELEMENTWISE:
+        return None
+    form = _form(let.targets[0])
+    whole = {atom for atom in (*expr.args, *let.targets) if _form(atom) == form}
+    return None if fails_on_values(expr) else _Group(form, 0, [let], whole)
+
+
+def _follows(new: _Group, group: _Group) -> bool:
+    """Whether `new` is work on one value for each row of `group`."""
+    small = len(new.lets) + len(group.lets) <= _LARGEST
+    return small and not new.depth and group.per_row(new.form)
 
 
 class _Fuser:
@@ -43,48 +106,45 @@ class _Fuser:
     def block(self, block: ir.Block) -> ir.Block:
         """A group stays open until something outside it needs one of its values."""
         out: list[ir.Let] = []
-        group_of: dict[ir.Atom, list[ir.Let]] = {}
+        group_of: dict[ir.Atom, _Group] = {}
 
-        def close(group: list[ir.Let]) -> None:
-            for member in group:
+        def close(group: _Group) -> None:
+            for member in group.lets:
                 del group_of[member.targets[0]]
-            out.extend(self.outline(group))
+            out.extend(self.outline(group.lets))
 
         def close_all() -> None:
             while group_of:
                 close(next(iter(group_of.values())))
 
         for let in block.lets:
-            expr = let.expr
+            expr, own = let.expr, _alone(let)
             if walk.blocks_of(expr) or isinstance(expr, ir.Call | ir.Apply):
                 close_all()
-            fusable = isinstance(expr, ir.Prim) and traits.family(let) is Family.ELEMENTWISE
-            fusable = fusable and not fails_on_values(expr)  # type: ignore[arg-type]
-            joined: list[ir.Let] = []
-            for arg in expr.args:
-                group = group_of.get(arg)
-                if group is None or group is joined:
-                    continue
-                fits = fusable and _form(group[-1]) == _form(let)
-                if not fits or len(group) + len(joined) >= (
-                    _LARGEST if _form(let) else _LARGEST_SCALAR
-                ):
+            for group in dict.fromkeys(group_of[arg] for arg in expr.args if arg in group_of):
+                read = [arg for arg in expr.args if group_of.get(arg) is group]
+                # A reduction that drops its axes would broadcast along the wrong ones.
+                if own is None or any(len(_form(arg)) != len(group.form) for arg in read):
                     close(group)
-                elif joined:
-                    joined += group
-                    group_of.update((member.targets[0], joined) for member in group)
+                elif own.fits(group) or _follows(own, group):
+                    group.whole |= own.whole if own.form == group.form else set()
+                    group.lets += own.lets
+                    group.depth = group.depth or own.depth
+                    group_of.update((member.targets[0], group) for member in own.lets)
+                    own = group
                 else:
-                    joined = group
-            if fusable:
-                joined.append(let)
-                group_of[let.targets[0]] = joined
-            else:
+                    close(group)
+            if own is None:
                 out.append(walk.map_blocks(let, self.block))
+            else:
+                group_of[let.targets[0]] = own
         close_all()
         return ir.Block(tuple(out), block.exit)
 
     def outline(self, group: list[ir.Let]) -> list[ir.Let]:
-        if len(group) < (2 if _form(group[0]) else _FEWEST_SCALARS):
+        if len(group) < (
+            2 if _form(group[0].targets[0]) or any(map(_depth, group)) else _FEWEST_SCALARS
+        ):
             return group
         span = group[-1].span
         inner = ir.Block(tuple(group), ir.Exit(ir.Jump.NONE))
@@ -101,8 +161,11 @@ class _Fuser:
         copied = walk.Renamer(dict(zip(inputs, params, strict=True))).block(returned)
         name = walk.unique("fused", self.functions)
         self.functions[name] = ir.Function(name, params, copied, result, {"fused": True}, span)
+        what = f"one loop of {len(group)} elementwise operators"
+        if any(map(_depth, group)):
+            what = f"one kernel of {len(group)} operators, which takes a row at a time"
         for line in {let.span.line: let.span for let in group}.values():
-            self.notes.add(line, f"fused into one loop of {len(group)} elementwise operators")
+            self.notes.add(line, f"fused into {what}")
         call = Emitter(span)
         call.lets.append(
             ir.Let(outputs, ir.Unpack((call.let(ir.Call(inputs, name), result),)), span)

@@ -27,7 +27,8 @@ _OPEN_DTYPES = {"float": ty.FLOATS, "int": ty.NUMBERS}
 class Argument:
     """`type` is a description from `boundary`, whose dtypes may be converted, unless `exact`.
 
-    The sizes of a `fixed` argument, a weight, are never generalised.
+    The sizes of a `fixed` argument, a weight, are never generalised, nor are those of another that
+    `steady` marks.
     """
 
     type: ty.Type
@@ -35,6 +36,7 @@ class Argument:
     fixed: bool = False
     exact: bool = False
     number: int | None = None
+    steady: tuple[bool, ...] = ()
 
 
 class Problems(list[Diagnostic]):
@@ -106,9 +108,11 @@ class Typed:
         return ty.TupleType(fields, type_.names, origin)
 
     def _value(self, argument: Argument, name: str) -> Value:
+        steady = iter(argument.steady)
+
         def size(given: Dim) -> Dim:
             if self._keep is not None and not argument.fixed:
-                if not given.unknown and given != self._keep:
+                if not next(steady, False) and not given.unknown and given != self._keep:
                     given = Dim.of(DimVar(), given.origin)
                 self.free.append(given)
             return given

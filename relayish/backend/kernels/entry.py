@@ -58,7 +58,7 @@ class Fields:
 
 @dataclass(frozen=True)
 class Case:
-    """A constructor. At its place: the class, and the fields' names. A part of None is a subtree."""
+    """A constructor. At its place: the class and its fields' names. None is a subtree."""
 
     at: int
     tag: int

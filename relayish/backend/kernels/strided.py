@@ -6,7 +6,7 @@ argument: first the sizes, then for each operand its address and its strides.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,7 +37,9 @@ class Step:
     args: tuple[int | tuple[str, int], ...]
     dtype: str | None = None
 
-    def apply(self, k: Code, values: Sequence[Value], lanes: int = 0) -> Value:
+    def apply(
+        self, k: Code, values: Sequence[Value] | Mapping[int, Value], lanes: int = 0
+    ) -> Value:
         args = [
             values[a] if isinstance(a, int) else k.number(a[1]).from_word(a[0]).splat(lanes)
             for a in self.args
@@ -48,7 +50,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class _Strided(Kernel):
+class Strided(Kernel):
     vectors: Vectors
     sizes: Sizes
     operands: tuple[Operand, ...]
@@ -66,12 +68,12 @@ class _Strided(Kernel):
         return filled(self.sizes), [(next(args), filled(o.strides or ())) for o in self.operands]
 
 
-def _offset(indices: Sequence[Value], strides: Sequence[Int]) -> Any:
+def offset_of(indices: Sequence[Value], strides: Sequence[Int]) -> Any:
     return sum((index * stride for index, stride in zip(indices, strides, strict=True)), 0)
 
 
 @dataclass(frozen=True)
-class Map(_Strided):
+class Map(Strided):
     """Runs `steps` on each element. The last operands take the values numbered in `results`.
 
     It gives 1 if an operator met a value that it cannot take.
@@ -101,14 +103,16 @@ class Map(_Strided):
                     else:
                         step = strides[-1] if strides else 1
                         values.append(
-                            k.load(address, _offset(at, strides), operand.dtype, lanes, mask, step)
+                            k.load(
+                                address, offset_of(at, strides), operand.dtype, lanes, mask, step
+                            )
                         )
                 for operator in self.steps:
                     values.append(operator.apply(k, values, lanes))
                 for result, (address, strides) in zip(self.results, places[count:], strict=True):
                     k.store(
                         address,
-                        _offset(at, strides),
+                        offset_of(at, strides),
                         values[result],
                         mask,
                         strides[-1] if strides else 1,
@@ -120,7 +124,7 @@ class Map(_Strided):
 
 
 @dataclass(frozen=True)
-class Indexed(_Strided):
+class Indexed(Strided):
     """Reads, sets or adds to a table at positions. The operands are positions, table and values.
 
     Three more arguments are the workspace, and the size and stride of the table's indexed axis.
@@ -140,7 +144,7 @@ class Indexed(_Strided):
         # Where a position holds for a whole row, the row moves as vectors.
         lanes = self.vectors.lanes(max(4, ITEMSIZE[dtype])) if known and known[-1] == 0 else 0
         with k.nest(sizes[:-1] if lanes else sizes) as outer:
-            offset = _offset(outer, position_strides[: len(outer)])
+            offset = offset_of(outer, position_strides[: len(outer)])
             position = k.load(positions, offset, self.operands[0].dtype).astype("int64")
             with k.when((position < -length) | (position >= length), False):
                 k.store(ws, heap.FAULT_A, position)
@@ -149,7 +153,7 @@ class Indexed(_Strided):
             for index, mask in k.chunks(sizes[-1], lanes) if lanes else [(None, None)]:
                 at = outer if index is None else [*outer, index]
                 table, values = (
-                    (address, _offset(at, strides) + shift, strides[-1] if lanes else 1)
+                    (address, offset_of(at, strides) + shift, strides[-1] if lanes else 1)
                     for (address, strides), shift in zip(places, (row, 0), strict=True)
                 )
                 source, target = (table, values) if self.mode == "read" else (values, table)

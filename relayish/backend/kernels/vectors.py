@@ -204,6 +204,13 @@ class Value:
     def exp(self) -> Value:
         return activations.exp(self) if self.dtype == "float32" else self.intrinsic("exp")
 
+    def scaled(self, power: Value) -> Value:
+        """Times 2 to a whole `power`, for 16 float32 lanes with AVX-512."""
+        every, current_rounding = ll.IntType(16)(-1), ll.IntType(32)(4)
+        args = [self.raw, power.raw, self.raw, every, current_rounding]
+        name = "llvm.x86.avx512.mask.scalef.ps.512"
+        return self.like(call(self.builder, name, self.raw.type, args))
+
     def tanh(self) -> Value:
         return activations.tanh(self) if self.dtype == "float32" else self.libm("tanh")
 

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from relayish.backend import words as w
-from relayish.backend.builder import Builder
+from relayish.backend.builder import Builder, strided
+from relayish.backend.kernels.rows import REDUCTIONS, Rows
 from relayish.backend.kernels.strided import Step
 from relayish.backend.layout import Tensor, Value, memory_order, to_word
 from relayish.backend.operators.use import Use, joint_shape, lowers, stretch
+from relayish.backend.operators.views import axes_of, merged, viewed
 from relayish.backend.words import Word
 from relayish.ir import graph
 from relayish.ir import nodes as ir
 from relayish.ops.elementwise import DIVISION_BY_ZERO, NEGATIVE_POWER
-from relayish.ops.record import REGISTRY, Family, fails_on_values
+from relayish.ops.record import REGISTRY, Family, fails_on_values, normal_axes
 
 _AS_IN_PYTHON = {
     "add",
@@ -72,7 +74,7 @@ def group(
     results: Sequence[ir.Atom],
     lookup: Callable[[ir.Atom], Value],
 ) -> tuple[Value, ...]:
-    """Operators that all give one shape, as one kernel."""
+    """Operators that all give one shape, or reduce its last axes, as one kernel."""
     made = {let.targets[0] for let in lets}
     inputs = list(
         dict.fromkeys(
@@ -86,10 +88,18 @@ def group(
     shapes: dict[ir.Atom, Sequence[Word]] = {a: getattr(v, "shape", ()) for a, v in values.items()}
     numbers: dict[ir.Atom, int] = {atom: number for number, atom in enumerate(inputs)}
     steps, span = list[Step](), b.span
+    full: Sequence[Word] = ()
+    depth = 0
     for let in lets:
         expr, (target,) = let.expr, let.targets
         assert isinstance(expr, ir.Prim)
-        b.span = let.span
+        b.span, numbers[target] = let.span, len(inputs) + len(steps)
+        if expr.op in REDUCTIONS:
+            full = shapes[expr.args[0]]
+            depth = len(normal_axes(expr.attrs["axis"], len(full)))
+            shapes[target] = [*full[:-depth], *[1] * depth * expr.attrs.get("keepdims", True)]
+            steps.append(Step(expr.op, (numbers[expr.args[0]],), ir.tensor_of(target).element))
+            continue
         shape = joint_shape(b, [(shapes.get(a, ()), ir.tensor_of(a).shape) for a in expr.args])
         declared = ir.tensor_of(target).shape
         shapes[target] = [
@@ -100,9 +110,8 @@ def group(
             (a.value.dtype.name, to_word(a.value)) if isinstance(a, ir.Const) else numbers[a]
             for a in expr.args
         )
-        numbers[target] = len(inputs) + len(steps)
         steps.append(Step(expr.op, args, _dtype(expr)))
-    b.span, shape = span, list(shapes[lets[-1].targets[0]])
+    b.span, shape = span, list(full or shapes[lets[-1].targets[0]])
     operands: list[Tensor | tuple[str, Word]] = []
     for atom, value in values.items():
         type_ = ir.tensor_of(atom)
@@ -112,6 +121,10 @@ def group(
             if isinstance(value, Tensor)
             else (type_.element, value)
         )
+    if depth:
+        outputs = [b.empty(ir.tensor_of(result).element, shapes[result]) for result in results]
+        _by_rows(b, shape, depth, operands, outputs, steps, [numbers[r] for r in results])
+        return tuple(map(b.result, outputs))
     # Results lie in memory as the first whole operand does, so a transposed one is not gathered.
     whole = (x for x in operands if isinstance(x, Tensor) and _repeats_nothing(x))
     order = next(map(memory_order, whole), list(range(len(shape))))
@@ -124,3 +137,29 @@ def group(
     else:
         b.do(call, owners)
     return tuple(map(b.result, outputs))
+
+
+def _by_rows(
+    b: Builder,
+    shape: Sequence[Word],
+    depth: int,
+    inputs: Sequence[Tensor | tuple[str, Word]],
+    outputs: Sequence[Tensor],
+    steps: Sequence[Step],
+    results: Sequence[int],
+) -> None:
+    """The last `depth` axes of `shape` are a row. An output has them, or 1s, or nothing there."""
+    outer, length = shape[:-depth], w.times(*shape[-depth:])
+
+    def as_rows(x: Tensor) -> Tensor:
+        inner = merged(axes_of(x)[len(outer) :])
+        if len(inner) > 1:
+            return as_rows(b.dense(x))
+        return viewed(x, 0, [*axes_of(x)[: len(outer)], (length, inner[0][1] if inner else 0)])
+
+    operands = [as_rows(x) if isinstance(x, Tensor) else x for x in (*inputs, *outputs)]
+    sizes, described, args = strided([*outer, length], operands, keep_last=True)
+    kernel = Rows(b.unit.vectors, sizes, described, tuple(steps), tuple(results))
+    room = b.empty("int64", (len(kernel.kept), w.add(length, 16))) if kernel.kept else outputs[0]
+    owners = [t.owner for t in (*operands, room) if isinstance(t, Tensor)]
+    b.do(b.call(kernel, *args, room.address), owners)

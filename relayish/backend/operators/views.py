@@ -24,6 +24,18 @@ def axes_of(x: Tensor) -> list[tuple[Word, Word]]:
     return list(zip(x.shape, x.strides, strict=True))
 
 
+def merged(axes: Sequence[tuple[Word, Word]]) -> list[tuple[Word, Word]]:
+    """The same walk through memory, in as few axes as the strides allow."""
+    found: list[tuple[Word, Word]] = []
+    for size, stride in axes:
+        forward = not isinstance(stride, int) or stride >= 0
+        if found and size != 1 and forward and found[-1][1] == w.times(size, stride):
+            found[-1] = (w.times(found[-1][0], size), stride)
+        elif size != 1:
+            found.append((size, stride))
+    return found
+
+
 def position(b: Builder, index: Word, size: Word, message: str = indexing.OUT_OF_RANGE) -> Word:
     if isinstance(index, int) and isinstance(size, int) and -size <= index < size:
         return index % size
