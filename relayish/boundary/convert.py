@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from relayish import limits
 from relayish.boundary.describe import (
     Misfit,
     array_of,
@@ -56,9 +57,26 @@ def field_types(type_: ty.DataType, constructor: ty.Constructor) -> tuple[ty.Typ
     return type_.fields(constructor)
 
 
+class Tally:
+    """Counts the bytes of a result. One tensor may stand in it any number of times."""
+
+    bytes, _next_look = 0, 1 << 16
+
+    def add(self, count: int) -> None:
+        self.bytes += count
+        if self.bytes > self._next_look:
+            limits.MEMORY.check_bytes(self.bytes, "this result")
+            self._next_look = limits.MEMORY.value
+
+    def copy(self, array: np.ndarray) -> np.ndarray:
+        self.add(array.nbytes)
+        return array.copy()
+
+
 def convert(value: Any, type_: ty.Type, copy: bool = False) -> Any:
     """The value as the interpreter holds it. With `copy`, it shares no array with the original."""
     results: list[Any] = []
+    copied = Tally()
     done: dict[tuple[int, ty.Type], tuple[Any, Any]] = {}
     entered: set[int] = set()
     stack: list[tuple[Any, ty.Type, Any, int]] = [(value, type_, None, 0)]
@@ -72,7 +90,7 @@ def convert(value: Any, type_: ty.Type, copy: bool = False) -> Any:
             continue
         if isinstance(type_, ty.TensorType):
             array = as_tensor(value, type_)
-            results.append(array[()] if not array.ndim else array.copy() if copy else array)
+            results.append(array[()] if not array.ndim else copied.copy(array) if copy else array)
             continue
         if isinstance(value, Data) and (id(value), type_) in done:
             results.append(done[id(value), type_][1])
@@ -89,7 +107,7 @@ def convert(value: Any, type_: ty.Type, copy: bool = False) -> Any:
                 continue
             if isinstance(element, ty.TensorType) and (isinstance(parts, np.ndarray) or not parts):
                 rows = as_tensor(parts, element, rows=True) if len(parts) else no_rows(element)
-                results.append(from_items(rows.copy() if copy else rows))
+                results.append(from_items(copied.copy(rows) if copy else rows))
                 continue
             types, build = (element,) * len(parts), from_items
         elif isinstance(type_, ty.DataType):

@@ -13,6 +13,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from relayish import limits
 from relayish.diagnostics import error
 from relayish.display.values import leaves
 from relayish.formats.files import read_start, replacing, unreadable
@@ -35,7 +36,10 @@ def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
             raise unreadable(path, "it is not a NumPy file", "np.save and np.savez write them")
         with path.open("rb") as file:
             found = np.load(file, allow_pickle=False)
-            return found if isinstance(found, np.ndarray) else dict(found)
+            if isinstance(found, np.ndarray):
+                return found
+            limits.check_archive(found.zip, path)
+            return dict(found)
     except _BROKEN as cause:
         if "allow_pickle" in str(cause):
             hint = "save arrays of numbers, each with one shape"

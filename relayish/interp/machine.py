@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from relayish import limits
 from relayish.boundary.convert import pack
 from relayish.diagnostics import Error, Span, error
+from relayish.interp import foresight
 from relayish.interp.operators import conform, evaluate
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.data import fields_of, make
 from relayish.ops.record import Fault
-
-MOST_FRAMES = 5_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,8 @@ class Machine:
     def __init__(self, program: ir.Program, observer: Observer | None = None) -> None:
         self.program, self.observer = program, observer
         self.frames: list[Frame] = []
-        self._checks_sizes, self._tail_calls = _survey(program)
+        self._checks_sizes, self._tail_calls, self._bytes = _survey(program)
+        self._deepest, self._most_bytes = limits.INTERPRETED_DEPTH.value, limits.MEMORY.value
 
     def run(self, args: Sequence[Any]) -> Any:
         self.frames = []
@@ -73,6 +74,7 @@ class Machine:
         except Fault as fault:
             raise self._failure(fault.code, fault.message) from None
         except MemoryError:
+            del self.frames[:-50]  # to have room for the report
             raise self._failure("limit", "there is not enough memory for this") from None
 
     def _failure(self, code: str, message: str) -> Error:
@@ -89,8 +91,9 @@ class Machine:
         )
 
     def _enter(self, function: ir.Function, args: Sequence[Any]) -> None:
-        if len(self.frames) >= MOST_FRAMES:
-            raise Fault("limit", f"calls are nested more than {MOST_FRAMES} deep")
+        if len(self.frames) > self._deepest:
+            message = f"calls are nested more than {self._deepest:,} deep"
+            raise Fault("limit", f"{message} ({limits.INTERPRETED_DEPTH.advice})")
         self.frames.append(frame := Frame(function, {}, function.body))
         self._bind(frame.env, function.params, args)
 
@@ -129,6 +132,11 @@ class Machine:
     def _step(self, frame: Frame, let: ir.Let, args: list[Any]) -> None:
         expr = let.expr
         if type(expr) is ir.Prim:
+            if (needed := self._bytes.get(let, 0)) is None:
+                needed = foresight.bytes_given(let, args)
+            if needed > self._most_bytes:
+                message = f"there is not enough memory for this: it needs {needed:,} bytes"
+                raise Fault("limit", f"{message} ({limits.MEMORY.advice})")
             result = evaluate(let, args)
             if self.observer is not None:
                 self.observer.after(self, let, args, result)
@@ -209,8 +217,8 @@ def _matches(pattern: ir.Pattern, value: Any, bound: dict[ir.Var, Any]) -> bool:
 
 
 @functools.lru_cache(maxsize=8)
-def _survey(program: ir.Program) -> tuple[bool, set[ir.Let]]:
-    """Whether any size is left to run time, and the calls whose result is returned as it is."""
+def _survey(program: ir.Program) -> tuple[bool, set[ir.Let], dict[ir.Let, int | None]]:
+    """Whether any size is left to run time, the tail calls, and the bytes of each result."""
     types = {id(t): t for f in program.functions.values() for t in walk.annotations(f)}
     open_sizes = any(size.value is None for t in types.values() for size in ty.dims_in(t))
     tail: set[ir.Let] = set()
@@ -225,4 +233,4 @@ def _survey(program: ir.Program) -> tuple[bool, set[ir.Let]]:
                 tail.add(last := block.lets[-1])
                 if not isinstance(last.expr, ir.Loop):
                     stack.extend((inner, True) for inner in walk.blocks_of(last.expr))
-    return open_sizes, tail
+    return open_sizes, tail, foresight.fixed_bytes(program)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from relayish import limits
 from relayish.diagnostics import Span, error
-from relayish.ir import graph, walk
+from relayish.ir import graph
 from relayish.ir import nodes as ir
 from relayish.ir.data import Data, fields_of, record_items
 from relayish.ir.linker import Definition, Linker, Parameters, is_array
@@ -37,9 +38,10 @@ class Lowering:
 
     @contextlib.contextmanager
     def nested(self, span: Span) -> Iterator[list[ir.Let]]:
-        if self.depth >= walk.MAX_NESTING:
-            message = f"branches and loops are nested more than {walk.MAX_NESTING} deep"
-            raise error("limit", message, span, hint="move the inner part into a function")
+        if self.depth >= (deepest := limits.NESTING.value):
+            message = f"branches and loops are nested more than {deepest} deep"
+            hint = f"move the inner part into a function. {limits.NESTING.advice}"
+            raise error("limit", message, span, hint=hint)
         outer, count = self.lets, len(self.known)
         self.lets = []
         self.depth += 1

@@ -9,7 +9,6 @@ from typing import TypeVar
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 
-MAX_NESTING = 80
 T = TypeVar("T")
 
 

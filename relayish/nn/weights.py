@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import safetensors
 
+from relayish import limits
 from relayish.diagnostics import Error, error, suggest
 from relayish.ir.data import Record
 from relayish.ir.linker import as_array, is_array
@@ -118,6 +119,7 @@ def _read_npz(path: Path) -> dict[str, Any]:
     with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
         if not all(name.endswith(".npy") for name in archive.zip.namelist()):
             raise _other_format(path)
+        limits.check_archive(archive.zip, path)
         return dict(archive)
 
 

@@ -92,7 +92,10 @@ def _looped(function: ir.Function, notes: Notes) -> ir.Function:
         position = block.lets.index(call)
         rest = ir.Block(block.lets[position + 1 :], block.exit)
         alone = not any(map(is_self, walk.all_lets(rest))) and not returns_in_loop(body)
-        linear = alone and not any(walk.exits(rest, *_LEAVING))
+        # With no base case the loop down would spin for ever, where the stack ends in an error.
+        bottoms = len(list(walk.exits(body, ir.Jump.RETURN))) - len(tails)
+        bottoms -= len(list(walk.exits(rest, ir.Jump.RETURN)))
+        linear = alone and bottoms > 0 and not any(walk.exits(rest, *_LEAVING))
     if not linear and not tails:
         return replace(function, body=body)
     assert function.result is not None

@@ -82,7 +82,7 @@ def test_folds_need_no_annotation_and_a_constructor_is_a_function():
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_mutual_recursion_in_either_order_takes_no_stack(order, monkeypatch):
-    monkeypatch.setattr("relayish.interp.machine.MOST_FRAMES", 10)
+    monkeypatch.setenv("RELAYISH_DEPTH_LIMIT", "10")
     both = [
         "@ry.function\ndef even(n):\n    return True if n == 0 else odd(n - 1)\n",
         "@ry.function\ndef odd(n):\n    return False if n == 0 else even(n - 1)\n",

@@ -12,6 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
+from relayish import limits
 from relayish.diagnostics import Error
 from relayish.formats.files import read_start, unreadable
 from relayish.formats.importing import damaged
@@ -79,6 +80,8 @@ class File:
         """The contents of a dense or a sparse tensor."""
         if isinstance(tensor, onnx.SparseTensorProto):
             values, places = self.array(tensor.values), self.array(tensor.indices)
+            what = f"the sparse tensor `{shown(tensor.values.name)}` of {self.path}"
+            limits.TENSOR.check_bytes(math.prod(tensor.dims) * values.itemsize, what)
             dense = np.zeros(tuple(tensor.dims), values.dtype)
             if places.ndim == 2:
                 dense[tuple(places.T)] = values

@@ -23,7 +23,7 @@ def _gather(n: Node, x: Value, indices: Value, *, axis: int = 0) -> Any:
     if not indices.rank:
         return x[along(axis, n.item(indices))]
     known, size = indices.constant, x.dims[axis].value
-    if known is not None and known.size and size and 0 <= known.min() and known.max() < size:
+    if known is not None and known.size and size and known.min() >= 0 and known.max() < size:
         if (view := _as_view(x, known, axis)) is not None:
             return view
     return ops.take(x, indices, axis)

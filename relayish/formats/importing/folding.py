@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from relayish import limits
 from relayish.diagnostics import Span, error
 from relayish.formats.importing.typer import Typer
 from relayish.ir import nodes as ir
@@ -144,6 +145,10 @@ class Folder(Lowering):
         if (count := _count(type_)) is None:
             return self._shortcut(expr, type_)
         assert isinstance(type_, ty.TensorType)
+        if count > _MOST_GROWTH + sum(_count(self.typer.type(arg)) or 0 for arg in expr.args):
+            limits.TENSOR.check_bytes(
+                count * np.dtype(type_.element).itemsize, "this tensor", let.span
+            )
         if not type_.rank and type_.element in ty.INTS:
             number = self.typer.static(var).value
             if number is not None and abs(number) < 2 ** (31 if type_.element == "int32" else 63):

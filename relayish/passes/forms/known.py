@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from relayish import limits
 from relayish.diagnostics import Error, Span, error
 from relayish.ir import graph, walk
 from relayish.ir import nodes as ir
@@ -20,13 +21,13 @@ from relayish.ops.record import REGISTRY, Family, Fault
 from relayish.passes import traits
 from relayish.passes.emit import Emitter, integer
 
-MOST_BINDINGS = 200_000
 _DEEPEST = 40
 
 
 def too_large(span: Span) -> Error:
-    message = f"unrolling this takes more than {MOST_BINDINGS:,} operations"
-    return error("cannot-unroll", message, span, hint="unroll by a factor, or keep the loop")
+    message = f"unrolling this takes more than {limits.UNROLL.value:,} operations"
+    hint = f"unroll by a factor, or keep the loop. {limits.UNROLL.advice}"
+    return error("cannot-unroll", message, span, hint=hint)
 
 
 class Known(walk.Renamer):
@@ -172,7 +173,7 @@ class Known(walk.Renamer):
             if length is None:
                 return None
             self.require(out, out.prim("len", [whole], ty.INT), count := length)
-        if count > MOST_BINDINGS:
+        if count > limits.UNROLL.value:
             raise too_large(out.span)
         item = element_of(ir.type_of(atom))
         assert item is not None

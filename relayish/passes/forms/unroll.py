@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from relayish import limits
 from relayish.diagnostics import Error, Span, error
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -16,7 +17,7 @@ from relayish.ir import walk
 from relayish.ir.lists import element_of
 from relayish.passes.emit import Emitter
 from relayish.passes.forms.flatten import flatten, repeats
-from relayish.passes.forms.known import MOST_BINDINGS, Known, meet, too_large
+from relayish.passes.forms.known import Known, meet, too_large
 from relayish.passes.simplify import simplify_function
 
 _LEAVING = (ir.Jump.BREAK, ir.Jump.RETURN)
@@ -125,7 +126,7 @@ class _Unroller(Known):
     def run(self, block: ir.Block, out: Emitter) -> ir.Exit:
         """Emit what the block does, and say how it ends."""
         self.job.spent += len(block.lets) + 1
-        if self.loops and self.job.spent > MOST_BINDINGS:
+        if self.loops and self.job.spent > limits.UNROLL.value:
             raise too_large(self.loops[0])
         for let in block.lets:
             out.span, expr, ending = let.span, let.expr, None
