@@ -8,12 +8,15 @@ from typing import Any
 
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
+from relayish.ir import walk
 from relayish.ir.dims import ONE, UNKNOWN
+from relayish.ops.indexing import keyed
 from relayish.ops.record import Family, fails_on_values, normal_axes
 from relayish.passes import traits
 from relayish.passes.emit import Emitter, integer
 
 _WHOLE = (False, False, 1)
+_READS = ("getitem", "take", "take_along_axis")
 
 
 class Lifter:
@@ -26,14 +29,18 @@ class Lifter:
     def has_rule(self, let: ir.Let, certain: bool) -> bool:
         """What can fail on a value qualifies only if it is `certain` to run on every item."""
         expr, invariant = let.expr, self.invariant
+        if is_assertion(let):
+            return certain
         if not isinstance(expr, ir.Prim):
             return isinstance(expr, ir.Unpack | ir.Pack | ir.Copy) and not any(
                 map(invariant, expr.args)
             )
-        if expr.op == "getitem" and not invariant(expr.args[0]):
-            return isinstance(expr.args[0].type, ty.TensorType) and all(
-                map(invariant, expr.args[1:])
-            )
+        if expr.op in _READS and not invariant(expr.args[0]):
+            if not isinstance(expr.args[0].type, ty.TensorType):
+                return False
+            if all(map(invariant, expr.args[1:])):
+                return certain or expr.op == "getitem"
+            return certain and (expr.op == "take_along_axis" or self._picked_axis(expr) is not None)
         if fails_on_values(expr) and not certain and traits.family(let) is not Family.REDUCTION:
             return False
         if traits.family(let) is Family.CONTRACTION:
@@ -51,17 +58,33 @@ class Lifter:
             return all(size.value for size in ir.tensor_of(let.targets[0]).shape) and invariant(
                 expr.args[1]
             )
-        if expr.op in ("transpose", "split", "concatenate", "shape"):
+        if expr.op in ("transpose", "split", "concatenate", "shape", "cumsum", "stop_gradient"):
             return isinstance(expr.args[0].type, ty.TensorType | ty.TupleType)
-        one_axis = expr.op in ("argmax", "argmin") and expr.attrs["axis"] is None
-        return traits.family(let) in (Family.ELEMENTWISE, Family.REDUCTION) and not one_axis
+        if expr.op in ("argmax", "argmin") and expr.attrs["axis"] is None:
+            return ir.tensor_of(expr.args[0]).rank == 1
+        return traits.family(let) in (Family.ELEMENTWISE, Family.REDUCTION)
+
+    def _picked_axis(self, expr: ir.Prim) -> int | None:
+        """The axis, if this reads a tensor at one position along one axis."""
+        x, *positions = map(ir.tensor_of, expr.args)
+        if len(positions) != 1 or positions[0].rank or expr.op == "take_along_axis":
+            return None
+        if expr.op == "take":
+            return normal_axes(expr.attrs["axis"], x.rank)[0]
+        key = keyed(expr.attrs["index"], ["i"], x.rank)
+        others = [item for item in key if item != slice(None, None, 1)]
+        return key.index("i") if others == ["i"] else None
 
     def batched(self, out: Emitter, let: ir.Let) -> None:
         """The same binding with a leading axis of steps on every per-element value."""
         expr = let.expr
         args = [self.chunks.get(arg, arg) for arg in expr.args]
         targets = tuple(ir.Var("", _with_rows(ir.type_of(t)), let.span) for t in let.targets)
-        if traits.is_op(expr, "shape"):
+        if isinstance(expr, ir.If):
+            test = "any" if expr.then.exit.jump is ir.Jump.RAISE else "all"
+            holds = out.prim(test, args, ty.BOOL, axis=None, keepdims=False)
+            expr = replace(expr, args=(holds,))
+        elif traits.is_op(expr, "shape"):
             count, *sizes = sizes_of(out, args[0])
             each = traits.with_rows(ty.INT)
             expr = ir.Pack(tuple(out.prim("broadcast_to", [size, count], each) for size in sizes))
@@ -77,6 +100,8 @@ class Lifter:
     ) -> ir.Prim:
         op, family = expr.op, traits.family(let)
         attrs: dict[str, Any] = dict(expr.attrs)
+        if op == "stop_gradient":
+            return ir.Prim(tuple(args), op)
         first = next(t for t in ty.parts(ir.type_of(expr.args[0])) if isinstance(t, ty.TensorType))
         if op == "matmul_add":
             result, start = ir.tensor_of(let.targets[0]), ir.tensor_of(args[2])
@@ -87,6 +112,16 @@ class Lifter:
             args = [self.aligned(out, arg, ir.tensor_of(let.targets[0]).rank) for arg in expr.args]
         elif op in ("take", "getitem") and expr.args[0] not in self.chunks:
             op, attrs = "take", {"axis": 0}
+        elif op == "take_along_axis":
+            if expr.args[1] not in self.chunks:
+                args[1] = _with_axes(out, args[1], (None,))
+            attrs["axis"] = attrs["axis"] % first.rank + 1
+        elif op in _READS and self.chunks.keys() & expr.args[1:]:
+            axis = self._picked_axis(expr) or 0
+            at = _with_axes(out, args[1], (_WHOLE, *[None] * first.rank))
+            kept = ty.tensor((UNKNOWN, *first.shape[:axis], ONE, *first.shape[axis + 1 :]), first.dtype)
+            picked = out.prim("take_along_axis", [args[0], at], kept, axis=axis + 1)
+            args, op, attrs = [picked, integer(0)], "getitem", {"index": (*[_WHOLE] * (axis + 1), "i")}
         elif op == "getitem":
             attrs["index"] = (_WHOLE, *attrs["index"])
         elif op == "reshape":
@@ -104,16 +139,32 @@ class Lifter:
             attrs["axes"] = (0, *(axis + 1 for axis in axes))
         elif "axis" in attrs:
             shifted = tuple(axis + 1 for axis in normal_axes(attrs["axis"], first.rank))
-            attrs["axis"] = shifted[0] if isinstance(attrs["axis"], int) else shifted
+            one = isinstance(attrs["axis"], int) or op in ("argmax", "argmin")
+            attrs["axis"] = shifted[0] if one else shifted
         return ir.Prim(tuple(args), op, attrs)
 
     def aligned(self, out: Emitter, atom: ir.Atom, rank: int) -> ir.Atom:
         """An operand whose axis of steps, if it has one, broadcasts against the result's."""
-        type_, missing = ir.tensor_of(atom), rank - ir.tensor_of(atom).rank
+        missing = rank - ir.tensor_of(atom).rank
         if atom not in self.chunks or not missing:
             return self.chunks.get(atom, atom)
-        wider = ty.tensor((UNKNOWN, *[ONE] * missing, *type_.shape), type_.dtype)
-        return out.prim("getitem", [self.chunks[atom]], wider, index=(_WHOLE, *[None] * missing))
+        return _with_axes(out, self.chunks[atom], (_WHOLE, *[None] * missing))
+
+
+def is_assertion(let: ir.Let) -> bool:
+    if not isinstance(let.expr, ir.If) or let.targets:
+        return False
+    sides = walk.blocks_of(let.expr)
+    jumps = {side.exit.jump for side in sides if not side.lets}
+    return jumps == {ir.Jump.YIELD, ir.Jump.RAISE}
+
+
+def _with_axes(out: Emitter, tensor: ir.Atom, index: tuple[Any, ...]) -> ir.Atom:
+    """`index` has None for each new axis, and `_WHOLE` for the tensor's own."""
+    type_ = ir.tensor_of(tensor)
+    sizes = iter(type_.shape)
+    wider = ty.tensor([*(next(sizes) if item else ONE for item in index), *sizes], type_.dtype)
+    return out.prim("getitem", [tensor], wider, index=index)
 
 
 def sizes_of(out: Emitter, tensor: ir.Atom) -> tuple[ir.Var, ...]:

@@ -8,6 +8,7 @@ write their own together.
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +16,13 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.lists import CONS, NIL, list_of
+from relayish.ir.prune import prune
 from relayish.ops.record import Family
 from relayish.passes import loops, traits
 from relayish.passes.emit import Emitter, integer
 from relayish.passes.lifting import Lifter
 from relayish.passes.notes import Notes
+from relayish.passes.simplify import simplify_function
 
 _INTS = traits.with_rows(ty.INT)
 
@@ -35,8 +38,9 @@ class _Case:
     results: tuple[ir.Atom, ...] = ()
 
     @property
-    def columns(self) -> list[ty.TensorType]:
-        return [ty.INT] * (2 + len(self.calls)) + [ir.tensor_of(item) for item in self.items]
+    def columns(self) -> list[Any]:
+        held = traits.leaf_types(*map(ir.type_of, self.items))
+        return [ty.INT] * (2 + len(self.calls)) + held
 
 
 def batch_trees(program: ir.Program, notes: Notes, adding: bool = False) -> ir.Program:
@@ -66,12 +70,11 @@ def _is_fixed(type_: ty.Type | None) -> bool:
 
 class _Fold:
     def __init__(self, function: ir.Function, walker: str, adding: bool) -> None:
-        self.function, self.walker, self.adding = function, walker, adding
+        self.walker, self.adding = walker, adding
+        self.function = function = _one_match(function)
         self.body = loops.push_returns(function.body)
         self.result = function.result or ty.NEVER
-        self.tables = (
-            self.result.fields if isinstance(self.result, ty.TupleType) else (self.result,)
-        )
+        self.tables = traits.leaf_types(self.result)
         self.cases: list[_Case] = []
         self.varying: set[ir.Atom] = set()
         self.position = 0
@@ -105,16 +108,13 @@ class _Fold:
 
     def read(self, pattern: ir.Destructure, body: ir.Block) -> bool:
         case, fields = _Case(pattern), walk.pattern_vars(pattern)
-        lets, case.results = list(body.lets), body.exit.args
+        case.results = body.exit.args
         if body.exit.jump is not ir.Jump.RETURN:
             return False
-        if isinstance(self.result, ty.TupleType):
-            parts = Emitter(body.exit.span)
-            if lets and lets[-1].targets == case.results and isinstance(lets[-1].expr, ir.Pack):
-                case.results = lets.pop().expr.args
-            else:
-                case.results = parts.unpack(case.results[0])
-            lets += parts.lets
+        parts, made = Emitter(body.exit.span), traits.definitions(body)
+        case.results = tuple(_leaves(parts, case.results[0], made))
+        ending = ir.Exit(ir.Jump.RETURN, case.results)
+        lets = prune(ir.Block((*body.lets, *parts.lets), ending), traits.is_pure).lets
         self.varying.update(fields)
         lifter = Lifter(self.invariant)
         for let in lets:
@@ -132,7 +132,7 @@ class _Fold:
         case.items = [var for var in fields if var in read]
         self.cases.append(case)
         whole = self.function.params[self.position]
-        return whole not in read and all(_is_fixed(item.type) for item in case.items)
+        return whole not in read and all(map(_is_fixed, case.columns))
 
     @property
     def listing(self) -> ty.TupleType:
@@ -155,7 +155,8 @@ class _Fold:
                 below, count, *columns = out.unpack(out.let(visit, self.listing))
                 height = out.prim("maximum", [height, _plus(out, below, 1)], ty.INT)
                 children.append(_plus(out, count, -1))
-            for at, value in enumerate([count, height, *children, *case.items], start):
+            held = [leaf for item in case.items for leaf in _leaves(out, item, {})]
+            for at, value in enumerate([count, height, *children, *held], start):
                 columns[at] = out.let(
                     ir.Construct((value, columns[at]), CONS), ir.type_of(columns[at])
                 )
@@ -219,13 +220,8 @@ class _Fold:
         root = [
             out.prim("getitem", [table, integer(-1)], type_, index=("i",)) for table, type_ in pairs
         ]
-        return replace(self.function, body=out.block(ir.Jump.RETURN, self.whole(out, root)))
-
-    def whole(self, out: Emitter, parts: list[ir.Var]) -> ir.Atom:
-        if not isinstance(self.result, ty.TupleType):
-            return parts[0]
-        type_ = ty.TupleType(tuple(map(ir.type_of, parts)), self.result.names)
-        return out.let(ir.Pack(tuple(parts), type_.names), type_)
+        result = out.assembled(self.result, iter(root))
+        return replace(self.function, body=out.block(ir.Jump.RETURN, result))
 
     def compute(
         self, out: Emitter, case: _Case, columns: list[ir.Atom], tables: list[ir.Atom]
@@ -234,10 +230,10 @@ class _Fold:
         lifter, span = Lifter(self.invariant), out.span
         numbers, _, *rest = columns
         for call, children in zip(case.calls, rest, strict=False):
-            lifter.chunks[call.targets[0]] = self.whole(
-                out, [_take(out, t, children) for t in tables]
-            )
-        lifter.chunks.update(zip(case.items, rest[len(case.calls) :], strict=True))
+            read = [_take(out, table, children) for table in tables]
+            lifter.chunks[call.targets[0]] = out.assembled(self.result, iter(read))
+        held = iter(rest[len(case.calls) :])
+        lifter.chunks.update((x, out.assembled(ir.type_of(x), held)) for x in case.items)
         for let in case.work:
             out.span = let.span
             if all(map(self.invariant, let.expr.args)):
@@ -251,6 +247,35 @@ class _Fold:
             mode = "add" if self.adding and type_.element in ty.FLOATS else "set"
             written.append(out.prim("scatter", [table, numbers, rows], type_, axis=0, mode=mode))
         return written
+
+
+def _one_match(function: ir.Function) -> ir.Function:
+    """With what follows a match on a parameter moved into each of its cases."""
+    lets, exit_ = function.body.lets, function.body.exit
+    for position, let in enumerate(lets):
+        if isinstance(let.expr, ir.Match) and let.expr.args[0] in function.params:
+            if position + 1 == len(lets):
+                break
+
+            def extended(case: ir.Block, let: ir.Let = let, after: int = position + 1) -> ir.Block:
+                if case.exit.jump is not ir.Jump.YIELD:
+                    return case
+                pairs = zip(let.targets, case.exit.args, strict=True)
+                copies = [ir.Let((target,), ir.Copy((value,)), let.span) for target, value in pairs]
+                return ir.Block((*case.lets, *copies, *lets[after:]), exit_)
+
+            last = walk.map_blocks(replace(let, targets=()), extended)
+            body = ir.Block((*lets[:position], last), ir.Exit(ir.Jump.NONE, (), let.span))
+            return simplify_function(replace(function, body=body))
+    return function
+
+
+def _leaves(out: Emitter, value: ir.Atom, made: dict[ir.Atom, ir.Let]) -> list[ir.Atom]:
+    if not isinstance(value.type, ty.TupleType):
+        return [value]
+    packed = value in made and isinstance(made[value].expr, ir.Pack)
+    fields = made[value].expr.args if packed else out.unpack(value)
+    return [leaf for field in fields for leaf in _leaves(out, field, made)]
 
 
 def _plus(out: Emitter, value: ir.Atom, amount: int) -> ir.Var:
