@@ -7,6 +7,7 @@ row a step becomes a product of many.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
+from relayish.ir.lists import CONS, NIL, list_of
 from relayish.ir.prune import prune
 from relayish.ops.record import Family
 from relayish.passes import loops, traits
@@ -24,38 +26,51 @@ from relayish.passes.variance import Cursor, Variance
 
 _CHUNK_BYTES = 256 * 1024  # of results: small beside the cache that also holds the matrices
 _FEWEST_ROWS, _MOST_ROWS = 48, 192
+_NO_ITEM = "the loop has run past the end of its input"
 
 
-def batch(program: ir.Program, notes: Notes) -> ir.Program:
-    def block(body: ir.Block) -> ir.Block:
-        lets: list[ir.Let] = []
+def batch(program: ir.Program, notes: Notes, whole: bool = False) -> ir.Program:
+    """`whole` is for code that will be differentiated, and so keeps every step's values anyway: a
+    loop over all the rows of a tensor then has its per-element work done at once, before it."""
+
+    def block(body: ir.Block, made: dict[ir.Atom, ir.Let]) -> ir.Block:
+        out = Emitter(body.exit.span)
         for let in body.lets:
-            let = walk.map_blocks(let, block)
+            let = walk.map_blocks(let, lambda inner: block(inner, made))
             if isinstance(let.expr, ir.Loop):
-                let = _batch_loop(let, let.expr, notes)
-            lets.append(let)
-        return ir.Block(tuple(lets), body.exit)
+                let = replace(let, expr=_batch_loop(out, let.expr, notes, made))
+            out.lets.append(let)
+        return ir.Block(tuple(out.lets), body.exit)
 
     def change(function: ir.Function) -> ir.Function:
-        return replace(function, body=prune(block(function.body), traits.is_pure))
+        made = traits.definitions(function.body) if whole else {}
+        return replace(function, body=prune(block(function.body, made), traits.is_pure))
 
     return walk.map_functions(program, change)
 
 
-def _batch_loop(let: ir.Let, loop: ir.Loop, notes: Notes) -> ir.Let:
+def _batch_loop(
+    before: Emitter, loop: ir.Loop, notes: Notes, made: dict[ir.Atom, ir.Let]
+) -> ir.Loop:
     tried: set[ir.Var] = set()
-    refills: set[ir.Var] = set()
     while True:
         variance = Variance(loop)
         cursor = next((c for c in variance.cursor_of.values() if c.param not in tried), None)
         if cursor is None:
             break
         tried.add(cursor.param)
-        loop = _Batcher(variance, cursor, notes, refills).apply() or loop
+        batcher, source = (
+            _Batcher(variance, cursor, notes),
+            loop.args[loop.params.index(cursor.param)],
+        )
+        whole = batcher.at_once(before, made[source]) if source in made else None
+        loop = whole or batcher.apply() or loop
     spine = {inner for _, inner in variance.spine}
     for block in loops.outside_loops(loop.body) if variance.again else ():
+        if any(traits.is_op(inner.expr, "lookahead", "rows_ahead") for inner in block.lets):
+            continue
         for inner in block.lets:
-            if traits.family(inner) is Family.CONTRACTION and inner.targets[0] not in refills:
+            if traits.family(inner) is Family.CONTRACTION:
                 if inner not in spine:
                     why = "it does not run at every step"
                 elif variance.carried(inner.targets[0]):
@@ -63,15 +78,13 @@ def _batch_loop(let: ir.Let, loop: ir.Loop, notes: Notes) -> ir.Let:
                 else:
                     why = "a step on the way to it can fail, or has no batched form"
                 notes.add(inner.span, f"not batched: {why}")
-    return replace(let, expr=loop)
+    return loop
 
 
 class _Batcher(Lifter):
-    def __init__(
-        self, variance: Variance, cursor: Cursor, notes: Notes, refills: set[ir.Var]
-    ) -> None:
+    def __init__(self, variance: Variance, cursor: Cursor, notes: Notes) -> None:
         super().__init__(variance.invariant)
-        self.variance, self.cursor, self.notes, self.refills = variance, cursor, notes, refills
+        self.variance, self.cursor, self.notes = variance, cursor, notes
         self.made: dict[ir.Atom, ir.Let] = {}
         """The per-element values that have a batched form, other than the items themselves."""
         self.rows = _MOST_ROWS
@@ -117,10 +130,7 @@ class _Batcher(Lifter):
         refill = Emitter(first.span)
         items = list(dict.fromkeys(arg for arg in read_inside if self.is_item(arg)))
         length = self.read_ahead(refill, items)
-        for let in needed:
-            refill.span = let.span
-            self.batched(refill, let)
-        self.refills.update(target for let in refill.lets for target in let.targets)
+        self.compute(refill, needed)
 
         types = [ty.INT, ty.INT, *(traits.with_rows(ir.tensor_of(r)) for r in results)]
         names = ["at", "ready", *["chunk"] * len(results)]
@@ -150,11 +160,7 @@ class _Batcher(Lifter):
             for new in (*(step.lets if let is first else ()), *(() if let in gone else (let,)))
         ]
         body = loops.swap_blocks(loop.body, {block: ir.Block(tuple(lets), block.exit)})
-        body = walk.map_exits(
-            body,
-            [ir.Jump.CONTINUE],
-            lambda b: ir.Block(b.lets, replace(b.exit, args=(*b.exit.args, *after))),
-        )
+        body = _passing(body, after)
         empty = [
             ir.constant(
                 np.zeros([d.value or 0 for d in ir.tensor_of(c).shape], ir.tensor_of(c).element),
@@ -168,10 +174,74 @@ class _Batcher(Lifter):
             )
         return ir.Loop((*loop.args, integer(0), integer(0), *empty), (*loop.params, *params), body)
 
-    def needed(self, products: list[ir.Let]) -> list[ir.Let]:
-        wanted, stack = set(products), list(products)
+    def at_once(self, before: Emitter, source: ir.Let) -> ir.Loop | None:
+        """The loop, walking lists of results that `before` computes from the tensor it walked."""
+        rows, loop = source.expr, self.variance.loop
+        if not traits.is_op(rows, "unstack") or not isinstance(rows.args[0].type, ty.TensorType):
+            return None
+        if not self.variance.visits_all(self.cursor) or not (products := self.products()):
+            return None
+        work = [let for let in self.made.values() if _is_work(let)]
+        needed, uses = self.needed(work), walk.use_counts(loop.body)
+        # The loop may have no steps, so only work that is empty with it may fail.
+        if not all(map(traits.is_pure, self.steady(needed))):
+            return None
+        assert isinstance(rows, ir.Prim)
+        before.span, key = source.span, ((False, False, -1 if rows.attrs["reverse"] else 1),)
+        items = before.prim("getitem", rows.args, ir.type_of(rows.args[0]), index=key)
+        self.chunks.update(dict.fromkeys(self.cursor.paths, items))
+        self.compute(before, needed)
+
+        changed: dict[ir.Let, list[ir.Let]] = {}
+        first, params, after = [], [], []
+        for let in reversed(needed):
+            read = any(uses[target] for target in let.targets)
+            if read and not _is_work(let):
+                continue
+            uses.subtract(let.expr.args)
+            changed[let] = []
+            if read:
+                (result,), span = let.targets, let.span
+                type_ = list_of(ir.type_of(result))
+                first.append(
+                    before.prim("unstack", [self.chunks[result]], type_, axis=0, reverse=False)
+                )
+                params.append(ir.Var("ahead", type_, span))
+                after.append(ir.Var("", type_, span))
+                changed[let] = [_next_item(params[-1], result, after[-1])]
+        for _, let in products:
+            self.notes.add(let.span, "hoisted out of the loop and batched, all steps at once")
+
+        def block(body: ir.Block) -> ir.Block:
+            lets = (
+                new for let in body.lets for new in changed.get(let, [walk.map_blocks(let, block)])
+            )
+            return ir.Block(tuple(lets), body.exit)
+
+        return ir.Loop(
+            (*loop.args, *first), (*loop.params, *params), _passing(block(loop.body), after)
+        )
+
+    def steady(self, lets: Sequence[ir.Let]) -> list[ir.Let]:
+        """The bindings of the loop that these need, and that are the same at every step."""
+        return self._behind(lets, self.variance.steady, set())
+
+    def compute(self, out: Emitter, needed: Sequence[ir.Let]) -> None:
+        copies = walk.Renamer()
+        out.lets += (new for let in self.steady(needed) for new in copies.let(let))
+        for let in needed:
+            out.span = let.span
+            self.batched(out, replace(let, expr=copies.expr(let.expr)))
+
+    def needed(self, lets: Sequence[ir.Let]) -> list[ir.Let]:
+        return self._behind(lets, self.made, set(lets))
+
+    def _behind(
+        self, lets: Sequence[ir.Let], made: dict[ir.Atom, ir.Let], wanted: set[ir.Let]
+    ) -> list[ir.Let]:
+        stack = list(lets)
         while stack:
-            inner = {self.made[arg] for arg in stack.pop().expr.args if arg in self.made} - wanted
+            inner = {made[arg] for arg in stack.pop().expr.args if arg in made} - wanted
             wanted |= inner
             stack += inner
         return [let for _, let in self.variance.spine if let in wanted]
@@ -206,3 +276,25 @@ class _Batcher(Lifter):
                 "getitem", [chunk, length], ir.type_of(chunk), index=((False, True, 1),)
             )
         return length
+
+
+def _is_work(let: ir.Let) -> bool:
+    return traits.family(let) not in (None, Family.VIEW, Family.STRUCTURE)
+
+
+def _next_item(items: ir.Var, head: ir.Var, tail: ir.Var) -> ir.Let:
+    fields, span = (replace(head), replace(tail)), items.span
+    arms = (
+        ir.Arm(ir.Destructure(CONS, fields), Emitter(span).block(ir.Jump.YIELD, *fields)),
+        ir.Arm(ir.Destructure(NIL, ()), ir.Block((), ir.Exit(ir.Jump.RAISE, (), span, _NO_ITEM))),
+    )
+    return ir.Let((head, tail), ir.Match((items,), arms), span)
+
+
+def _passing(body: ir.Block, more: Sequence[ir.Atom]) -> ir.Block:
+    """A loop's body, giving `more` to the next step as well."""
+
+    def extended(block: ir.Block) -> ir.Block:
+        return ir.Block(block.lets, replace(block.exit, args=(*block.exit.args, *more)))
+
+    return walk.map_exits(body, [ir.Jump.CONTINUE], extended)

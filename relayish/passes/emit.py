@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -39,6 +39,15 @@ class Emitter:
         fields = tuple(ir.Var("", t, self.span) for t in ty.children(ir.type_of(whole)))
         self.lets.append(ir.Let(fields, ir.Unpack((whole,)), self.span))
         return fields
+
+    def pack(self, fields: Sequence[ir.Atom], names: tuple[str, ...] | None = None) -> ir.Var:
+        type_ = ty.TupleType(tuple(map(ir.type_of, fields)), names)
+        return self.let(ir.Pack(tuple(fields), names), type_)
+
+    def assembled(self, type_: ty.Type, leaves: Iterator[ir.Atom]) -> ir.Atom:
+        if not isinstance(type_, ty.TupleType):
+            return next(leaves)
+        return self.pack([self.assembled(field, leaves) for field in type_.fields], type_.names)
 
     def copy(self, target: ir.Var, value: ir.Atom) -> None:
         """Bind `target`, in place of the last new temporary if that is the value."""

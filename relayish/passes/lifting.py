@@ -119,9 +119,15 @@ class Lifter:
         elif op in _READS and self.chunks.keys() & expr.args[1:]:
             axis = self._picked_axis(expr) or 0
             at = _with_axes(out, args[1], (_WHOLE, *[None] * first.rank))
-            kept = ty.tensor((UNKNOWN, *first.shape[:axis], ONE, *first.shape[axis + 1 :]), first.dtype)
+            kept = ty.tensor(
+                (UNKNOWN, *first.shape[:axis], ONE, *first.shape[axis + 1 :]), first.dtype
+            )
             picked = out.prim("take_along_axis", [args[0], at], kept, axis=axis + 1)
-            args, op, attrs = [picked, integer(0)], "getitem", {"index": (*[_WHOLE] * (axis + 1), "i")}
+            args, op, attrs = (
+                [picked, integer(0)],
+                "getitem",
+                {"index": (*[_WHOLE] * (axis + 1), "i")},
+            )
         elif op == "getitem":
             attrs["index"] = (_WHOLE, *attrs["index"])
         elif op == "reshape":

@@ -81,6 +81,11 @@ def with_rows(type_: ty.TensorType) -> ty.TensorType:
     return ty.tensor((UNKNOWN, *type_.shape), type_.dtype)
 
 
+def leaf_types(*types: ty.Type) -> list[ty.Type]:
+    """The types, with each tuple replaced by what is in it."""
+    return [x for t in types for x in (leaf_types(*t.fields) if type(t) is ty.TupleType else [t])]
+
+
 def size(block: ir.Block) -> int:
     return sum(1 for _ in walk.all_lets(block))
 

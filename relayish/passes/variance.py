@@ -36,15 +36,17 @@ class Variance:
         self.spine: list[tuple[ir.Block, ir.Let]] = []
         """The bindings that run on every pass that is followed by another."""
         self.cursor_of: dict[ir.Atom, Cursor] = {}
+        self.steady: dict[ir.Atom, ir.Let] = {}
+        """The same at every step, but still in the loop because making them can fail."""
         if self.again:
             self._follow(loop.body)
             self._label()
 
     def invariant(self, atom: ir.Atom) -> bool:
-        return atom not in self.inside
+        return atom not in self.inside or atom in self.steady
 
     def carried(self, atom: ir.Atom) -> bool:
-        return atom in self.inside and atom not in self.cursor_of
+        return not self.invariant(atom) and atom not in self.cursor_of
 
     def _follow(self, block: ir.Block) -> None:
         for let in block.lets:
@@ -83,7 +85,9 @@ class Variance:
             elif isinstance(expr, ir.Prim | ir.Unpack | ir.Pack | ir.Copy):
                 varying = [arg for arg in expr.args if not self.invariant(arg)]
                 cursors = {self.cursor_of.get(arg) for arg in varying}
-                if len(cursors) == 1 and (only := cursors.pop()) is not None:
+                if not cursors:
+                    self.steady.update(dict.fromkeys(let.targets, let))
+                elif len(cursors) == 1 and (only := cursors.pop()) is not None:
                     self.cursor_of.update(dict.fromkeys(let.targets, only))
                     if (
                         isinstance(expr, ir.Unpack)
@@ -100,7 +104,7 @@ class Variance:
         ):
             return None
         source, counter = expr.args
-        if not isinstance(source.type, ty.TensorType) or not self.invariant(source):
+        if not isinstance(source.type, ty.TensorType) or source in self.inside:
             return None
         if not isinstance(counter, ir.Var) or counter not in counters:
             return None

@@ -15,8 +15,9 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ops.structure import MEASURES
-from relayish.passes.gradient.cotangents import has_cotangent, leaf_types
+from relayish.passes.gradient.cotangents import has_cotangent
 from relayish.passes.gradient.rules import FLAT
+from relayish.passes.traits import leaf_types
 
 Edges = dict[Hashable, list[Hashable]]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,10 +42,6 @@ class Code(Emitter):
     def typed(self, value: ir.Atom, type_: ty.Type) -> ir.Atom:
         return value if value.type == type_ else self.let(ir.Copy((value,)), type_)
 
-    def pack(self, fields: Sequence[ir.Atom], names: tuple[str, ...] | None = None) -> ir.Var:
-        type_ = ty.TupleType(tuple(map(ir.type_of, fields)), names)
-        return self.let(ir.Pack(tuple(fields), names), type_)
-
     def leaves(self, *values: ir.Atom) -> list[ir.Atom]:
         found: list[ir.Atom] = []
         for value in values:
@@ -54,11 +50,6 @@ class Code(Emitter):
             elif value.type.fields:
                 found += self.leaves(*self.unpack(value))
         return found
-
-    def assembled(self, type_: ty.Type, leaves: Iterator[ir.Atom]) -> ir.Atom:
-        if not isinstance(type_, ty.TupleType):
-            return next(leaves)
-        return self.pack([self.assembled(field, leaves) for field in type_.fields], type_.names)
 
     def sizes(self, tensor: ir.Atom) -> list[ir.Atom]:
         shape = [size.value for size in ir.tensor_of(tensor).shape]

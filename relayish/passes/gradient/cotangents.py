@@ -14,10 +14,7 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.lists import CONS, LIST, NIL, list_of
 from relayish.passes.gradient.code import Case, Code, Invented, Library
-
-
-def leaf_types(*types: ty.Type) -> list[ty.Type]:
-    return [x for t in types for x in (leaf_types(*t.fields) if type(t) is ty.TupleType else [t])]
+from relayish.passes.traits import leaf_types
 
 
 def held_types(type_: ty.Type) -> list[ty.Type]:

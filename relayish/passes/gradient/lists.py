@@ -11,8 +11,9 @@ from relayish.ir.lists import CONS, NIL
 from relayish.ops.view import along
 from relayish.passes.emit import integer
 from relayish.passes.gradient.code import Code
-from relayish.passes.gradient.cotangents import Cotangents, has_cotangent, leaf_types, smooth
+from relayish.passes.gradient.cotangents import Cotangents, has_cotangent, smooth
 from relayish.passes.gradient.sums import Sums
+from relayish.passes.traits import leaf_types
 
 
 def handles(let: ir.Let) -> bool:

@@ -40,5 +40,6 @@ def looped(program: ir.Program, notes: Notes) -> ir.Program:
 def batched(program: ir.Program, notes: Notes) -> ir.Program:
     """No matrix is packed yet: the backward code needs each one in the other layout too."""
     program = simplify(contract(hoist(program, notes, pack=False), notes))
-    program = batch_trees(batch(hoist(program, notes, pack=False), notes), notes, adding=True)
+    program = batch(hoist(program, notes, pack=False), notes, whole=True)
+    program = batch_trees(program, notes, adding=True)
     return simplify(hoist(inline(simplify(program)), notes, pack=False))

@@ -17,11 +17,12 @@ from relayish.ir.lists import CONS, NIL, list_of
 from relayish.passes.gradient import lists
 from relayish.passes.gradient.activity import Activity, Leaves
 from relayish.passes.gradient.code import Code, Invented, Library
-from relayish.passes.gradient.cotangents import Cotangents, leaf_types, smooth
+from relayish.passes.gradient.cotangents import Cotangents, smooth
 from relayish.passes.gradient.residuals import Forward, Residual
 from relayish.passes.gradient.rules import RULES, Pull
 from relayish.passes.gradient.sums import DENSE, Frame, Key, Sums
 from relayish.passes.notes import Notes
+from relayish.passes.traits import leaf_types
 
 Path = list[tuple[ir.Block, int]]
 """The blocks around an exit, outermost first, each with the number of bindings before the next."""
