@@ -13,6 +13,7 @@ from relayish.diagnostics import Error
 from relayish.display import notebook as _notebook
 from relayish.dsl.functions import function
 from relayish.formats.from_torch import from_torch
+from relayish.gradients import grad, value_and_grad
 from relayish.ir.builder import Function, ScopeBuilder, free_vars, var
 from relayish.ir.data import Data, Record
 from relayish.ir.dims import dims
@@ -31,8 +32,9 @@ __version__ = "0.1.0"
 __all__ = [
     "Cons", "Data", "Error", "Function", "List", "Module", "Nil", "Nothing", "Option", "Record",
     "ScopeBuilder", "Some", "Tensor", "bool", "compile", "decompose", "dims", "float32", "float64",
-    "free_vars", "from_torch", "function", "infer", "int32", "int64", "interpret", "load", "nn",
-    "ops", "parse", "prelude", "recognise", "save", "stream", "unroll", "var", "workloads",
+    "free_vars", "from_torch", "function", "grad", "infer", "int32", "int64", "interpret", "load",
+    "nn", "ops", "parse", "prelude", "recognise", "save", "stream", "unroll", "value_and_grad",
+    "var", "workloads",
 ]  # fmt: skip
 
 _MODULES_ON_USE = ("nn", "workloads")
