@@ -35,7 +35,7 @@ def batched(f, *args):
     return run_on(Machine(optimised), model, args)
 
 
-def check_gradient(f, *args, argnums=None, native=False, seed=0, step=1e-6):
+def check_gradient(f, *args, argnums=None, optimised=True, native=False, seed=0, step=1e-6):
     """Gives the gradients. By default they are for every argument but plain integers."""
     if argnums is None:
         plain = [np.asarray(x) if isinstance(x, int | np.ndarray) else np.zeros(0) for x in args]
@@ -53,7 +53,8 @@ def check_gradient(f, *args, argnums=None, native=False, seed=0, step=1e-6):
             ends.append(run(*args[:position], moved, *args[position + 1 :]))
         slope, rounding = (ends[0] - ends[1]) / (2 * step), 1e-7 * (1 + abs(value))
         np.testing.assert_allclose(sum(terms), slope, rtol=1e-5, atol=rounding)
-    assert_same(batched(both, *args), expected, 1e-9)
+    if optimised:
+        assert_same(batched(both, *args), expected, 1e-9)
     if native:
         assert_same(ry.compile(both)(*args), expected, 1e-9)
     return gradients
