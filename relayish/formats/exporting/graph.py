@@ -98,11 +98,12 @@ def reads(body: Body) -> Iterator[Tensor]:
 
 def captured(*bodies: Body) -> list[Tensor]:
     """The tensors that the bodies read from outside, apart from constants."""
-    nodes = [node for body in bodies for node in all_nodes(body)]
-    nested = [*bodies, *(inner for node in nodes for inner in node.bodies)]
-    own = {x for node in nodes for x in node.outputs} | {x for b in nested for x in b.inputs}
-    read = dict.fromkeys(x for body in bodies for x in reads(body))
-    return [x for x in read if x.value is None and x not in own]
+    found: dict[Tensor | None, None] = {}
+    for body in bodies:
+        own = {None, *body.inputs, *(x for node in body.nodes for x in node.outputs)}
+        read = (x for node in body.nodes for x in (*node.inputs, *captured(*node.bodies)))
+        found.update((x, None) for x in (*read, *body.outputs) if x not in own)
+    return [x for x in found if x is not None and x.value is None]
 
 
 def prune(main: Body) -> None:

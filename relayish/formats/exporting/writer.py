@@ -41,12 +41,14 @@ class Target:
     loop        the name of the format's loop
     counter     the dtype of sizes and of loop counters
     stacks      whether a loop can stack a row from each pass
+    lacks       a dtype that it cannot compute in
     """
 
     name: str
     loop: str
     counter: str
     stacks: bool
+    lacks: str = ""
     rules: dict[str, Callable[..., Any]] = field(default_factory=dict)
     composites: dict[str, Callable[..., Any]] = field(default_factory=dict)
 
@@ -102,6 +104,8 @@ class Writer:
         self, op: str, inputs: Sequence[Tensor | None], results: Sequence[Spec], **attrs: Any
     ) -> list[Tensor]:
         """Add one of the target's own nodes."""
+        if any(x.dtype == self.target.lacks for x in (*filter(None, inputs), *results)):
+            raise self.refuse(f"arithmetic in {self.target.lacks}", "cast it to float32")
         outputs = [Tensor(*spec) for spec in results]
         self.bodies[-1].nodes.append(Node(op, list(inputs), outputs, attrs))
         return list(outputs)

@@ -1,0 +1,37 @@
+"""Writes TFLite and Circle files. docs/export.md describes them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from relayish.formats import exporting, flatbuffer
+from relayish.formats.exporting import Report, Request
+from relayish.formats.exporting.graph import all_nodes
+from relayish.formats.exporting.lowering import lower
+from relayish.formats.exporting.tensors import Tensors
+from relayish.formats.to_tflite import arithmetic, control, layers, recurrent, structure, tables
+from relayish.ir.module import Module
+
+_TFLITE = replace(
+    arithmetic.TFLITE,
+    rules=arithmetic.TFLITE.rules | structure.RULES,
+    composites=layers.RULES | {"lstm": recurrent.lstm, "rnn": recurrent.rnn},
+)
+_CIRCLE = replace(_TFLITE, name="Circle", composites=_TFLITE.composites | {"gru": recurrent.gru})
+
+
+def save(module: Module, path: Path, recurrence: str) -> None:
+    exporting.warn(write(module, path, Request(recurrence)))
+
+
+def write(module: Module, path: Path, request: Request) -> Report:
+    extension = path.suffix.lower()
+    flatbuffer.schema("ModelT")  # A missing package shows before any work is done.
+    g = Tensors(_CIRCLE if extension == ".circle" else _TFLITE)
+    lowered = lower(g, module, request, opens="none" if extension == ".circle" else "lengths")
+    control.close(g, g.main)
+    exporting.store(flatbuffer.packed(tables.model(g.main, lowered, extension), extension), path)
+    lowered.report.operators = Counter(node.op for node in all_nodes(g.main))
+    return lowered.report

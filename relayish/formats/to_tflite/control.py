@@ -1,0 +1,67 @@
+"""Turns branches and loops into IF and WHILE, whose subgraphs read nothing but their inputs."""
+
+from __future__ import annotations
+
+from relayish.formats.exporting.graph import Body, Node, Tensor, captured, reads
+from relayish.formats.exporting.tensors import Tensors, plain
+
+
+def close(g: Tensors, body: Body) -> None:
+    for node in body.nodes:
+        for inner in node.bodies:
+            close(g, inner)
+        if node.bodies:
+            (_close_branch if node.op == "If" else _close_loop)(g, node)
+    if body is g.main:
+        _own_outputs(body, passes_on=False)
+
+
+def _close_branch(g: Tensors, node: Node) -> None:
+    outer = captured(*node.bodies)
+    if not node.outputs:
+        # It holds only checks, but a subgraph needs a result.
+        node.outputs = [Tensor("bool", ())]
+        for side in node.bodies:
+            side.outputs = [g.constant(True)]
+    for side in node.bodies:
+        side.inputs = list(outer)
+        _own_outputs(side, passes_on=False)
+    node.op, node.inputs = "IF", [*node.inputs, *outer]
+
+
+def _close_loop(g: Tensors, node: Node) -> None:
+    """The state gains the number of the pass, the condition and what the body reads, as needed."""
+    (step,), (count, start, *first) = node.bodies, node.inputs
+    (number, *params), (go, *following) = step.inputs, step.outputs
+    outer = captured(step)
+    outer += [count] if count and count.value is None and count not in outer else []
+    test, going = Body(), Tensor("bool", ())
+    added = [(x, x, x) for x in outer]
+    if count is None or plain(start) is not True or plain(go) is not True:
+        added.insert(0, (start, going, go))
+        test.outputs = [going]
+    if count or number in set(reads(step)):
+        with g.inside(step):
+            later = g.node("ADD", [number, g.constant(1, "int32")], number.spec)
+        added.insert(0, (g.constant(0, "int32"), number, later))
+    with g.inside(test):
+        if count:
+            below = g.node("LESS", [number, count], going.spec)
+            test.outputs = [g.node("LOGICAL_AND", [below, going], going.spec) if test.outputs else below]
+    starts, inputs, outputs = zip(*added, strict=True)
+    step.inputs, step.outputs = [*params, *inputs], [*following, *outputs]
+    test.inputs = step.inputs
+    _own_outputs(test, passes_on=False)
+    _own_outputs(step, passes_on=True)
+    node.op, node.inputs, node.bodies = "WHILE", [*first, *starts], (test, step)
+    node.outputs += [Tensor(*x.spec) for x in inputs]
+
+
+def _own_outputs(body: Body, passes_on: bool) -> None:
+    """Copy each output that no node gave it. With `passes_on`, an input may keep its own place."""
+    made = {x for node in body.nodes for x in node.outputs}
+    for k, x in enumerate(body.outputs):
+        if x not in made and not (passes_on and body.inputs[k] is x):
+            body.outputs[k] = Tensor(*x.spec)
+            body.nodes.append(Node("CAST", [x], [body.outputs[k]]))
+        made.discard(x)
