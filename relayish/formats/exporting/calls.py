@@ -33,7 +33,7 @@ class Call:
     `written` to the name of its operator, and may add `warnings`.
     """
 
-    name: str
+    function: ir.Function
     given: Mapping[str, Any]
     args: Sequence[Value]
     type: ty.Type
@@ -49,19 +49,18 @@ class Call:
             **function.attrs,
             **{p.name: x for p, x in zip(function.params, args, strict=True)},
         }
-        return Call(function.attrs["composite"], given, args, ir.type_of(let.targets[0]), is_read)
+        return Call(function, given, args, ir.type_of(let.targets[0]), is_read)
 
     def __getitem__(self, name: str) -> Any:
         return self.given.get(name)
 
     @property
-    def result(self) -> Spec:
-        return spec_of(self.type)
+    def name(self) -> str:
+        return str(self["composite"])
 
     @property
-    def title(self) -> str:
-        sizes = f"{self['w_ih'].shape[1]} -> {self['w_hh'].shape[1]}".replace("None", "?")
-        return f"{self.name.upper()}({sizes}{', backward' * bool(self['reverse'])})"
+    def result(self) -> Spec:
+        return spec_of(self.type)
 
     def check_layer(self, operator: str, *lacking: str) -> int:
         """Decline what `operator` cannot do, and give the hidden size."""
@@ -97,6 +96,13 @@ class Call:
         if x.dtype != "float32" or None in taps:
             raise Declined
         return slides(x.shape[2:], taps, self.given)
+
+
+def title_of(layer: ir.Function) -> str:
+    """A recurrent composite for people, as `LSTM(256 -> 64)`."""
+    widths = (ir.tensor_of(p).shape[1] for p in layer.params if p.name in ("w_ih", "w_hh"))
+    sizes = " -> ".join(str(size.value or "?") for size in widths)
+    return f"{layer.attrs['composite'].upper()}({sizes}{', backward' * layer.attrs['reverse']})"
 
 
 def fixed_edges(move: Slide) -> tuple[int, int] | None:

@@ -177,7 +177,9 @@ class _Emitter:
     def _buffer(self, row: Tensor, count: Tensor | None) -> Tensor:
         """Carry the rows in a tensor: made beforehand if its size is known, and else growing."""
         g, sizes = self.g, [size or 0 for size in row.shape]
-        whole = count is not None and None not in row.shape
+        # A count that is no tensor's size may well be 0, and some runtimes cannot carry no rows.
+        whole = count is not None and (count.value is not None or count.source("take") is not None)
+        whole = whole and None not in row.shape
         empty = g.zeros([count if count and whole else 0, *sizes], row.dtype)
         param = Tensor(row.dtype, (empty.shape[0] if whole else None, *row.shape))
         with g.inside(self.body):

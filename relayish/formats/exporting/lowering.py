@@ -13,10 +13,10 @@ from relayish.diagnostics import Error, error
 from relayish.driver.model import is_type
 from relayish.formats.exporting import lists, signature, values
 from relayish.formats.exporting.branches import Failure, variant
-from relayish.formats.exporting.calls import RECURRENT, is_tree
+from relayish.formats.exporting.calls import is_tree
 from relayish.formats.exporting.graph import Tensor, prune
 from relayish.formats.exporting.operators import spec_of
-from relayish.formats.exporting.report import Outcome, Report
+from relayish.formats.exporting.report import Report, layers_in
 from relayish.formats.exporting.tensors import Tensors
 from relayish.formats.exporting.values import Value
 from relayish.formats.exporting.walker import Walker
@@ -84,7 +84,7 @@ def lower(
     main, program = program.main, _with_whole_operators(program)
     counts = _list_lengths(main, examples, request.length) if unrolls or opens == "none" else {}
     if unrolls:
-        made.report.outcomes += _unrolled(program)
+        made.report.outcomes += layers_in(program, "separate steps")
         program = _unroll(program, request.length, counts)
     elif request.recurrence == "fused" and repeats(program, program.entry):
         program = recurrence.with_recurrence(program, "fused")
@@ -178,17 +178,6 @@ def _without_unused_calls(function: ir.Function) -> ir.Function:
     if is_composite(function):
         return function
     return replace(function, body=prune_block(function.body, lambda let: True))
-
-
-def _unrolled(program: ir.Program) -> list[Outcome]:
-    flat, found = flatten(program, lambda composite: True), []
-    for let in walk.all_lets(flat.main.body):
-        if isinstance(let.expr, ir.Loop) and let.expr.params:
-            found.append(Outcome.of_loop(let, let.expr, "separate steps", fuse=False))
-        elif isinstance(let.expr, ir.Call):
-            if (name := flat.functions[let.expr.function].attrs.get("composite")) in RECURRENT:
-                found.append(Outcome(name.upper(), let.span, "separate steps"))
-    return found
 
 
 def _unroll(program: ir.Program, length: int | None, counts: Mapping[int, int]) -> ir.Program:

@@ -6,9 +6,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from relayish.diagnostics import Span
+from relayish.formats.exporting.calls import RECURRENT, title_of
 from relayish.ir import nodes as ir
 from relayish.ir import walk
 from relayish.passes import traits
+from relayish.passes.forms.flatten import flatten
 
 
 @dataclass(frozen=True)
@@ -50,3 +52,15 @@ class Report:
     def warnings(self) -> list[str]:
         own = (warning for outcome in self.outcomes for warning in outcome.warnings)
         return list(dict.fromkeys([*self.notes, *own]))
+
+
+def layers_in(program: ir.Program, written: str) -> list[Outcome]:
+    """The recurrent layers and the loops of a core program, all with one fate."""
+    flat, found = flatten(program, lambda composite: True), []
+    for let in walk.all_lets(flat.main.body):
+        if isinstance(let.expr, ir.Loop) and let.expr.params:
+            found.append(Outcome.of_loop(let, let.expr, written, fuse=False))
+        elif isinstance(let.expr, ir.Call):
+            if (callee := flat.functions[let.expr.function]).attrs.get("composite") in RECURRENT:
+                found.append(Outcome(title_of(callee), let.span, written))
+    return found

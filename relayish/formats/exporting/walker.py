@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from relayish.formats.exporting import lists, loops, values
 from relayish.formats.exporting.branches import Failure, branch, is_case, variant, without
-from relayish.formats.exporting.calls import RECURRENT, Call
+from relayish.formats.exporting.calls import RECURRENT, Call, title_of
 from relayish.formats.exporting.graph import Tensor, next_serial
 from relayish.formats.exporting.loops import BREAK, CONTINUE, RETURN, YIELD
 from relayish.formats.exporting.operators import operate, spec_of
@@ -195,7 +195,9 @@ class Walker:
             why = str(cause)
         if call.name in RECURRENT:
             written = g.target.loop if value is None else call.written
-            self.outcomes[let] = Outcome(call.title, let.span, written, why, tuple(call.warnings))
+            self.outcomes[let] = Outcome(
+                title_of(call.function), let.span, written, why, tuple(call.warnings)
+            )
         return value
 
     def _note_readers(self, function: ir.Function) -> None:

@@ -14,7 +14,12 @@ from relayish.formats.exporting.writer import Target
 from relayish.formats.flatbuffer import schema
 
 TFLITE = Target(
-    "TFLite", loop="WHILE", counter="int32", stacks=False, rules=dict(derived.RULES), lacks="float64"
+    "TFLite",
+    loop="WHILE",
+    counter="int32",
+    stacks=False,
+    rules=dict(derived.RULES),
+    lacks="float64",
 )
 _SAME = {
     "subtract": "SUB", "multiply": "MUL", "divide": "DIV", "remainder": "FLOOR_MOD",
@@ -49,7 +54,11 @@ def _narrow(op: str, g: Tensors, out: Spec, *inputs: Tensor) -> Tensor:
         return g.node(op, inputs, out)
     narrow = [g.cast(x, "int32") for x in inputs]
     result = g.cast(g.node(op, narrow, Spec("int32", out.shape)), "int64")
-    tests = [g.each("equal", g.cast(n, "int64"), x) for n, x in zip(narrow, inputs, strict=True) if g.cast(n, "int64") is not x]
+    tests = [
+        g.each("equal", g.cast(n, "int64"), x)
+        for n, x in zip(narrow, inputs, strict=True)
+        if g.cast(n, "int64") is not x
+    ]
     if op == "POW":
         size = g.each("abs", g.each("power", *(g.cast(x, "float32") for x in inputs)))
         tests.append(g.each("less", size, 2.0**31))
@@ -91,7 +100,12 @@ def _add(g: Tensors, out: Spec, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _is_dense(matrix: Tensor) -> bool:
-    return matrix.rank == 2 and matrix.dtype == "float32" and matrix.value is not None and 0 not in matrix.shape
+    return (
+        matrix.rank == 2
+        and matrix.dtype == "float32"
+        and matrix.value is not None
+        and 0 not in matrix.shape
+    )
 
 
 def _fully_connected(g: Tensors, out: Spec, *factors: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -2,18 +2,52 @@
 
 from __future__ import annotations
 
-from relayish.formats.exporting.graph import Body, Node, Tensor, captured, reads
+import numpy as np
+
+from relayish.formats.exporting.graph import Body, Node, Spec, Tensor, captured, reads
 from relayish.formats.exporting.tensors import Tensors, plain
 
 
 def close(g: Tensors, body: Body) -> None:
-    for node in body.nodes:
+    nodes, body.nodes = body.nodes, []
+    for node in nodes:
+        after = _never_empty(g, body, node) if node.op == "Loop" else []
         for inner in node.bodies:
             close(g, inner)
         if node.bodies:
             (_close_branch if node.op == "If" else _close_loop)(g, node)
+        body.nodes += [node, *after]
     if body is g.main:
         _own_outputs(body, passes_on=False)
+
+
+def _never_empty(g: Tensors, body: Body, loop: Node) -> list[Node]:
+    """LiteRT's WHILE fails on a state with no elements, so such a state travels with a margin.
+
+    Gives the nodes that take the margins off after the loop.
+    """
+    (step,), opening, after = loop.bodies, Body(), Body()
+    for k, (first, param) in enumerate(zip(loop.inputs[2:], step.inputs[1:], strict=True)):
+        if first is None or 0 not in first.shape:
+            continue
+        widths = [int(not size) for size in param.shape]
+        spec = Spec(param.dtype, tuple(n if n is None else n or 1 for n in param.shape))
+        sizes = [(n or 0) + width for n, width in zip(first.shape, widths, strict=True)]
+        margins = g.constant([(width, 0) for width in widths], "int32")
+        with g.inside(body):
+            loop.inputs[k + 2] = (
+                g.node("PAD", [first, margins], spec)
+                if None in first.shape
+                else g.constant(np.zeros(sizes, param.dtype))
+            )
+        with g.inside(step):
+            step.outputs[k + 1] = g.node("PAD", [step.outputs[k + 1], margins], spec)
+        bounds = [g.constant(row, "int32") for row in (widths, [-1] * param.rank)]
+        for place, tensors, at in ((opening, step.inputs, k + 1), (after, loop.outputs, k)):
+            place.nodes.append(Node("SLICE", [wide := Tensor(*spec), *bounds], [tensors[at]]))
+            tensors[at] = wide
+    step.nodes[:0] = opening.nodes
+    return after.nodes
 
 
 def _close_branch(g: Tensors, node: Node) -> None:
@@ -47,7 +81,9 @@ def _close_loop(g: Tensors, node: Node) -> None:
     with g.inside(test):
         if count:
             below = g.node("LESS", [number, count], going.spec)
-            test.outputs = [g.node("LOGICAL_AND", [below, going], going.spec) if test.outputs else below]
+            test.outputs = [
+                g.node("LOGICAL_AND", [below, going], going.spec) if test.outputs else below
+            ]
     starts, inputs, outputs = zip(*added, strict=True)
     step.inputs, step.outputs = [*params, *inputs], [*following, *outputs]
     test.inputs = step.inputs

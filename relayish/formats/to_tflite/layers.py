@@ -65,7 +65,11 @@ def _framed(
     g: Tensors, x: Tensor, moves: Sequence[Slide], same: bool, value: Tensor | None = None
 ) -> tuple[Tensor, dict[str, Any]]:
     """The input, padded unless it is to be `same`, and the options that place the windows."""
-    options = {"padding": _SAME if same else _VALID, "strideH": moves[0].stride, "strideW": moves[1].stride}
+    options = {
+        "padding": _SAME if same else _VALID,
+        "strideH": moves[0].stride,
+        "strideW": moves[1].stride,
+    }
     if same:
         return x, options
     pairs = [(0, 0)]

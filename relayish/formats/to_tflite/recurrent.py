@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from relayish.formats.exporting.calls import Call
+from relayish.formats.exporting.calls import Call, title_of
 from relayish.formats.exporting.graph import Made, Spec, Tensor
 from relayish.formats.exporting.tensors import Tensors
 from relayish.formats.exporting.values import Value
@@ -139,7 +139,10 @@ def gru(g: Tensors, call: Call) -> Value:
     steps = _Sequence(g, call, time_major=True)
     sequences = bool(call["return_sequences"] and call.is_read(0))
     state, sizes = call.state("h"), [g.size(steps.xs, 1), hidden]
-    given = {"xs": steps.xs, "h": g.broadcast_to(state, sizes) if state else g.zeros(sizes, "float32")}
+    given = {
+        "xs": steps.xs,
+        "h": g.broadcast_to(state, sizes) if state else g.zeros(sizes, "float32"),
+    }
     for name in ("w_ih", "b_ih", "w_hh", "b_hh"):
         given[name] = call[name] and g.concatenate(call.gates(g, name, "zrn"), 0)
     ys = g.node(
@@ -159,7 +162,7 @@ def gru(g: Tensors, call: Call) -> Value:
     call.written = "GRU"
     if limits := [limit for limit, exceeded in beyond.items() if exceeded]:
         call.warnings.append(
-            f"ONE's micro runtime supports less than the file says of {call.title}: "
+            f"ONE's micro runtime supports less than the file says of {title_of(call.function)}: "
             f"its kernel {'; it '.join(limits)}"
         )
     return steps.results(ys)

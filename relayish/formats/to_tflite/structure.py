@@ -111,8 +111,14 @@ def _flat_positions(g: Tensors, x: Tensor, at: Tensor, axis: int) -> Tensor:
     stride: Size = 1
     terms = []
     for k, size in reversed(list(enumerate(g.sizes(x)))):
-        own = _checked(g, at, size) if k == axis else g.expand(g.arange(0, size), *range(1, x.rank - k))
-        terms.append(own if plain(stride) == 1 else g.each("multiply", own, g.cast(stride, "int32")))
+        own = (
+            _checked(g, at, size)
+            if k == axis
+            else g.expand(g.arange(0, size), *range(1, x.rank - k))
+        )
+        terms.append(
+            own if plain(stride) == 1 else g.each("multiply", own, g.cast(stride, "int32"))
+        )
         stride = g.counted("multiply", stride, size)
     return functools.reduce(lambda a, b: g.each("add", a, b), terms)
 
