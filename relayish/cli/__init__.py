@@ -21,6 +21,7 @@ _COMMANDS = {
     "run": ("relayish.cli.run", "run a model on .npy or .npz inputs"),
     "repl": ("relayish.cli.repl", "start a prompt, with a debugger"),
     "bench": ("relayish.cli.bench", "time a model beside other runtimes"),
+    "convert": ("relayish.cli.convert", "write a model in another format, or another form"),
     "verify": ("relayish.cli.verify", "compare a model file's outputs and speed with its runtime"),
 }
 """Each module has `add_arguments(parser)` and `run(args, resolve)`, and loads only if chosen."""

@@ -25,6 +25,10 @@ _TYPE_NAMES = {"Tensor": ry.Tensor, "List": ry.List, "Option": ry.Option, "tuple
 
 def add_model(parser: argparse.ArgumentParser, types: bool) -> None:
     parser.add_argument("model", help=MODEL)
+    add_inputs(parser, types)
+
+
+def add_inputs(parser: argparse.ArgumentParser, types: bool) -> None:
     what = (
         "a .npy file, a number or a type such as 'Tensor[3, 4]'"
         if types

@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 from relayish import formats
-from relayish.cli.arguments import Resolve, add_inputs, add_model_name, find_model
+from relayish.cli.arguments import MODEL, Resolve, add_inputs, find_model
 from relayish.diagnostics import error
 from relayish.formats import conversion
 from relayish.formats.exporting import Request
@@ -17,7 +17,7 @@ from relayish.repl.models import given_inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_name(parser)
+    parser.add_argument("model", help=MODEL)
     parser.add_argument("output", help="the file to write: .onnx, .tflite, .circle or .rly")
     add_inputs(parser, types=True)
     parser.add_argument(

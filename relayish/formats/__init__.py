@@ -37,7 +37,11 @@ def save(module: Module, path: str | os.PathLike[str], recurrence: str) -> None:
     if not isinstance(recurrence, str) or recurrence not in RECURRENCES:
         message = f'`recurrence` is "fused", "loop" or "unrolled", not {recurrence!r}'
         raise error("bad-argument", message, hint=suggest(str(recurrence), RECURRENCES))
-    _format(file, "write").save(module, file, recurrence)
+    writer_for(file).save(module, file, recurrence)
+
+
+def writer_for(path: Path) -> ModuleType:
+    return _format(path, "write")
 
 
 def _format(path: Path, action: str) -> ModuleType:
