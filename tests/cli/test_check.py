@@ -91,7 +91,7 @@ def test_trouble_in_the_users_python_is_a_report(relayish, text, expected):
         ("lstmm", "did you mean `lstm`"),
         ("lstm:hiden=3", "did you mean `hidden`"),
         ("lstm:hidden=big", "needs a number"),
-        ("m.onnx", "does not read ONNX"),
+        ("m.onnx", "no such file"),
         ("xs.npy", "not the extension of a model file"),
     ],
 )

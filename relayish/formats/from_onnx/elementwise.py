@@ -33,7 +33,7 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
     "Atanh": lambda x: 0.5 * (ops.log1p(x) - ops.log1p(-x)),
     "Cosh": lambda x: 0.5 * (ops.exp(x) + ops.exp(-x)),
     "HardSwish": lambda x: x * ACTIVATIONS["hard_sigmoid"](x),
-    "Identity": lambda x: x,
+    "Identity": lambda x: x, "OptionalGetElement": lambda x: x,
     "Mish": lambda x: x * ops.tanh(_softplus(x)),
     "Reciprocal": lambda x: 1 / x,
     "Sinh": lambda x: 0.5 * (ops.expm1(x) - ops.expm1(-x)),

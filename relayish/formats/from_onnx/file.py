@@ -37,6 +37,11 @@ def dtype_name(code: int) -> str:
     return DTYPES.get(code) or str(TensorProto.DataType.Name(code)).lower()
 
 
+def required(type_: Any) -> Any:
+    """An optional value is read as one that is always there."""
+    return type_.optional_type.elem_type if type_.HasField("optional_type") else type_
+
+
 def shown(name: str | bytes) -> str:
     """A name from the file, on one line."""
     text = name if isinstance(name, str) else name.decode(errors="replace")
@@ -58,9 +63,6 @@ class File:
             self._inline_functions()
         own = [entry.version for entry in self.model.opset_import if entry.domain in STANDARD]
         self.opset = max(own, default=NEWEST_OPSET if self.model.opset_import else 1)
-        if self.opset < OLDEST_OPSET:
-            cause = f"it uses opset {self.opset}, and the oldest supported is {OLDEST_OPSET}"
-            raise unreadable(path, cause, "upgrade it with onnx.version_converter")
 
     def _inline_functions(self) -> None:
         from onnx import inliner
@@ -82,11 +84,14 @@ class File:
             values, places = self.array(tensor.values), self.array(tensor.indices)
             what = f"the sparse tensor `{shown(tensor.values.name)}` of {self.path}"
             limits.TENSOR.check_bytes(math.prod(tensor.dims) * values.itemsize, what)
-            dense = np.zeros(tuple(tensor.dims), values.dtype)
-            if places.ndim == 2:
-                dense[tuple(places.T)] = values
-            else:
-                dense.flat[places] = values
+            try:
+                dense = np.zeros(tuple(tensor.dims), values.dtype)
+                if places.ndim == 2:
+                    dense[tuple(places.T)] = values
+                else:
+                    dense.reshape(-1)[places] = values
+            except (ValueError, IndexError, MemoryError) as problem:
+                raise damaged(self.path, f"in `{shown(tensor.values.name)}`, {problem}") from None
             return dense
         try:
             if min(tensor.dims, default=0) < 0:

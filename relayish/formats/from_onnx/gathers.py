@@ -11,10 +11,11 @@ import numpy as np
 from relayish import ops
 from relayish.formats.from_onnx.node import Node, are_fixed, converts
 from relayish.formats.importing import Value
+from relayish.ir import types as ty
 from relayish.ops.view import along
 
 _COMBINE = {"mul": ops.multiply, "max": ops.maximum, "min": ops.minimum}
-_REDUCTIONS = ("none", "add", *_COMBINE)
+_REDUCTIONS = ("none", "add", "mean", *_COMBINE)
 
 
 @converts("Gather")
@@ -59,14 +60,18 @@ def _lines_up(x: Value, indices: Value, axis: int) -> list[bool]:
 def _gather_elements(n: Node, x: Value, indices: Value, *, axis: int = 0) -> Any:
     spans = _lines_up(x, indices, n.axis(axis, x.rank))
     if not all(spans):
-        used = zip(spans, n.b.sizes(indices), strict=True)
-        sizes = [own if spans[i] else n.b.sizes(indices)[i] for i, own in enumerate(n.b.sizes(x))]
-        x = x[tuple(slice(None if whole else size) for whole, size in used)].reshape(sizes)
+        used = [None if whole else n.b.sizes(indices)[i] for i, whole in enumerate(spans)]
+        sizes = [own if spans[i] else used[i] for i, own in enumerate(n.b.sizes(x))]
+        x = x[tuple(map(slice, used))].reshape(sizes)
     return ops.take_along_axis(x, indices, axis)
 
 
 def _write_rows(n: Node, rows: Any, positions: Any, updates: Any, reduction: str) -> Any:
     """`rows[positions] = updates`, for positions along one axis."""
+    if reduction == "mean":
+        total = n.b.value(ops.scatter(rows, positions, updates, 0, "add"))
+        counts = ops.scatter(ops.ones_like(rows), positions, 1, 0, "add")
+        return total / counts if total.element in ty.FLOATS else total // counts
     if reduction not in _COMBINE:
         return ops.scatter(rows, positions, updates, 0, "set" if reduction == "none" else "add")
     positions, updates = n.b.value(positions), n.b.value(updates)
@@ -82,7 +87,7 @@ def _write_rows(n: Node, rows: Any, positions: Any, updates: Any, reduction: str
 def _scatter_elements(
     n: Node, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Any:
-    if all(_lines_up(x, indices, n.axis(axis, x.rank))) and reduction not in _COMBINE:
+    if all(_lines_up(x, indices, n.axis(axis, x.rank))) and reduction in ("none", "add"):
         return ops.put_along_axis(x, indices, updates, axis, "add" if reduction == "add" else "set")
     sizes = n.b.sizes(x)
     numbered = n.reshape(ops.arange(math.prod(sizes)), sizes)

@@ -79,7 +79,8 @@ def call(n: Node, attribute: str, args: Sequence[Any] = (), then: Then = list) -
         message = f"`{attribute}` takes {len(names)} inputs, but is given {len(args)}"
         raise n.b.error("arity", message)
     path = structure.inside(n.scope.path, n.proto, attribute)
-    return run(n.scope, graph, dict(zip(names, args, strict=True)), path, then)
+    values = [arg if isinstance(arg, Listed) else n.b.value(arg) for arg in args]
+    return run(n.scope, graph, dict(zip(names, values, strict=True)), path, then)
 
 
 def _run_nodes(scope: Scope, nodes: list[Any], outputs: list[str], then: Then) -> list[Any]:

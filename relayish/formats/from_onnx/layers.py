@@ -24,13 +24,13 @@ def _gemm(
     n: Node, x: Value, y: Value, addend: Value | None = None, *,
     alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0,
 ) -> Any:  # fmt: skip
-    if (x.rank, y.rank) != (2, 2):
+    if y.rank != 2 or (x.rank != 2 and n.opset < 29):
         raise n.b.error("rank-mismatch", f"Gemm takes two matrices, not {x.type} and {y.type}")
 
     def scaled(value: Any, factor: float) -> Any:
         return value if factor == 1 else value * (int(factor) if factor.is_integer() else factor)
 
-    rows = x.T if transA else x
+    rows = x.mT if transA and x.rank > 1 else x
     product = scaled(ops.dense(rows, y) if transB else rows @ y, alpha)
     if addend is None or beta == 0:
         return product

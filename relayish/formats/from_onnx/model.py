@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from pathlib import Path
 from typing import Any
@@ -20,50 +21,68 @@ from relayish.formats.from_onnx import (  # noqa: F401  (each registers its conv
     structure,
     windows,
 )
-from relayish.formats.from_onnx.file import DTYPES, File, dtype_name, shown
+from relayish.formats.from_onnx.file import DTYPES, File, dtype_name, required, shown
 from relayish.formats.from_onnx.graphs import Model, Scope, run
 from relayish.formats.from_onnx.lists import turned
 from relayish.formats.from_onnx.survey import survey
-from relayish.formats.importing import Builder, RanksDiffer, Value, damaged, notice
+from relayish.formats.importing import Builder, RanksDiffer, Value, notice
 from relayish.ir import types as ty
-from relayish.ir.lists import list_of
+from relayish.ir.lists import element_of, list_of
 from relayish.ir.module import Module
 from relayish.ir.spelling import identifier
 
 _OPEN = ("", "?", "None", "-1")
+_ITEM_RANKS = (1, 2, 3, 4, 0, 5)
 
 
 def translate(path: Path) -> Module:
     file = File(path)
     survey(file)
     try:
-        return _translate(file, declared_ranks=False)
-    except RanksDiffer as failure:
-        # Where sizes pick between outputs of different ranks, the declared rank settles it.
-        try:
-            return _translate(file, declared_ranks=True)
-        except Error:
-            raise failure from None
+        module, notices = _translate(file)
+    except Error as failure:
+        module, notices = _by_declarations(file, failure)
+    for message in notices:
+        notice(message)
+    return module
 
 
-def _translate(file: File, declared_ranks: bool) -> Module:
+def _by_declarations(file: File, failure: Error) -> tuple[Module, list[str]]:
+    """Settle ranks that the graph leaves open by those that the outputs declare.
+
+    Sizes may pick between results of different ranks, and a sequence need not give its items'.
+    """
+    rankless = any(_is_rankless(required(value.type)) for value in file.model.graph.input)
+    for rank in _ITEM_RANKS if rankless else (None,) * isinstance(failure, RanksDiffer):
+        with contextlib.suppress(Error):
+            return _translate(file, rank, declared_ranks=True)
+    raise failure
+
+
+def _translate(
+    file: File, item_rank: int | None = None, declared_ranks: bool = False
+) -> tuple[Module, list[str]]:
     model, graph = Model(file), file.model.graph
     b, stored = model.b, structure.initializers(graph)
-    try:
-        model.prepared(graph)
-    except (ValueError, IndexError, MemoryError) as cause:
-        raise damaged(file.path, f"a weight is not valid: {cause}") from None
-    inputs = {value.name: _input(b, value) for value in graph.input if value.name not in stored}
+    model.prepared(graph)
+    given = [value for value in graph.input if value.name not in stored]
+    inputs = {value.name: _input(b, value, item_rank) for value in given}
     with b.at(b.span):
         args = {name: turned(b, value) for name, value in inputs.items()}
         then = functools.partial(_with_declared_ranks, b, graph) if declared_ranks else list
         outputs = [turned(b, value) for value in run(Scope(model), graph, args, "", then)]
-    for declared, output in zip(graph.output, outputs, strict=True):
-        if said := _contradiction(declared.type, output.type):
-            name = shown(declared.name)
-            notice(f"{file.path} declares output `{name}` as {said}, but it is {output.type}")
+    for value in given:
+        if item_rank is None and _is_rankless(required(value.type)):
+            if not isinstance(element_of(inputs[value.name].type), ty.TypeVar):
+                message = f"the sequence `{shown(value.name)}` must declare the rank of its items"
+                raise b.error("rank-mismatch", message)
+    notices = [
+        f"{file.path} declares output `{shown(declared.name)}` as {said}, but it is {output.type}"
+        for declared, output in zip(graph.output, outputs, strict=True)
+        if (said := _contradiction(declared.type, output.type))
+    ]
     names = [_text(value.name) for value in graph.output]
-    return b.finish(outputs, identifier(file.path.stem), names)
+    return b.finish(outputs, identifier(file.path.stem), names), notices
 
 
 def _text(name: str | bytes) -> str:
@@ -79,17 +98,23 @@ def _sizes(tensor: Any) -> list[int | str | None]:
     return [size(dim) for dim in tensor.shape.dim]
 
 
-def _input(b: Builder, value: Any) -> Value:
-    if value.type.HasField("tensor_type"):
-        tensor = value.type.tensor_type
-        return b.input(_text(value.name), DTYPES[tensor.elem_type], _sizes(tensor))
-    tensor = value.type.sequence_type.elem_type.tensor_type
-    item: ty.Type = ty.TypeVar()
-    if tensor.shape.dim:
-        # The items of a sequence may differ wherever a size is not a number.
-        sizes = [size if isinstance(size, int) else None for size in _sizes(tensor)]
-        item = ty.Tensor[(*sizes, ty.DType(DTYPES[tensor.elem_type]))]
-    return b.input(_text(value.name), list_of(item))
+def _is_rankless(type_: Any) -> bool:
+    """An empty shape counts too: writers give it to a sequence that starts empty."""
+    sizes = type_.sequence_type.elem_type.tensor_type.shape.dim
+    return bool(type_.HasField("sequence_type") and not sizes)
+
+
+def _input(b: Builder, value: Any, item_rank: int | None) -> Value:
+    name, type_ = _text(value.name), required(value.type)
+    if type_.HasField("tensor_type"):
+        return b.input(name, DTYPES[type_.tensor_type.elem_type], _sizes(type_.tensor_type))
+    if _is_rankless(type_) and item_rank is None:
+        return b.input(name, list_of(ty.TypeVar()))
+    tensor = type_.sequence_type.elem_type.tensor_type
+    # The items of a sequence may differ wherever a size is not a number.
+    sizes = [size if isinstance(size, int) else None for size in _sizes(tensor)]
+    sizes = sizes or [None] * (item_rank or 0)
+    return b.input(name, list_of(ty.Tensor[(*sizes, ty.DType(DTYPES[tensor.elem_type]))]))
 
 
 def _with_declared_ranks(b: Builder, graph: Any, outputs: list[Any]) -> list[Any]:

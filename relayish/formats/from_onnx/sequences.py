@@ -1,4 +1,4 @@
-"""The Sequence operators. `lists` says how a sequence is held."""
+"""The Sequence and Optional operators. `lists` says how a sequence is held."""
 
 from __future__ import annotations
 
@@ -28,6 +28,18 @@ def _prepended(n: Node, item: Value, rest: Value) -> Value:
     """The items of a sequence may differ in their sizes."""
     (item,), rest = n.b.join_items([item], rest)
     return n.b.value(Cons(item, rest))
+
+
+@converts("Optional")
+def _optional(n: Node, value: Any = None, *, type: Any = None) -> Any:
+    if value is None:
+        raise n.b.error("unsupported-operator", "an Optional with no value is not supported")
+    return value
+
+
+@converts("OptionalHasElement")
+def _has_element(n: Node, value: Any = None) -> Any:
+    return value is not None
 
 
 @converts("SequenceEmpty")

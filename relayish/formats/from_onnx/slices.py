@@ -128,19 +128,31 @@ def _pad(
     pairs = list(zip(*(_for_each_axis(n, x.rank, axes, half, 0) for half in halves), strict=True))
     given = isinstance(value, Value) and value.dims != (0,)
     fill = n.scalar(value) if given else np.array(value if n.opset < 11 and value else 0, x.element)
+    if mode == "constant":
+        return _cropped(n, _grown(n, x, pairs, mode, fill), pairs)
+    return _grown(n, _cropped(n, x, pairs), pairs, mode, fill)
+
+
+def _cropped(n: Node, x: Value, pairs: Sequence[tuple[Any, Any]]) -> Value:
+    """Apply the widths that are negative."""
     for axis, pair in enumerate(pairs):
         if not all(n.b.dim(width).nonnegative for width in pair):
-            # A negative width crops, before anything is added.
             first, last = (ops.maximum(-width, 0) for width in pair)
-            x = n.b.value(x[along(axis, slice(first, ops.maximum(x.shape[axis] - last, 0)))])
-            before, after = (n.item(n.b.value(ops.maximum(width, 0))) for width in pair)
-            pairs[axis] = before, after
-    if all(map(are_fixed, pairs)):
-        return ops.pad(x, pairs, mode, fill) if np.any(pairs) else x
+            end = x.shape[axis] - last
+            n.b.check(first <= end, f"these pads remove more than all of axis {axis}")
+            x = n.b.value(x[along(axis, slice(first, end))])
+    return x
+
+
+def _grown(n: Node, x: Value, pairs: Sequence[tuple[Any, Any]], mode: str, fill: Any) -> Value:
+    """Apply the widths that are positive."""
+    widths = [[n.item(n.b.value(ops.maximum(width, 0))) for width in pair] for pair in pairs]
+    if all(map(are_fixed, widths)):
+        return n.b.value(ops.pad(x, widths, mode, fill)) if np.any(widths) else x
     sizes = n.b.sizes(x)
-    for axis, (before, after) in enumerate(pairs):
+    for axis, (before, after) in enumerate(widths):
         if mode == "constant":
             x = pad_axis(x, sizes, axis, before, after, fill)
         elif not are_fixed((before, after)) or before or after:
             x = ops.take(x, pad_sources(sizes[axis], before, after, mode), axis)
-    return x
+    return n.b.value(x)

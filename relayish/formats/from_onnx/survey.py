@@ -15,10 +15,12 @@ from relayish.formats.from_onnx import structure
 from relayish.formats.from_onnx.file import (
     DTYPES,
     NEWEST_OPSET,
+    OLDEST_OPSET,
     STANDARD,
     WIDER,
     File,
     dtype_name,
+    required,
     shown,
 )
 from relayish.formats.from_onnx.node import CHOICES, CONVERTERS
@@ -26,6 +28,9 @@ from relayish.formats.importing import Unsupported
 
 _QUANTIZED = re.compile("Quantize|Dequantize|^QLinear|^Q(Gemm|Attention)|Integer|NBits")
 _FIVE = "the dtypes are float32, float64, int32, int64 and bool"
+_OPSETS = (
+    f"opsets {OLDEST_OPSET} to {NEWEST_OPSET} are read; onnx.version_converter changes a file's"
+)
 _DTYPE_ATTRIBUTES = ("to", "dtype")
 
 
@@ -68,7 +73,7 @@ def survey(file: File) -> None:
                 lacking.add(f"integer-quantized {shown(node.op_type)}", where, hint)
                 continue
             for what in _lacking(file, node):
-                lacking.add(what, where)
+                lacking.add(what, where, _OPSETS if " at opset " in what else None)
             for attribute in node.attribute:
                 if attribute.HasField("t"):
                     stored = node.op_type == "Constant" and node.output
@@ -96,7 +101,9 @@ def _lacking(file: File, node: Any) -> Iterator[str]:
         yield operator
         return
     schema = schema_of(operator, file.opset)
-    if schema is None or schema.since_version > NEWEST_OPSET:
+    # In an older file an operator is read only if it means what it does in the oldest opset.
+    oldest = schema_of(operator, max(file.opset, OLDEST_OPSET))
+    if schema is None or not oldest.since_version <= schema.since_version <= NEWEST_OPSET:
         yield f"{operator} at opset {file.opset}"
         return
     for attribute in node.attribute:
@@ -114,6 +121,7 @@ def _lacking(file: File, node: Any) -> Iterator[str]:
 
 
 def _lacking_in_input(type_: Any) -> tuple[str, str | None] | None:
+    type_ = required(type_)
     is_sequence = type_.HasField("sequence_type")
     inner = type_.sequence_type.elem_type if is_sequence else type_
     if not inner.HasField("tensor_type"):

@@ -117,10 +117,8 @@ def _average_pool(
     n: Node, x: Value, *, kernel_shape: list[int], auto_pad: str = "NOTSET", ceil_mode: int = 0,
     count_include_pad: int = 0, dilations: Ints = None, pads: Ints = None, strides: Ints = None,
 ) -> Any:  # fmt: skip
-    return ops.avg_pool(
-        x, tuple(kernel_shape), ceil_mode=bool(ceil_mode),
-        count_include_pad=bool(count_include_pad), **_geometry(n, auto_pad, pads, strides, dilations),
-    )  # fmt: skip
+    options = _geometry(n, auto_pad, pads, strides, dilations) | {"ceil_mode": bool(ceil_mode)}
+    return ops.avg_pool(x, kernel_shape, count_include_pad=bool(count_include_pad), **options)
 
 
 @converts("LpPool", auto_pad=tuple(_AUTO))
