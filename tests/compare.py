@@ -49,7 +49,7 @@ def every_way(f, *args, params=None, expected=None, plain=False):
     run = ry.compile(f, params)
     version = run._version(args, {})
     model = version.model
-    for _, program in pipeline.steps(version.core, Notes()):
+    for _, program in pipeline.steps(version.core, Notes(), threads=2):
         check(program)
         assert_same(run_on(Machine(program), model, args, version.passed), reference)
     assert_same(run(*args), reference)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,9 @@ import numpy as np
 from relayish.backend import control as c
 from relayish.backend import host, layout
 from relayish.backend import words as w
-from relayish.backend.kernels import heap
+from relayish.backend.kernels import heap, pool
 from relayish.backend.kernels.kernel import Kernel
-from relayish.backend.kernels.strided import Map, Operand, Step
+from relayish.backend.kernels.strided import Map, Operand, Step, work_of
 from relayish.backend.kernels.vectors import ITEMSIZE
 from relayish.backend.layout import Tensor, Value
 from relayish.backend.words import Term, Word
@@ -42,11 +42,14 @@ class Site:
 class Unit:
     """All that the functions of one program share."""
 
+    threads: int = 1
     vectors: host.Vectors = field(default_factory=host.vectors)
     kernels: dict[Kernel, str] = field(default_factory=dict)
     helpers: dict[str, str] = field(default_factory=dict)
     sites: dict[Site, int] = field(default_factory=dict)
     constants: dict[object, tuple[int, np.ndarray]] = field(default_factory=dict)
+    tasks: dict[str, str] = field(default_factory=dict)
+    """The functions that may run on another thread, each with its name in the control code."""
     constant_bytes: int = 0
     registers: int = 0
     workspace_bytes: int = 0
@@ -71,6 +74,8 @@ class Builder:
         self.lenders: dict[str, str] = {}
         self.span, self.title, self.label = NOWHERE, "", ""
         self.count = [0]
+        self.only_multiplied: set[object] = set()
+        """The expressions whose one use is as the left operand of a product."""
         self._known: dict[object, Word] = {}
         """The terms named and the pairs of sizes compared on the way to the current line."""
 
@@ -135,6 +140,12 @@ class Builder:
         assert len(args) == kernel.arity, kernel
         return w.formula(f"{self.unit.kernel(kernel)}({', '.join(['{}'] * len(args))})", *args)
 
+    def shared(self, kernel: Kernel, work: Word, *args: Word) -> Term:
+        """A call that threads take parts of, if `work` multiply-adds or the like are worth it."""
+        if self.unit.threads == 1 or (isinstance(work, int) and work < 2 * pool.LEAST_PART):
+            return self.call(kernel, *args)
+        return self.call(pool.Shared(kernel), *args, WS, work, self.unit.threads)
+
     def new(self, call: Term, **effects: Any) -> Term:
         """The reference that a kernel gives, unless it ran out of memory."""
         checked = w.formula("need(ws, {}, {})", self.site("limit", NO_MEMORY), call)
@@ -197,15 +208,16 @@ class Builder:
         outputs: Sequence[Tensor],
         steps: Sequence[Step],
         results: Sequence[int],
+        can_fail: bool = False,
     ) -> Term:
         order = layout.memory_order(outputs[0])
         turned = [
             layout.permuted(x, order) if isinstance(x, Tensor) else x for x in (*inputs, *outputs)
         ]
         sizes, operands, args = strided([shape[axis] for axis in order], turned)
-        return self.call(
-            Map(self.unit.vectors, sizes, operands, tuple(steps), tuple(results)), *args
-        )
+        kernel = Map(self.unit.vectors, sizes, operands, tuple(steps), tuple(results))
+        work = 0 if can_fail else w.times(*shape, work_of(steps, len(operands)))
+        return self.shared(kernel, work, *args)
 
     def conform(self, value: Value, type_: ty.Type) -> Value:
         """Check the sizes that the type fixes, and from then on know them."""
@@ -221,8 +233,8 @@ class Builder:
         strides = (
             layout.dense_strides(shape) if value.is_dense else tuple(map(self.short, value.strides))
         )
-        return Tensor(
-            value.dtype, value.owner, self.short(value.address), tuple(shape), strides, value.panels
+        return replace(
+            value, address=self.short(value.address), shape=tuple(shape), strides=strides
         )
 
     def flatten(self, value: Value, type_: ty.Type) -> list[Word]:
@@ -303,20 +315,24 @@ def strided(
         if axes and forward and axes[-1][1] == [w.times(step, size) for step in steps]:
             size = w.times(axes.pop()[0], size)
         axes.append((size, steps))
-    args: list[Word] = []
-
-    def fixed(words: Iterable[Word]) -> tuple[int | None, ...]:
-        listed = list(words)
-        args.extend(word for word in listed if isinstance(word, Term))
-        return tuple(word if isinstance(word, int) else None for word in listed)
-
-    sizes, described, number = fixed(size for size, _ in axes), [], 0
+    sizes, described, number = [size for size, _ in axes], [], 0
+    args = moving(sizes)
     for operand in operands:
         if isinstance(operand, Tensor):
-            args.append(operand.address)
-            described.append(Operand(operand.dtype, fixed(steps[number] for _, steps in axes)))
+            strides = [steps[number] for _, steps in axes]
+            args += [operand.address, *moving(strides)]
+            described.append(Operand(operand.dtype, fixed(strides)))
             number += 1
         else:
             args.append(operand[1])
             described.append(Operand(operand[0], None))
-    return sizes, tuple(described), args
+    return fixed(sizes), tuple(described), args
+
+
+def fixed(words: Sequence[Word]) -> tuple[int | None, ...]:
+    """What a kernel's description holds of these words. The others, `moving`, are arguments."""
+    return tuple(word if isinstance(word, int) else None for word in words)
+
+
+def moving(words: Sequence[Word]) -> list[Word]:
+    return [word for word in words if isinstance(word, Term)]

@@ -20,7 +20,7 @@ from relayish.backend.kernels.vectors import Value
 
 __all__ = [
     "bound", "check", "element", "enter", "kernel", "leave", "load", "need", "pick", "poll",
-    "position", "retain", "same", "scalar", "store", "tag", "times",
+    "position", "retain", "same", "scalar", "store", "tag", "times", "unless",
 ]  # fmt: skip
 
 
@@ -84,6 +84,12 @@ def need(k: Code, fail: Any, ws: Value, site: Value, result: Value) -> Value:
     """The result of a kernel that gives -1 when it fails."""
     fail(result < 0, ws, site)
     return result
+
+
+@_define
+def unless(k: Code, fail: Any, ws: Value, failed: Value) -> None:
+    """For a kernel that has reported its failure itself."""
+    fail(failed != 0, ws)
 
 
 @_define

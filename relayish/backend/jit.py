@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
@@ -38,10 +38,13 @@ class _Cache(caching.NullCache):
         pass
 
 
-def compile_source(source: str) -> tuple[Callable[[int, int], int], int]:
-    """The function `main` of the source, whose kernels have been loaded, and its native address.
+def compile_source(
+    source: str, names: Sequence[str] = ()
+) -> tuple[Callable[[int, int], int], list[int]]:
+    """The function `main` of the source, whose kernels have been loaded, and addresses for `names`.
 
-    There it takes two places for its result and its exception first, and gives 0 if it returned.
+    At its address a function takes places for its result and its exception first, and gives 0 if it
+    returned.
     """
     code = "\n".join(line for line in source.splitlines() if not line.lstrip().startswith("#"))
     name = "relayish_program_" + cache.key(numba.__version__ + code)
@@ -59,5 +62,6 @@ def compile_source(source: str) -> tuple[Callable[[int, int], int], int]:
 
         vars(module)["native"] = native
         exec(compile(code, f"<{name}>", "exec"), vars(module))
-    made = module.main.overloads[_SIGNATURE.args]
-    return made.entry_point, made.library.get_pointer_to_function(made.fndesc.llvm_func_name)
+    made = [getattr(module, name).overloads[_SIGNATURE.args] for name in names]
+    addresses = [one.library.get_pointer_to_function(one.fndesc.llvm_func_name) for one in made]
+    return module.main.get_overload(_SIGNATURE), addresses

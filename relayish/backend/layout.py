@@ -24,7 +24,10 @@ from relayish.ir.lists import CONS
 
 @dataclass(frozen=True)
 class Tensor:
-    """Strides count elements. `panels`, if any, is a copy packed for matrix products."""
+    """Strides count elements. `panels`, if any, is a copy packed for matrix products.
+
+    One with `folded` is a reshape of that which has not been done, as only a product will read it.
+    """
 
     dtype: str
     owner: Word
@@ -32,6 +35,7 @@ class Tensor:
     shape: tuple[Word, ...]
     strides: tuple[Word, ...]
     panels: Tensor | None = None
+    folded: Tensor | None = None
 
     @property
     def itemsize(self) -> int:

@@ -6,10 +6,10 @@ references. A closure is a cell whose tag names its function, so applying one is
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from relayish.backend import control as c
-from relayish.backend import layout, memory
+from relayish.backend import layout, memory, tasks
 from relayish.backend import words as w
 from relayish.backend.builder import WS, Builder, Unit, taken
 from relayish.backend.kernels import heap, lists, signals
@@ -21,7 +21,7 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.lists import CONS
-from relayish.passes import frames
+from relayish.passes import frames, traits
 from relayish.passes.loops import push_returns
 
 Joins = dict[ir.Jump, Sequence[ir.Var]]
@@ -49,11 +49,14 @@ def lower(program: ir.Program, unit: Unit) -> list[str]:
                 lowering.set_results_apart(procedures[-1])
             memory.manage(procedures[-1], cycle, unit.reserve)
         title = "main" if is_entry else f"function_{number}"
+        opening = ["begin(ws)", *[f"begin(load(ws, {heap.PARTNER}))"] * bool(unit.tasks)]
         lines += [
             "",
             "",
-            *Writer(procedures, recursive, entries).function(title, ["begin(ws)"] * is_entry),
+            *Writer(procedures, recursive, entries).function(title, opening if is_entry else []),
         ]
+        if program.functions[group[0]].attrs.get("task"):
+            unit.tasks[group[0]] = title
         entries.update((name, f"{title}(ws, {state})") for state, name in enumerate(group))
     return lines
 
@@ -92,6 +95,13 @@ class _Closures:
         return found
 
 
+def _only_multiplied(body: ir.Block) -> set[object]:
+    uses, made = walk.use_counts(body), traits.definitions(body)
+    products = (let for let in made.values() if traits.is_op(let.expr, "matmul", "matmul_add"))
+    lefts = (let.expr.args[0] for let in products)
+    return {made[left].expr for left in lefts if left in made and uses[left] == 1}
+
+
 def _tuple_type(variables: Sequence[ir.Var]) -> ty.TupleType:
     return ty.TupleType(tuple(map(ir.type_of, variables)))
 
@@ -114,10 +124,11 @@ class _Function(Builder):
         self.env: dict[ir.Atom, Value] = {}
         self.returns: ty.Type = ty.NEVER
         self.returned: set[str] = set()
+        self.tasks: dict[ir.Atom, Callable[[], Value]] = {}
 
     def procedure(self, function: ir.Function) -> c.Procedure:
         self.span, self.returns = function.span, function.result or ty.NEVER
-        self.title = frames.title(function)
+        self.title, self.only_multiplied = frames.title(function), _only_multiplied(function.body)
         with self.nested() as statements:
             whole = _tuple_type(function.params)
             self.define(function.params, self.read(WS, self.registers(whole), whole, None))
@@ -198,6 +209,12 @@ class _Function(Builder):
                     return c.Exit(ir.Jump.NONE)
             elif isinstance(expr, ir.Call) and is_tail and expr.function in self.cycle:
                 return self.tail_call(expr.function, self.values(expr.args))
+            elif isinstance(expr, ir.Call) and expr.function in self.unit.tasks:
+                self.tasks[let.targets[0]] = tasks.start(
+                    self, self.program.functions[expr.function], self.values(expr.args)
+                )
+            elif isinstance(expr, ir.Unpack) and expr.args[0] in self.tasks:
+                self.define(let.targets, self.tasks.pop(expr.args[0])())
             elif isinstance(expr, ir.Unpack):
                 self.define(let.targets, self.lookup(expr.args[0]))
             else:

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from relayish.backend import calling, intrinsics, jit, layout
+from relayish.backend import calling, intrinsics, jit, layout, threads
 from relayish.backend.addresses import BYTES
 from relayish.backend.builder import NO_MEMORY, Unit
 from relayish.backend.decode import decoder
 from relayish.backend.encode import encoder
-from relayish.backend.kernels import heap, signals
+from relayish.backend.kernels import heap, pool, signals
 from relayish.backend.lower import lower
 from relayish.boundary.describe import Misfit
 from relayish.diagnostics import error
@@ -55,6 +55,9 @@ class Workspace:
         self.words = memory[unit.workspace_bytes :].data.cast("q")
         self.address = memory.ctypes.data + unit.workspace_bytes
         self.words[heap.CONSTANTS], self.words[heap.LIMIT] = constants.ctypes.data, memory_limit()
+        self.words[heap.POOL] = threads.pool_address()
+        self.partner: Workspace | None = None
+        """Where a task runs, beside this one."""
         discard, address = heap.discard.from_python(), self.address
         weakref.finalize(self, lambda memory=memory: discard(address)).atexit = False
 
@@ -62,8 +65,8 @@ class Workspace:
 class Native:
     """Lowering happens at once, and compiling at the first call. Any thread may call it."""
 
-    def __init__(self, program: ir.Program) -> None:
-        self.main, self.unit = program.main, Unit()
+    def __init__(self, program: ir.Program, threads: int = 1) -> None:
+        self.main, self.unit = program.main, Unit(threads)
         functions = lower(program, self.unit)
         kernels = [
             f'{name} = kernel("{k.symbol}", {k.arity})' for k, name in self.unit.kernels.items()
@@ -93,9 +96,11 @@ class Native:
             self.unit.constants.clear()
             for kernel in self.unit.kernels:
                 kernel.load()
-            self._take, self._rest = (k.from_python(keep_gil=True) for k in (heap.take, heap.rest))
+            self._take, self._rest = (k.from_python(keep_gil=True) for k in (heap.take, pool.rest))
+            entry, addresses = jit.compile_source(self.source, ["main", *self.unit.tasks.values()])
+            self._address, self._tasks = addresses[0], np.array(addresses[1:], np.int64)
             self._rest(self._idle, self._workspace().address)
-            self._entry, self._address = jit.compile_source(self.source)
+            self._entry = entry
 
     def run(self, words: Sequence[int]) -> Any:
         """Call it on its arguments' words."""
@@ -123,6 +128,10 @@ class Native:
         if address := self._take(self._idle):
             return self.workspaces[address]
         ws = Workspace(self.unit, self._constants)
+        if self.unit.tasks:
+            ws.partner = Workspace(self.unit, self._constants)
+            ws.words[heap.PARTNER] = ws.partner.address
+            ws.words[heap.TASKS] = self._tasks.ctypes.data
         self.workspaces[ws.address] = ws
         return ws
 

@@ -28,7 +28,8 @@ _LIKELY_RANKS = (2, 1, 0, 3)
 class _Version:
     """The code for one signature: given ranks and dtypes, and every size that its guard accepts."""
 
-    def __init__(self, model: Model, typed: Typed) -> None:
+    def __init__(self, model: Model, typed: Typed, threads: int | None) -> None:
+        self.threads = threads
         self.model, self.guard, self.notes = model, typed.guard(), Notes()
         core = core_of(typed)
         self.signature = ty.FuncType(
@@ -48,8 +49,10 @@ class _Version:
     @functools.cached_property
     def native(self) -> Native:
         from relayish.backend.native import Native
+        from relayish.backend.threads import thread_count
 
-        return Native(pipeline.advance(self.core, "optimised", self.notes))
+        threads = thread_count(self.threads)
+        return Native(pipeline.advance(self.core, "optimised", self.notes, threads), threads)
 
     @functools.cached_property
     def runner(self) -> Runner:
@@ -107,6 +110,7 @@ class Compiled(Runnable):
     ) -> None:
         if threads is not None and (type(threads) is not int or threads < 1):
             raise error("bad-argument", f"`threads` is None or a positive integer, not {threads!r}")
+        self._threads = threads
         self._versions: list[_Version] = []
         self._latest: _Version | None = None
         super().__init__(function, params)
@@ -117,7 +121,7 @@ class Compiled(Runnable):
         version = next((v for v in versions if v.guard.accepts(given)), None)
         if version is None:
             typed = model.check(inputs, True, [v.guard.forms for v in versions])
-            self._versions.append(version := _Version(model, typed))
+            self._versions.append(version := _Version(model, typed, self._threads))
         return version
 
     def _prepare(self, model: Model, inputs: Sequence[Any]) -> Runner:
@@ -145,7 +149,7 @@ class Compiled(Runnable):
 
     def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Version:
         if any(map(is_type, (*args, *kwargs.values()))):
-            return _Version(*self._check(args, kwargs, general=True))
+            return _Version(*self._check(args, kwargs, general=True), self._threads)
         if args or kwargs:
             with self._lock:
                 return self._version_for(*self._bind(args, kwargs))
@@ -154,9 +158,8 @@ class Compiled(Runnable):
         model = self._plain
         for rank in _LIKELY_RANKS:
             try:
-                return _Version(
-                    model, model.check([_with_rank(t, rank) for t in model.input_types()])
-                )
+                typed = model.check([_with_rank(t, rank) for t in model.input_types()])
+                return _Version(model, typed, self._threads)
             except Error:
                 continue
         message = "the ranks of this model's arguments are not known yet"
@@ -176,8 +179,9 @@ class Compiled(Runnable):
         """What became a loop, was hoisted, batched or fused, and why anything was not, by line."""
         version = self._version(args, kwargs)
         unit = version.native.unit
+        threads = "one thread" if unit.threads == 1 else f"up to {unit.threads} threads"
         summary = (
-            f"{8 * unit.vectors.bytes}-bit vectors, one thread, {len(unit.kernels)} kernels, "
+            f"{8 * unit.vectors.bytes}-bit vectors, {threads}, {len(unit.kernels)} kernels, "
             f"{unit.constant_bytes:,} bytes of constants"
         )
         heading = f"{self._definition.name}: {version.signature}"

@@ -81,3 +81,29 @@ class Emitter:
         body = walk.Renamer(dict(zip(core.params, params, strict=True))).block(core.body)
         self.lets += body.lets
         return body.exit.args[0]
+
+
+def outlined(
+    out: Emitter,
+    functions: dict[str, ir.Function],
+    mark: str,
+    lets: Sequence[ir.Let],
+    results: Sequence[ir.Var],
+    weights: bool = False,
+) -> ir.Var:
+    """Adds a function of `lets`, with the attribute `mark`, and calls it for the tuple of `results`.
+
+    With `weights` it takes those as parameters too.
+    """
+    result = ty.TupleType(tuple(map(ir.type_of, results)))
+    body = Emitter(out.span)
+    body.lets += lets
+    block = body.block(ir.Jump.RETURN, body.let(ir.Pack(tuple(results)), result))
+    made, passed = walk.defined(block), ir.Var | ir.Weight if weights else ir.Var
+    read = dict.fromkeys(walk.operands(block))
+    inputs = tuple(atom for atom in read if isinstance(atom, passed) and atom not in made)
+    params = tuple(ir.Var(a.name, a.type, a.span) for a in inputs)  # type: ignore[union-attr]
+    copied = walk.Renamer(dict(zip(inputs, params, strict=True))).block(block)
+    name = walk.unique(mark, functions)
+    functions[name] = ir.Function(name, params, copied, result, {mark: True}, out.span)
+    return out.let(ir.Call(inputs, name), result)

@@ -14,7 +14,7 @@ from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ops.record import Family, fails_on_values, normal_axes
 from relayish.passes import traits
-from relayish.passes.emit import Emitter
+from relayish.passes.emit import Emitter, outlined
 from relayish.passes.notes import Notes
 
 _LARGEST = 64  # operators in one loop: beyond this, registers run out and compiling slows
@@ -148,26 +148,15 @@ class _Fuser:
             return group
         span = group[-1].span
         inner = ir.Block(tuple(group), ir.Exit(ir.Jump.NONE))
-        made, read = walk.defined(inner), walk.use_counts(inner)
-        inputs = tuple(a for a in read if a not in made and not isinstance(a, ir.Const))
+        read = walk.use_counts(inner)
         outputs = tuple(t for let in group for t in let.targets if self.uses[t] > read[t])
         if not outputs:
             return group
-        params = tuple(ir.Var(a.name, a.type, a.span) for a in inputs)
-        result = ty.TupleType(tuple(map(ir.type_of, outputs)))
-        body = Emitter(span)
-        body.lets += group
-        returned = body.block(ir.Jump.RETURN, body.let(ir.Pack(outputs), result))
-        copied = walk.Renamer(dict(zip(inputs, params, strict=True))).block(returned)
-        name = walk.unique("fused", self.functions)
-        self.functions[name] = ir.Function(name, params, copied, result, {"fused": True}, span)
         what = f"one loop of {len(group)} elementwise operators"
         if any(map(_depth, group)):
             what = f"one kernel of {len(group)} operators, which takes a row at a time"
         for line in {let.span.line: let.span for let in group}.values():
             self.notes.add(line, f"fused into {what}")
         call = Emitter(span)
-        call.lets.append(
-            ir.Let(outputs, ir.Unpack((call.let(ir.Call(inputs, name), result),)), span)
-        )
-        return call.lets
+        whole = outlined(call, self.functions, "fused", group, outputs, weights=True)
+        return [*call.lets, ir.Let(outputs, ir.Unpack((whole,)), span)]

@@ -10,11 +10,13 @@ from relayish.passes import traits
 from relayish.passes.batch import batch
 from relayish.passes.contract import contract
 from relayish.passes.expand import expand
+from relayish.passes.forms.rows import write_rows
 from relayish.passes.fuse import fuse
 from relayish.passes.hoist import hoist
 from relayish.passes.inline import inline
 from relayish.passes.loops import make_loops
 from relayish.passes.notes import Notes
+from relayish.passes.overlap import overlap
 from relayish.passes.patterns import flatten_patterns
 from relayish.passes.simplify import simplify
 from relayish.passes.specialise import specialise
@@ -29,7 +31,7 @@ def required(program: ir.Program, for_backend: bool = False) -> ir.Program:
     return flatten_patterns(expand(program, for_backend))
 
 
-def steps(program: ir.Program, notes: Notes) -> Iterator[tuple[str, ir.Program]]:
+def steps(program: ir.Program, notes: Notes, threads: int = 1) -> Iterator[tuple[str, ir.Program]]:
     """The program after each pass in turn, from core on, under the pass's name or the stage's."""
     yield "core", program
     yield "required", (program := required(program, True))  # derived operators, nested patterns
@@ -45,6 +47,7 @@ def steps(program: ir.Program, notes: Notes) -> Iterator[tuple[str, ir.Program]]
         if _outline(program) == before:
             break
     yield "loops", program
+    yield "write_rows", (program := write_rows(program, notes))  # tensors rebuilt around one row
     if any(
         isinstance(let.expr, ir.Loop) or traits.is_op(let.expr, "matmul") for let in _lets(program)
     ):
@@ -55,13 +58,19 @@ def steps(program: ir.Program, notes: Notes) -> Iterator[tuple[str, ir.Program]]
         yield "batch", (program := batch(program, notes))  # per-element products
         yield "batch_trees", (program := batch_trees(program, notes))  # per-node products
         yield "simplify", (program := simplify(program))
+        if threads > 1:
+            yield "overlap", (program := overlap(program, notes))  # independent loops
     _note_recursion(program, notes)
     yield "optimised", fuse(program, notes)  # elementwise temporaries
 
 
-def advance(program: ir.Program, stage: str, notes: Notes | None = None) -> ir.Program:
+def advance(
+    program: ir.Program, stage: str, notes: Notes | None = None, threads: int = 1
+) -> ir.Program:
     """Take a core program to a later stage."""
-    return next(result for name, result in steps(program, notes or Notes()) if name == stage)
+    return next(
+        result for name, result in steps(program, notes or Notes(), threads) if name == stage
+    )
 
 
 def _lets(program: ir.Program) -> Iterator[ir.Let]:

@@ -8,6 +8,7 @@ import relayish as ry
 from relayish import ops
 from relayish.backend import host
 from relayish.backend.kernels import kernel, matrix, strided
+from tests.compare import assert_same
 
 TINY = np.finfo(np.float32).tiny
 
@@ -131,3 +132,29 @@ def test_the_kernels_compile_for_neon(monkeypatch):
     tanh = strided.Map(vectors, (None,), (row, row), (strided.Step("tanh", (0,)),), (1,))
     for made in (matrix.Product("float32", vectors), tanh):
         assert re.search(r"fmla\s+v\d+\.4s", made._compile("kernel"))
+
+
+@pytest.mark.parametrize("bits", [256, 512])
+@pytest.mark.parametrize(("channels", "width"), [(5, 13), (32, 8), (70, 27)])
+def test_convolutions_read_their_windows_in_place(monkeypatch, bits, channels, width, normal):
+    @ry.function
+    def model(x, w, b):
+        y = ops.conv(x, w, b, padding=1)
+        return y, ops.conv(x, w, stride=2, dilation=(1, 2)), ops.conv(x[:, :, 0], w[:, :, 0])
+
+    monkeypatch.setenv("RELAYISH_VECTOR_BITS", str(bits))
+    params = {"w": normal(channels, 3, 3, 2), "b": normal(channels)}
+    run = ry.compile(model, params)
+    for shape in ((2, 3, 5, width), (3, 3, 4, width + 10)):
+        x = normal(*shape)
+        assert_same(run(x), ry.interpret(model, params)(x))
+    assert "relayish_tiles" in run.source().replace("shared_", "")
+
+
+def test_reshapes_of_views(normal):
+    def model(x):
+        y = x.transpose(1, 0, 2)
+        return y.reshape(2, 3, 4, 1, 2, 4) + 0, y[:, ::2, ::2].reshape(6, 8), y.reshape(24, 8)
+
+    x = normal(4, 6, 8)
+    assert_same(ry.compile(ry.function(model))(x), model(x))

@@ -37,6 +37,9 @@ class Code:
     def __init__(self, builder: Any) -> None:
         self.builder = builder
         self.faults: list[Value] = []
+        self.part: Int = 0
+        self.parts: Int = 1
+        """Where threads share a kernel: which part of the work this is, and of how many."""
         self._ends: list[Any] = []
 
     def number(self, value: Any, dtype: str = "int64", lanes: int = 0) -> Value:
@@ -103,6 +106,32 @@ class Code:
         with self.when(whole < count):
             yield whole, self.first(count - whole, lanes)
 
+    def portion(self, total: Int, unit: int = 1) -> tuple[Value, Value]:
+        """Where this thread's part of `total` starts and stops, in whole units."""
+        total = self.number(total)
+        if isinstance(self.parts, int):
+            return self.number(0), total
+        units = (total + (unit - 1)) / unit
+        low, high = (units * (self.part + end) / self.parts * unit for end in (0, 1))
+        return low.minimum(total), high.minimum(total)
+
+    def watch(self, address: Int, offset: int) -> Value:
+        """A word that another thread writes."""
+        return self.word(self.builder.load_atomic(self._word(address, offset), "seq_cst", 8))
+
+    def swap(self, address: Int, offset: int, value: Int) -> Value:
+        """Writes a word that another thread reads, and gives what it held."""
+        pointer, raw = self._word(address, offset), self.number(value).raw
+        return self.word(self.builder.atomic_rmw("xchg", pointer, raw, "seq_cst"))
+
+    def change(self, address: Int, offset: int, old: int, new: int) -> Value:
+        """Writes `new` only in place of `old`, as one step, and gives whether it did."""
+        pair = self.builder.cmpxchg(self._word(address, offset), WORD(old), WORD(new), "seq_cst")
+        return Value(self.builder, self.builder.extract_value(pair, 1), "bool")
+
+    def _word(self, address: Int, offset: int) -> Any:
+        return self.builder.inttoptr((self.number(address) + 8 * offset).raw, WORD.as_pointer())
+
     def give(self, result: Int = 0) -> None:
         self.builder.ret(self.number(result).raw)
 
@@ -115,8 +144,12 @@ class Code:
         words = [self.number(arg).raw for arg in args]
         return self.word(self.builder.call(self.builder.inttoptr(address.raw, type_), words))
 
-    def address_of(self, function: str) -> Value:
-        return self.word(self.builder.ptrtoint(self.builder.module.globals[function], WORD))
+    def address_of(self, target: Kernel | str) -> Value:
+        """Of a kernel, or of a function that `function` made."""
+        module, name = self.builder.module, target if isinstance(target, str) else target.load()
+        if not isinstance(target, str) and name not in module.globals:
+            ll.Function(module, ll.FunctionType(WORD, [WORD] * target.arity), name)
+        return self.word(self.builder.ptrtoint(module.globals[name], WORD))
 
     def stack(self, size: int) -> Value:
         """The address of so many bytes, which last as long as this call."""
@@ -207,9 +240,14 @@ class Code:
         call(self.builder, "llvm.memcpy.p0.p0.i64", ll.VoidType(), args)
 
     @contextlib.contextmanager
-    def nest(self, sizes: Sequence[Int]) -> Iterator[list[Value]]:
+    def ranges(self, bounds: Sequence[tuple[Int, Int]]) -> Iterator[list[Value]]:
         with contextlib.ExitStack() as stack:
-            yield [stack.enter_context(self.loop(size)) for size in sizes]
+            yield [stack.enter_context(self.loop(stop, start)) for start, stop in bounds]
+
+    def nest(self, sizes: Sequence[Int], shared: bool = False) -> Any:
+        """With `shared`, threads take parts of the outermost loop."""
+        parted = [self.portion(size) for size in sizes[:shared]]
+        return self.ranges([*parted, *((0, size) for size in sizes[shared:])])
 
 
 def start(function: Any) -> tuple[Code, list[Value]]:

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from relayish.backend.kernels import heap, lists
+from relayish.backend.kernels import heap, lists, pool
 from relayish.backend.kernels.code import Code, Int, Variable
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.vectors import ITEMSIZE, Value
@@ -99,7 +99,7 @@ class Entry(Kernel):
     arity = 2
 
     def needs(self) -> tuple[Kernel, ...]:
-        return (heap.begin, heap.allocate, heap.detach, heap.rest, lists.stackable, lists.stack)
+        return (heap.begin, heap.allocate, heap.detach, pool.rest, lists.stackable, lists.stack)
 
     def emit(self, k: Code, *args: Value) -> None:
         table, given = k.load(k.load(args[0], _ITEMS), _DATA), args[1]
@@ -154,7 +154,7 @@ class _Call:
         with k.builder.goto_block(self.missed):
             self.leave(_kept(k, self.word(NONE)))
         with k.builder.goto_block(self.end):
-            k.call(heap.rest, self.word(IDLE), ws)
+            k.call(pool.rest, self.word(IDLE), ws)
             k.give(self.outcome.get())
 
     def word(self, at: int) -> Value:

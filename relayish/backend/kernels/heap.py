@@ -19,6 +19,7 @@ from relayish.backend.kernels.vectors import Value, call
 BUMP, END, CHUNKS, TOTAL, LIMIT, WANTED, CONSTANTS, DEPTH, FAULT, FAULT_A, FAULT_B = range(11)
 PASSES, CLOCK, EXCEPTION = 11, 12, 13  # the exception takes three words
 BEGUN, NEXT_IDLE, APART, APART_BYTES = range(16, 20)
+POOL, WORK, PARTNER, TASKS, TASK, OFFERED, ROLE, FAILED = range(20, 28)  # see `pool`
 FREE_LISTS, CLASSES = 32, 192
 REGISTERS = FREE_LISTS + CLASSES
 HEADER = 64
@@ -180,14 +181,12 @@ def take(k: Code, idle: Value) -> None:
 
 
 @routine(discard)
-def rest(k: Code, idle: Value, ws: Value) -> None:
-    """Put a workspace back on that list, once its results have been read."""
+def trim(k: Code, ws: Value) -> None:
+    """Free what an idle workspace should not hold on to, once its results have been read."""
     _free_chunks(k, ws, APART)
     k.store(ws, APART_BYTES, 0)
     with k.when(k.load(ws, TOTAL) > (k.load(ws, LIMIT) >> 1).minimum(_KEPT_BYTES)):
         k.call(discard, ws)
-    k.store(ws, NEXT_IDLE, k.load(idle))
-    k.store(idle, 0, ws)
 
 
 @routine(discard)
@@ -206,5 +205,6 @@ def begin(k: Code, ws: Value) -> None:
             k.store(ws, WANTED, k.load(ws, TOTAL))
             k.call(discard, ws)
     k.store(ws, DEPTH, 0)
+    k.store(ws, WORK, 0)
     with k.loop(CLASSES, step=8) as size_class:
         k.store(ws, FREE_LISTS + size_class, k.number(0, lanes=8))

@@ -9,9 +9,9 @@ import numpy as np
 from relayish.backend.host import Vectors
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.kernel import Kernel
+from relayish.backend.kernels.tiles import CHAINS, Tile, in_turn
 from relayish.backend.kernels.vectors import ITEMSIZE, Value
 
-_CHAINS = 8  # independent sums that keep two multiply-add units busy
 _DEPTH = 256  # of a panel at a time, so that it stays near while the rows pass over it
 _BLOCK_ROWS = 192
 
@@ -31,10 +31,19 @@ class _Typed(Kernel):
         return self.lanes * self.vectors.tile[1]
 
 
+@dataclass(frozen=True)
 class Pack(_Typed):
-    """Lays a matrix out as `Product` reads it: panels of columns, each row by row, zero-padded."""
+    """Lays a matrix out as products read it: panels of columns, each row by row, zero-padded.
 
+    A panel has `count` vectors in a row.
+    """
+
+    count: int
     arity = 6
+
+    @property
+    def width(self) -> int:
+        return self.lanes * self.count
 
     def of(self, matrix: np.ndarray) -> np.ndarray:
         depth, columns = matrix.shape
@@ -63,8 +72,7 @@ class Product(_Typed):
 
     Rows of A, S and C are dense, at steps of `lda`, `lds` and `columns`. A step of 0 repeats S's
     row. B's rows are `ldb` apart and its panels `panel_step`, which covers both packed and plain
-    matrices. The word at `turn` flips at each call, and with it the order of the panels, so that a
-    matrix too large for the cache starts with the part that is still there.
+    matrices. Threads share the panels if there are many, and else the rows.
     """
 
     arity = 12
@@ -74,17 +82,20 @@ class Product(_Typed):
         size, (most_rows, most_vectors) = ITEMSIZE[self.dtype], self.vectors.tile
         shapes = [(m, v) for m in range(1, most_rows + 1) for v in range(most_vectors + 1)]
         tiles = [self._tile(k, m, v) for m, v in shapes]
-        backwards = k.load(turn) & 1
-        k.store(turn, 0, backwards ^ 1)
         panels = (columns + (self.width - 1)) / self.width
+        (low, high), (begin, end) = k.portion(panels), k.portion(rows, most_rows)
+        by_panels = (panels >= k.number(k.parts) * 4) | (rows < k.number(k.parts) * most_rows)
+        low, high = by_panels.select(low, 0), by_panels.select(high, panels)
+        begin, end = (~by_panels).select(begin, 0), (~by_panels).select(end, rows)
+        nearest, onward = in_turn(k, turn, low, high)
         step = (rows > most_rows).select(k.number(_DEPTH), depth).maximum(1)
         with (
-            k.loop(rows, step=_BLOCK_ROWS) as top,
+            k.loop(end, begin, _BLOCK_ROWS) as top,
             k.loop(depth.maximum(1), step=step) as start,
-            k.loop(panels) as number,
+            k.loop(high - low) as number,
         ):
-            panel = (backwards != 0).select(panels - 1 - number, number)
-            first, bottom = panel * self.width, (top + _BLOCK_ROWS).minimum(rows)
+            panel = nearest + number * onward
+            first, bottom = panel * self.width, (top + _BLOCK_ROWS).minimum(end)
             left = (columns - first).minimum(self.width)
             edge = (left < self.width).select((left + (self.lanes - 1)) / self.lanes, 0)
             row = k.variable(top)
@@ -118,38 +129,9 @@ class Product(_Typed):
         name, dtype, lanes = f"tile_{height}_{edge}", self.dtype, self.lanes
         k, (depth, a, lda, b, ldb, c, ldc, s, lds, columns) = outer.function(name, 10)
         count = edge or self.vectors.tile[1]
-        masks = [
-            *[None] * (count - 1),
-            k.first(columns - (count - 1) * lanes, lanes) if edge else None,
-        ]
-        places = [(m, v) for m in range(height) for v in range(count)]
-        sets = min(max(_CHAINS // len(places), 1), 4)
-        sums = [{p: k.variable(k.number(0, dtype, lanes)) for p in places} for _ in range(sets)]
-        with k.when(s != 0):
-            for m, v in places:
-                sums[0][m, v].set(k.load(s, lds * m + v * lanes, dtype, lanes, masks[v]))
-        starts = [a + lda * (m * ITEMSIZE[dtype]) for m in range(height)]
-
-        def add(index: Value, into: int) -> None:
-            row = [k.load(b, index * ldb + v * lanes, dtype, lanes, masks[v]) for v in range(count)]
-            for m in range(height):
-                factor = k.load(starts[m], index, dtype).splat(lanes)
-                for v in range(count):
-                    sums[into][m, v].set(factor.fma(row[v], sums[into][m, v].get()))
-
-        unroll = sets if edge else max(sets, 2)
-        whole = depth - depth.truncated_remainder(unroll) if unroll > 1 else 0
-        if unroll > 1:
-            with k.loop(whole, step=unroll) as index:
-                for offset in range(unroll):
-                    add(index + offset, offset % sets)
-        with k.loop(depth, whole) as index:
-            add(index, 0)
-        for m, v in places:
-            total = sums[0][m, v].get()
-            for other in sums[1:]:
-                total = total + other[m, v].get()
-            k.store(c, ldc * m + v * lanes, total, masks[v])
+        mask = k.first(columns - (count - 1) * lanes, lanes) if edge else None
+        operands = ((a, lda), (b, ldb), (c, ldc), (s, lds))
+        Tile(dtype, lanes, height, count).emit(k, [(depth, 1)], operands, mask, False)
         k.give()
         return name
 
@@ -181,9 +163,9 @@ class Dots(_Typed):
                         result.set(result.get() + k.load(s, row * lds + first + n, dtype))
                     k.store(c, row * columns + first + n, result.get())
 
-        with k.loop(columns & -_CHAINS, step=_CHAINS) as first:
-            dots(first, _CHAINS)
-        with k.loop(columns, columns & -_CHAINS) as first:
+        with k.loop(columns & -CHAINS, step=CHAINS) as first:
+            dots(first, CHAINS)
+        with k.loop(columns, columns & -CHAINS) as first:
             dots(first, 1)
 
 

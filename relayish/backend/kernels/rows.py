@@ -22,8 +22,8 @@ _RUN = 16  # vectors that are summed in their own dtype, where nothing can cance
 @dataclass(frozen=True)
 class Rows(Strided):
     """As `Map`, but a step may be one of REDUCTIONS. An operand whose last stride is 0 has one
-    value for each row. One more argument is the address of room for the `kept` rows: for each,
-    a word an element, and 16 more."""
+    value for each row. One more argument is the address of room for the `kept` rows of each
+    part: a word an element, and 16 more."""
 
     steps: tuple[Step, ...]
     results: tuple[int, ...]
@@ -104,7 +104,7 @@ class Rows(Strided):
 
     def emit(self, k: Code, *args: Value) -> None:
         sizes, places = self.unpack(iter(args))
-        with k.nest(sizes[:-1]) as outer:
+        with k.nest(sizes[:-1], shared=True) as outer:
             row = _Row(self, k, sizes[-1], outer, places, args[-1])
             for phase in range(max(self.phases) + 1):
                 row.run(phase)
@@ -154,7 +154,8 @@ class _Row:
 
     def room(self, number: int) -> Value:
         words = (self.k.number(self.length) + 16) & -16
-        return self.scratch + words * (8 * self.kernel.kept.index(number))
+        kept = self.kernel.kept
+        return self.scratch + words * (self.k.part * len(kept) + kept.index(number)) * 8
 
     def value(self, number: int, known: dict[int, Value], at: Value, mask: Value | None) -> Value:
         kernel, k = self.kernel, self.k

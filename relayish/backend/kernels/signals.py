@@ -12,11 +12,16 @@ from relayish.backend.kernels.vectors import Value
 
 INTERRUPTED = -1  # in place of a failure's site
 PASSES_BETWEEN_LOOKS = 32
+ON_WORKER, CANCELLED = 1, 2
+"""The roles of a task's workspace. Where the caller runs the task, it is the caller's workspace."""
 
 
 @routine()
 def handle_signals(k: Code, ws: Value) -> None:
     """At most once a second, since it takes the GIL. Gives 1 if a handler raised."""
+    with k.when((role := k.watch(ws, heap.ROLE)) != 0), k.when(role < heap.SMALL):
+        k.give((role == CANCELLED).to_word())
+    ws = (role != 0).select(role, ws)
     now = k.call("time", 0)
     with k.when(now == k.load(ws, heap.CLOCK), True):
         k.give(0)

@@ -19,6 +19,7 @@ from relayish.ir.types import DType
 from relayish.ops.record import REGISTRY
 
 Sizes = tuple[int | None, ...]
+_SLOW = {"exp", "tanh", "sigmoid", "log", "log1p", "expm1", "erf", "sin", "cos", "power"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,11 @@ class Step:
         lowering = REGISTRY[self.op].lanes
         assert lowering is not None
         return lowering(*args, **({"dtype": DType(self.dtype)} if self.dtype else {}))
+
+
+def work_of(steps: Sequence[Step], operands: int) -> int:
+    """About how many multiply-adds take as long as one element."""
+    return 4 * operands + sum(20 if step.op in _SLOW else 1 for step in steps)
 
 
 @dataclass(frozen=True)
@@ -93,8 +99,10 @@ class Map(Strided):
         lanes = self.vectors.lanes(widest) if sizes else 0
         count = len(self.operands) - len(self.results)
         failed = k.variable(k.number(0, "bool"))
-        with k.nest(sizes[:-1]) as outer:
-            for index, mask in k.chunks(sizes[-1], lanes) if sizes else [(None, None)]:
+        start, stop = k.portion(sizes[0], 4 * lanes) if len(sizes) == 1 else (0, 0)
+        with k.nest(sizes[:-1], shared=True) as outer:
+            length = sizes[-1] if outer else stop
+            for index, mask in k.chunks(length, lanes, start) if sizes else [(None, None)]:
                 at = outer if index is None else [*outer, index]
                 values = []
                 for operand, (address, strides) in zip(self.operands[:count], places, strict=False):

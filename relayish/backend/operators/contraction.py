@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from relayish.backend import layout
 from relayish.backend import words as w
-from relayish.backend.builder import WS, Builder
+from relayish.backend.builder import WS, Builder, fixed, moving
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.matrix import Dots, Pack, Product, Repeat
+from relayish.backend.kernels.strided import Operand
+from relayish.backend.kernels.tiles import TURN_BYTES, Tiles
 from relayish.backend.layout import Tensor, Value
 from relayish.backend.operators.use import Use, joint_shape, lowers, stretch
-from relayish.backend.operators.views import axes_of, viewed
+from relayish.backend.operators.views import axes_of, merged, viewed
 from relayish.backend.words import Word
 from relayish.ir import nodes as ir
 
+Axes = list[tuple[Word, Word]]
 _INNER = "the inner sizes of this product differ: {} and {}"
 _FEW_COLUMNS = 4  # below this a panel is mostly padding, and dot products win
 _MANY_ROWS = 24  # from here on, packing a matrix for one use pays
 
 
+def _packer(b: Builder, dtype: str, depth: Word, columns: Word) -> Pack:
+    """Panels are as wide as a tile, unless the whole matrix is known to be narrower."""
+    kernel = Pack(dtype, b.unit.vectors, b.unit.vectors.tile[1])
+    if isinstance(depth, int) and isinstance(columns, int) and 0 < columns < kernel.width:
+        return replace(kernel, count=-(-columns // kernel.lanes))
+    return kernel
+
+
 def _pack(b: Builder, matrix: Tensor) -> Tensor:
-    kernel, (depth, columns) = Pack(matrix.dtype, b.unit.vectors), matrix.shape
+    kernel, (depth, columns) = _packer(b, matrix.dtype, *matrix.shape), matrix.shape
     count = w.quotient(w.add(columns, kernel.width - 1), kernel.width)
     panels = b.empty(matrix.dtype, (count, depth, kernel.width))
     b.do(
@@ -60,9 +72,71 @@ def _right(use: Use) -> Tensor:
     if _is_narrow(atom.value.shape[1]):
         columns = b.constant((atom, "columns"), atom.value.T.copy)
         return viewed(columns, 0, axes_of(columns)[::-1])
-    kernel = Pack(atom.type.element, b.unit.vectors)
+    kernel = _packer(b, atom.type.element, *atom.value.shape)
     panels = b.constant((atom, "panels"), lambda: kernel.of(atom.value))
     return replace(layout.dense(panels.dtype, 0, 0, atom.value.shape), panels=panels)
+
+
+def _start(use: Use, shape: Sequence[Word]) -> tuple[Tensor, Word]:
+    """What the product is added to, at address 0 if nothing, and the step between its rows."""
+    if len(use.expr.args) == 2:
+        return layout.dense(use.type(0).element, 0, 0, ()), 0
+    for given, needed in zip(use.tensor(2).shape[::-1], shape[::-1], strict=False):
+        use.b.same(given, needed)
+    return _as_rows(use.b, use.tensor(2))
+
+
+def _turn(b: Builder) -> Word:
+    return w.add(WS, b.unit.reserve(TURN_BYTES * b.unit.threads))
+
+
+def _work(rows: Word, depth: Word, columns: Word) -> Word:
+    """A product of few rows waits for its matrix to be read."""
+    return w.times(w.add(rows, 2), depth, columns)
+
+
+def _walk(left: Tensor, depth: int) -> tuple[Axes, Axes] | None:
+    """The axes that count the rows of the left operand, and those that run along one."""
+    axes, along = axes_of(left.folded or left), list[tuple[Word, Word]]()
+    while axes and isinstance(so_far := w.times(*(n for n, _ in along)), int) and so_far < depth:
+        along.insert(0, axes.pop())
+    if not depth or w.times(*(size for size, _ in along)) != depth:
+        return None
+    return merged(axes) or [(1, 0)], merged(along) or [(1, 0)]
+
+
+def _by_tiles(use: Use, left: Tensor, right: Tensor, shape: Sequence[Word]) -> Tensor | None:
+    """With a kernel of its own, where the general one would waste lanes, time or a copy."""
+    b, (depth, columns), panels = use.b, right.shape, right.panels
+    if panels is None or not isinstance(depth, int) or not isinstance(columns, int):
+        return None
+    if (walk := _walk(left, depth)) is None:
+        return None
+    (rows, along), width = walk, panels.shape[-1]
+    count = w.times(*(size for size, _ in rows))
+    few = isinstance(count, int) and count < _MANY_ROWS
+    plain = len(rows) == len(along) == 1 and along[0][1] == 1
+    if plain and not few and width == Product(left.dtype, b.unit.vectors).width:
+        return None
+    (start, lds), out = _start(use, shape), b.empty(left.dtype, shape)
+    sizes, strides = ([axis[part] for axis in (*rows, *along)] for part in (0, 1))
+    operand = Operand(left.dtype, fixed(strides))
+    assert isinstance(width, int)
+    kernel = Tiles(b.unit.vectors, fixed(sizes), (operand,), len(rows), columns, width)
+    args = [*moving(sizes), left.address, *moving(strides), panels.address, out.address]
+    call = b.shared(kernel, _work(count, depth, columns), *args, start.address, lds, _turn(b))
+    b.do(call, [left.owner, panels.owner, start.owner, out.owner])
+    return out
+
+
+def _laid_out(b: Builder, right: Tensor, rows: Word) -> Tensor:
+    """The right operand, packed if that pays, and else with dense rows or dense columns."""
+    many, gathered = isinstance(rows, int) and rows >= _MANY_ROWS, 1 not in right.strides[-2:]
+    if right.panels is not None:
+        return right
+    if len(right.shape) == 2 and not _is_narrow(right.shape[1]) and (many or gathered):
+        return replace(right, panels=_pack(b, right))
+    return b.dense(right) if gathered else right
 
 
 @lowers("matmul", "matmul_add")
@@ -70,38 +144,28 @@ def _matmul(use: Use) -> Value:
     b, left, right = use.b, use.tensor(0), _right(use)
     dtype, vectors = left.dtype, b.unit.vectors
     depth, columns = b.same(left.shape[-1], right.shape[-2], _INNER), right.shape[-1]
+    declared = [use.type(i).shape[:-2] for i in range(2)]
     batch: list[Word] = []
+    shape = list(left.shape[:-1])
     if len(right.shape) > 2:
-        declared = [use.type(i).shape[:-2] for i in range(2)]
         batch = joint_shape(b, [(left.shape[:-2], declared[0]), (right.shape[:-2], declared[1])])
-        left = left if left.strides[-1] == 1 else b.dense(left)
-        rows, lda = axes_of(left)[-2] if len(left.shape) > 1 else (1, 0)
         shape = [*batch, *left.shape[-2:-1]]
+    rows = w.times(*shape[len(batch) :])
+    shape += [columns] if use.type(1).rank > 1 else []
+    right = _laid_out(b, right, rows)
+    if not batch and (tiled := _by_tiles(use, left, right, shape)) is not None:
+        return b.result(tiled)
+
+    if left.folded is not None:
+        whole = b.dense(left.folded)
+        left = layout.dense(dtype, whole.owner, whole.address, left.shape)
+    if batch:
+        left = left if left.strides[-1] == 1 else b.dense(left)
+        lda = left.strides[-2] if len(left.shape) > 1 else 0
     else:
         left, lda = _as_rows(b, left)
-        shape = list(left.shape[:-1])
-        rows = w.times(*shape)
-    shape += [columns] if use.type(1).rank > 1 else []
-    start, lds = layout.dense(dtype, 0, 0, ()), 0
-    if len(use.expr.args) > 2:
-        for given, needed in zip(use.tensor(2).shape[::-1], shape[::-1], strict=False):
-            b.same(given, needed)
-        start, lds = _as_rows(b, use.tensor(2))  # type: ignore[assignment]
-
-    row_step, column_step = right.strides[-2:]
-    many = isinstance(rows, int) and rows >= _MANY_ROWS
-    if (
-        right.panels is None
-        and not batch
-        and not _is_narrow(columns)
-        and (many or 1 not in (row_step, column_step))
-    ):
-        right = replace(right, panels=_pack(b, right))
-    elif right.panels is None and 1 not in (row_step, column_step):
-        right = b.dense(right)
-        row_step, column_step = (1, 0) if columns == 1 and right.strides[-2] == 1 else (columns, 1)
-    out = b.empty(dtype, shape)
-    held = right.panels or right
+    (start, lds), out = _start(use, shape), b.empty(dtype, shape)
+    held, (row_step, column_step) = right.panels or right, right.strides[-2:]
     args: list[Word] = [rows, columns, depth, left.address, lda, held.address]
     kernel: Kernel
     if right.panels is None and row_step == 1 and (column_step != 1 or columns == 1):
@@ -109,19 +173,20 @@ def _matmul(use: Use) -> Value:
         args += [column_step, out.address, start.address, lds]
         place = 7
     else:
-        kernel = product = Product(dtype, vectors)
-        width = product.width
-        args += [width, w.times(depth, width)] if right.panels else [row_step, width]
-        args += [out.address, start.address, lds, w.add(WS, b.unit.reserve(8))]
+        kernel, width = Product(dtype, vectors), Product(dtype, vectors).width
+        ldb = right.panels.shape[-1] if right.panels else row_step
+        args += [ldb, w.times(depth, width) if right.panels else width]
+        args += [out.address, start.address, lds, _turn(b)]
         place = 8
+    work = _work(rows, depth, columns) if isinstance(kernel, Product) and not batch else 0
     if batch:
-        moving = [
+        steps = [
             stretch(b, viewed(x, 0, axes_of(x)[:-2]), sizes, batch).strides
             for x, sizes in zip((left, right), declared, strict=True)
         ]
         for axis in reversed(range(len(batch))):
             kernel = Repeat(kernel, (3, 5, place))
-            steps = (moving[0][axis], moving[1][axis], out.strides[axis])
-            args += [batch[axis], *(w.scale(step, out.itemsize) for step in steps)]
-    b.do(b.call(kernel, *args), [left.owner, held.owner, start.owner, out.owner])
+            moves = (steps[0][axis], steps[1][axis], out.strides[axis])
+            args += [batch[axis], *(w.scale(step, out.itemsize) for step in moves)]
+    b.do(b.shared(kernel, work, *args), [left.owner, held.owner, start.owner, out.owner])
     return b.result(out)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from relayish.backend import words as w
 from relayish.backend.builder import Builder, strided
 from relayish.backend.kernels.rows import REDUCTIONS, Rows
-from relayish.backend.kernels.strided import Step
+from relayish.backend.kernels.strided import Step, work_of
 from relayish.backend.layout import Tensor, Value, memory_order, to_word
 from relayish.backend.operators.use import Use, joint_shape, lowers, stretch
 from relayish.backend.operators.views import axes_of, merged, viewed
@@ -129,10 +129,11 @@ def group(
     whole = (x for x in operands if isinstance(x, Tensor) and _repeats_nothing(x))
     order = next(map(memory_order, whole), list(range(len(shape))))
     outputs = [b.empty_like(ir.tensor_of(result).element, shape, order) for result in results]
-    call = b.map(shape, operands, outputs, steps, [numbers[result] for result in results])
-    owners = [t.owner for t in (*operands, *outputs) if isinstance(t, Tensor)]
     # An operator that can fail is never fused, so it is the only one here.
-    if isinstance(last := lets[-1].expr, ir.Prim) and fails_on_values(last):
+    can_fail = isinstance(last := lets[-1].expr, ir.Prim) and fails_on_values(last)
+    call = b.map(shape, operands, outputs, steps, [numbers[r] for r in results], can_fail)
+    owners = [t.owner for t in (*operands, *outputs) if isinstance(t, Tensor)]
+    if can_fail and isinstance(last, ir.Prim):
         b.check(w.formula("{} == 0", b.let(call, owners)), "arithmetic", _message(last))
     else:
         b.do(call, owners)
@@ -160,6 +161,8 @@ def _by_rows(
     operands = [as_rows(x) if isinstance(x, Tensor) else x for x in (*inputs, *outputs)]
     sizes, described, args = strided([*outer, length], operands, keep_last=True)
     kernel = Rows(b.unit.vectors, sizes, described, tuple(steps), tuple(results))
-    room = b.empty("int64", (len(kernel.kept), w.add(length, 16))) if kernel.kept else outputs[0]
+    rooms = (b.unit.threads * len(kernel.kept), w.add(length, 16))
+    room = b.empty("int64", rooms) if kernel.kept else outputs[0]
     owners = [t.owner for t in (*operands, room) if isinstance(t, Tensor)]
-    b.do(b.call(kernel, *args, room.address), owners)
+    work = w.times(*shape, work_of(steps, len(operands))) if len(sizes) > 1 else 0
+    b.do(b.shared(kernel, work, *args, room.address), owners)

@@ -104,7 +104,7 @@ def _sizes(use: Use, lowest: int) -> list[Word]:
 
 @lowers("reshape")
 def _reshape(use: Use) -> Value:
-    b, x, sizes = use.b, use.b.dense(use.tensor(0)), _sizes(use, -1)
+    b, x, sizes = use.b, use.tensor(0), _sizes(use, -1)
     total = w.times(*x.shape)
     # A size that only the running program knows may turn out to be the -1.
     magnitudes = [
@@ -128,7 +128,27 @@ def _reshape(use: Use) -> Value:
     else:
         fits = w.formula("({0} == {1}) & (({2} == 0) | (({2} == 1) & ({3} != 0)))", *words)
     b.check(fits, "shape-mismatch", view.RESHAPE, total)
+    if not x.is_dense and (strides := _restrided(x, shape)) is not None:
+        return b.result(Tensor(x.dtype, x.owner, x.address, tuple(shape), strides))
+    if not x.is_dense and use.expr in b.only_multiplied:
+        return replace(layout.dense(x.dtype, x.owner, x.address, shape), folded=x)
+    x = b.dense(x)
     return b.result(layout.dense(x.dtype, x.owner, x.address, shape))
+
+
+def _restrided(x: Tensor, shape: Sequence[Word]) -> tuple[Word, ...] | None:
+    """The strides of a reshape that only splits the axes of `x` that cannot be merged."""
+    runs, strides = merged(axes_of(x)), list[Word]()
+    inner: Word = 1
+    for size in reversed(shape):
+        if size != 1 and not runs:
+            return None
+        strides.append(w.scale(inner, runs[-1][1]) if size != 1 else 0)
+        inner = w.times(inner, size)
+        if size != 1 and inner == runs[-1][0]:
+            inner = 1
+            runs.pop()
+    return None if runs else tuple(strides[::-1])
 
 
 @lowers("broadcast_to")

@@ -1,0 +1,216 @@
+"""Worker threads, shared by every model in the process. They never touch Python.
+
+A job is offered to a worker and taken back if the worker has not begun it by the time its result is
+needed. So no caller ever waits for a worker that is busy, asleep or lost in a `fork`. A worker is
+started by the first job that is worth it, looks out for more for a moment after each, and sleeps.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from relayish.backend.kernels import heap, signals
+from relayish.backend.kernels.code import Code, Int
+from relayish.backend.kernels.kernel import Kernel, routine
+from relayish.backend.kernels.vectors import Value
+
+MOST_THREADS, SLOT_BYTES = 64, 128
+# Work is counted in multiply-adds, or what else takes as long.
+LEAST_PART = 200_000
+_WORTH_WAKING = 8_000_000
+_LOOKS, _ROUNDS = 512, 500  # between two offers to give up the core, and offers before sleeping
+
+_STATE, _FUNCTION, _ARGS, _PART, _PARTS, _ASLEEP, _LOCK, _THREAD = range(8)
+_ABSENT, _FREE, _CLAIMED, _OFFERED, _RUNNING, _DONE = range(6)
+
+
+def _run(k: Code, slot: Value) -> None:
+    k.call_address(*(k.load(slot, word) for word in (_FUNCTION, _ARGS, _PART, _PARTS)))
+
+
+def _look_for(k: Code, slot: Value, state: int) -> Value:
+    with k.loop(_LOOKS):
+        k.leave_if(k.watch(slot, _STATE) == state)
+    return k.watch(slot, _STATE) == state
+
+
+@routine()
+def serve(k: Code, slot: Value) -> None:
+    idle = k.variable(0)
+    with k.forever(), k.either(_look_for(k, slot, _OFFERED)) as (offered, nothing):
+        with offered, k.when(k.change(slot, _STATE, _OFFERED, _RUNNING)):
+            _run(k, slot)
+            k.swap(slot, _STATE, _DONE)
+            idle.set(0)
+        with nothing:
+            k.call("sched_yield")
+            idle.set(idle.get() + 1)
+            with k.when(idle.get() > _ROUNDS):
+                k.swap(slot, _ASLEEP, 1)
+                # Whoever else clears the flag releases the lock, which must then be taken.
+                pending = k.variable(1)
+                with k.when(k.watch(slot, _STATE) == _OFFERED):
+                    pending.set(1 - k.swap(slot, _ASLEEP, 0))
+                with k.when(pending.get() != 0):
+                    k.call("PyThread_acquire_lock", k.load(slot, _LOCK), 1)
+                idle.set(0)
+
+
+@routine(serve)
+def offer(
+    k: Code, slot: Value, wake: Value, function: Value, args: Value, part: Value, parts: Value
+) -> None:
+    """Gives 1 if the worker was free. One that is not awake is left alone, except with `wake`."""
+    with k.when((wake == 0) & (k.watch(slot, _ASLEEP) != 0)):
+        k.give(0)
+    with k.when(~k.change(slot, _STATE, _FREE, _CLAIMED), False):
+        with k.when(wake == 0):
+            k.give(0)
+        with k.when(~k.change(slot, _STATE, _ABSENT, _CLAIMED)):
+            k.give(0)
+        # If it cannot be started, it stays claimed, and is not tried again.
+        k.store(slot, _LOCK, lock := k.call("PyThread_allocate_lock"))
+        with k.when(lock == 0):
+            k.give(0)
+        k.call("PyThread_acquire_lock", lock, 1)
+        failed = k.call("pthread_create", slot + 8 * _THREAD, 0, k.address_of(serve), slot)
+        with k.when(failed.astype("int32") != 0):
+            k.give(0)
+    for word, value in enumerate((function, args, part, parts), _FUNCTION):
+        k.store(slot, word, value)
+    k.swap(slot, _STATE, _OFFERED)
+    with k.when(k.watch(slot, _ASLEEP) != 0), k.when(k.swap(slot, _ASLEEP, 0) != 0):
+        k.call("PyThread_release_lock", k.load(slot, _LOCK))
+    k.give(1)
+
+
+def _worth_waking(k: Code, ws: Value, work: Value) -> Value:
+    """Waking takes the caller's time, so it waits until this call has shown itself a long one."""
+    k.store(ws, heap.WORK, done := (k.load(ws, heap.WORK) + work).minimum(2 * _WORTH_WAKING))
+    return (done >= _WORTH_WAKING).to_word()
+
+
+def _slot(k: Code, ws: Value, part: Int) -> Value:
+    return k.load(ws, heap.POOL) + (k.number(part) - 1) * SLOT_BYTES
+
+
+@routine(offer)
+def share(k: Code, ws: Value, function: Value, args: Value, parts: Value, work: Value) -> None:
+    """Runs `function(args, part, parts)` for each part, and returns when all have ended."""
+    wake, offered = _worth_waking(k, ws, work), k.variable(0)
+    with k.loop(parts, 1) as part:
+        taken = k.call(offer, _slot(k, ws, part), wake, function, args, part, parts)
+        offered.set(offered.get() | taken << part)
+    with k.loop(parts) as part, k.when((offered.get() >> part & 1) == 0):
+        k.call_address(function, args, part, parts)
+    with k.loop(parts, 1) as part, k.when((offered.get() >> part & 1) != 0):
+        slot = _slot(k, ws, part)
+        with k.either(k.change(slot, _STATE, _OFFERED, _CLAIMED)) as (taken_back, begun):
+            with taken_back:
+                _run(k, slot)
+            with begun, k.forever():
+                k.leave_if(_look_for(k, slot, _DONE))
+                k.call("sched_yield")
+        k.swap(slot, _STATE, _FREE)
+
+
+@dataclass(frozen=True)
+class Shared(Kernel):
+    """`inner`, in as many parts as its work is worth. It finds its own by `Code.portion`.
+
+    Three more arguments are the workspace, the work, and the most parts. The parts depend on these
+    alone, and not on which workers are free, so results are the same from call to call.
+    """
+
+    inner: Kernel
+
+    @property
+    def arity(self) -> int:
+        return self.inner.arity + 3
+
+    @property
+    def title(self) -> str:
+        return f"shared_{self.inner.title}"
+
+    def needs(self) -> tuple[Kernel, ...]:
+        return (share, *self.inner.needs())
+
+    def emit(self, k: Code, *args: Value) -> None:
+        *given, ws, work, most = args
+        inside, (words, part, parts) = k.function("part", 3)
+        inside.part, inside.parts = part, parts
+        self.inner.emit(inside, *(inside.load(words, i) for i in range(len(given))))
+        if not inside.builder.block.is_terminated:
+            inside.give()
+        words = k.stack(8 * len(given))
+        for number, word in enumerate(given):
+            k.store(words, number, word)
+        with k.either(work < 2 * LEAST_PART) as (alone, together):
+            with alone:
+                k.call("part", words, 0, 1)
+            with together:
+                parts = (work / LEAST_PART).minimum(most)
+                k.call(share, ws, k.address_of("part"), words, parts, work)
+
+
+@routine()
+def run_task(k: Code, partner: Value, function: Value, unused: Value) -> None:
+    places = k.stack(16)
+    status = k.call_address(function, places, places + 8, partner, 0).astype("int32")
+    k.store(partner, heap.FAILED, (status != 0).to_word())
+
+
+@routine(offer, run_task)
+def start_task(k: Code, ws: Value, number: Value, work: Value) -> None:
+    """Offers a function of the control code, whose arguments are in the partner's registers."""
+    partner, slot = k.load(ws, heap.PARTNER), _slot(k, ws, 1)
+    function, wake = k.load(k.load(ws, heap.TASKS), number), _worth_waking(k, ws, work)
+    k.store(partner, heap.ROLE, signals.ON_WORKER)
+    k.store(ws, heap.TASK, function)
+    taken = k.call(offer, slot, wake, k.address_of(run_task), partner, function, 0)
+    k.store(ws, heap.OFFERED, taken)
+
+
+def _await_task(k: Code, ws: Value, interruptible: bool) -> Value:
+    """Whether the task has run. If not, its worker is free again, and never will run it."""
+    slot, ran = _slot(k, ws, 1), k.variable(0)
+    with k.when(k.load(ws, heap.OFFERED) != 0):
+        with k.when(~k.change(slot, _STATE, _OFFERED, _CLAIMED)):
+            with k.forever():
+                k.leave_if(_look_for(k, slot, _DONE))
+                ran.set(ran.get() + 1)
+                k.call("sched_yield")
+                with k.when(ran.get() > 10 * _ROUNDS):
+                    k.call("usleep", 50)
+                    if interruptible:
+                        with k.when(k.call(signals.handle_signals, ws) != 0):
+                            k.store(ws, heap.FAULT, signals.INTERRUPTED)
+                            k.give(1)
+            ran.set(1)
+        k.swap(slot, _STATE, _FREE)
+        k.store(ws, heap.OFFERED, 0)
+    return ran.get() != 0
+
+
+@routine(run_task, signals.handle_signals)
+def finish_task(k: Code, ws: Value) -> None:
+    """Gives 1 if it failed, and then its failure is this workspace's."""
+    partner = k.load(ws, heap.PARTNER)
+    with k.when(~_await_task(k, ws, True)):
+        k.store(partner, heap.ROLE, ws)
+        k.call(run_task, partner, k.load(ws, heap.TASK), 0)
+    for word in (heap.FAULT, heap.FAULT_A, heap.FAULT_B):
+        k.store(ws, word, k.load(partner, word))
+    k.give(k.load(partner, heap.FAILED))
+
+
+@routine(heap.trim)
+def rest(k: Code, idle: Value, ws: Value) -> None:
+    """Ends a call: stops a task that a failure left running, and makes the workspace idle."""
+    with k.when((partner := k.load(ws, heap.PARTNER)) != 0):
+        k.swap(partner, heap.ROLE, signals.CANCELLED)
+        _await_task(k, ws, False)
+        k.call(heap.trim, partner)
+    k.call(heap.trim, ws)
+    k.store(ws, heap.NEXT_IDLE, k.load(idle))
+    k.store(idle, 0, ws)
