@@ -33,7 +33,7 @@ def start(b: Builder, task: ir.Function, args: tuple[Value, ...]) -> Callable[[]
     ):
         owners += [word] if counted else []
         b.do(w.formula("store({}, {}, {})", partner, slot, 0 if counted else word))
-    b.do(b.call(pool.start_task, WS, list(b.unit.tasks).index(task.name), _work(task, args)))
+    b.do(b.call(pool.start_task, WS, list(b.unit.tasks).index(task.name), _work(b, task, args)))
 
     def finish() -> Value:
         b.do(w.formula("unless(ws, {})", b.call(pool.finish_task, WS)), owners)
@@ -46,12 +46,15 @@ def start(b: Builder, task: ir.Function, args: tuple[Value, ...]) -> Callable[[]
     return finish
 
 
-def _work(task: ir.Function, args: tuple[Value, ...]) -> Word:
-    """An estimate: each of its matrices meets each row of the argument with the most axes."""
+def _work(b: Builder, task: ir.Function, args: tuple[Value, ...]) -> Word:
+    """An estimate: each of its matrices meets each row of its longest argument."""
     products = (
         let for let in walk.all_lets(task.body) if traits.is_op(let.expr, "matmul", "matmul_add")
     )
     matrices = (ir.tensor_of(let.expr.args[1]).shape for let in products)
     each = sum(math.prod(size.value or 1 for size in shape) for shape in matrices)
-    shape = max((x.shape for x in args if isinstance(x, Tensor)), key=len, default=())
-    return w.times(*shape[: max(len(shape) - 1, 1)], 2 * each)
+    rows: Word = 1
+    for x in args:
+        if isinstance(x, Tensor):
+            rows = b.short(w.most(rows, w.times(*x.shape[: max(len(x.shape) - 1, 1)])))
+    return w.times(rows, 2 * each)

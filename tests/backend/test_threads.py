@@ -51,15 +51,15 @@ def test_kernels_in_uneven_parts(normal):
         first = shared(*args)
         assert_same(first, alone(*args))
         assert_same(shared(*args), first, tolerance=0)
-    assert shared.source().count("= kernel(\"relayish_shared") >= 4
+    assert shared.source().count('= kernel("relayish_shared') >= 4
     assert "shared" not in alone.source() and "up to 3 threads" in shared.explain()
 
 
 def test_both_directions_at_once():
     work = workloads.bilstm(steps=60, input=96, hidden=80)
-    run = ry.compile(work.module, threads=2)
+    run = ry.compile(work.module, work.params, threads=2)
     for _ in range(3):
-        assert_same(run(*work.inputs), ry.interpret(work.module)(*work.inputs))
+        assert_same(run(*work.inputs), ry.interpret(work.module, work.params)(*work.inputs))
     assert "may run on another thread" in run.explain()
 
 
