@@ -63,7 +63,7 @@ def mse_loss(prediction, target, mask=None, *, reduction="mean"):
 
 @function
 def _log_sum(a, b, c):
-    top = ops.maximum(ops.maximum(a, b), c)
+    top = ops.stop_gradient(ops.maximum(ops.maximum(a, b), c))
     return top + ops.log(ops.exp(a - top) + ops.exp(b - top) + ops.exp(c - top))
 
 
