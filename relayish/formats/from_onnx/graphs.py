@@ -24,11 +24,18 @@ Then = Callable[[list[Any]], list[Any]]
 
 
 class Model:
-    def __init__(self, file: File) -> None:
-        self.file, self.b = file, Builder(file.path)
+    """With `narrowly`, an `If` on sizes whose ranks differ is required to take its first branch."""
+
+    def __init__(self, file: File, narrowly: bool = False) -> None:
+        self.file, self.b, self.narrowly = file, Builder(file.path), narrowly
+        self.notices: list[str] = []
         self.uses: Counter[str] = Counter()
         self._prepared: dict[int, tuple[Any, list[Any], dict[str, Value]]] = {}
-        for _, graph in structure.graphs(file.model.graph):
+        self.count_uses(file.model.graph)
+
+    def count_uses(self, whole: Any) -> None:
+        """Graphs may share a name. A count that is too high only forgoes a shortcut."""
+        for _, graph in structure.graphs(whole):
             self.uses.update(name for node in graph.node for name in node.input if name)
             self.uses.update(value.name for value in graph.output)
 
@@ -47,6 +54,7 @@ class Model:
 @dataclass(frozen=True)
 class Scope:
     model: Model
+    opset: int
     path: str = ""
     values: ChainMap[str, Any] = field(default_factory=ChainMap)
     makers: dict[str, Node] = field(default_factory=dict)
@@ -58,7 +66,7 @@ class Scope:
         return self.values[name]
 
     def child(self, path: str) -> Scope:
-        return Scope(self.model, path, self.values.new_child())
+        return Scope(self.model, self.opset, path, self.values.new_child())
 
 
 def run(outer: Scope, graph: Any, args: dict[str, Any], path: str, then: Then = list) -> list[Any]:
@@ -105,7 +113,7 @@ def _describe(proto: Any, path: str) -> str:
 
 def _node(scope: Scope, proto: Any) -> Node:
     b, file = scope.model.b, scope.model.file
-    schema, names = schema_of(proto.op_type, file.opset), list(proto.input)
+    schema, names = schema_of(proto.op_type, scope.opset), list(proto.input)
     while len(names) > schema.min_input and not names[-1]:
         names.pop()
     if not schema.min_input <= len(names) <= schema.max_input:
@@ -121,7 +129,7 @@ def _node(scope: Scope, proto: Any) -> Node:
     for name, formal in schema.attributes.items():
         if formal.required and name not in attributes:
             raise b.error("bad-attribute", f"{proto.op_type} needs the attribute `{name}`")
-    return Node(b, proto, file.opset, scope, inputs, attributes)
+    return Node(b, proto, scope.opset, scope, inputs, attributes)
 
 
 def _bind(scope: Scope, n: Node, results: Any) -> None:
@@ -153,7 +161,15 @@ def _branch(n: Node, then: Then) -> list[Any]:
 
 @converts("If")
 def _if(n: Node, condition: Value, *, then_branch: Any, else_branch: Any) -> list[Any]:
-    return _branch(n, list)
+    try:
+        return _branch(n, list)
+    except RanksDiffer:
+        if not (n.scope.model.narrowly and n.b.follows_from_sizes(condition)):
+            raise
+    name = structure.title(n.proto)
+    n.scope.model.notices.append(f"takes only the sizes for which the If `{name}` is true")
+    n.b.check(condition, "these sizes pick the branch of another rank, which was left out")
+    return call(n, "then_branch")
 
 
 def _fork(n: Node, span: Span, rest: list[Any], outputs: list[str], then: Then) -> list[Any]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from relayish import ops
+from relayish.diagnostics import Error
 from relayish.formats.from_onnx.graphs import call
 from relayish.formats.from_onnx.lists import emitted
 from relayish.formats.from_onnx.node import Node, converts
@@ -67,8 +68,26 @@ def _loop(n: Node, count: Value | None, going: Value | None, *initial: Any, body
     length = None
     if counted and not b.dim(limit).unknown:
         length = limit if b.dim(limit).nonnegative else ops.maximum(limit, 0)
-    final = b.loop([0, *flags, *emitted(b, initial)], condition, step, length)
-    return final[1 + len(flags) :]
+    return _iterate(n, [0, *flags, *emitted(b, initial)], condition, step, length)[1 + len(flags) :]
+
+
+def _iterate(n: Node, initial: list[Any], condition: Any, step: Any, length: Any) -> list[Any]:
+    """A loop. Where its first step changes a rank, as `0 + vector` does, that step comes before."""
+    b, count = n.b, len(initial)
+    try:
+        return list(b.loop(initial, condition, step, length))
+    except Error as failure:
+        if (
+            failure.diagnostics[0].code != "loop-state"
+            or failure.diagnostics[0].labels[0].span != b.span
+        ):
+            raise
+    first = [b.value(value) for value in initial]
+    b.check(condition(*first), "this loop changes a rank in its first step, so it needs one")
+    second = [b.value(value) for value in step(*first)]
+    rest = b.loop(second[:count], condition, step, None if length is None else length - 1)
+    rows = zip(second[count:], rest[count:], strict=True)
+    return [*rest[:count], *(ops.concatenate([row[None], later]) for row, later in rows)]
 
 
 def _each(n: Node, name: str, given: Ints, count: int) -> list[int]:

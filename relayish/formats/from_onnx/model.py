@@ -10,11 +10,13 @@ from typing import Any
 from relayish.diagnostics import Error
 from relayish.formats.from_onnx import (  # noqa: F401  (each registers its converters)
     elementwise,
+    functions,
     gathers,
     layers,
     loops,
     recurrent,
     reductions,
+    resizing,
     sequences,
     shapes,
     slices,
@@ -43,7 +45,7 @@ def translate(path: Path) -> Module:
     except Error as failure:
         module, notices = _by_declarations(file, failure)
     for message in notices:
-        notice(message)
+        notice(f"{path} {message}")
     return module
 
 
@@ -56,13 +58,17 @@ def _by_declarations(file: File, failure: Error) -> tuple[Module, list[str]]:
     for rank in _ITEM_RANKS if rankless else (None,) * isinstance(failure, RanksDiffer):
         with contextlib.suppress(Error):
             return _translate(file, rank, declared_ranks=True)
+    if isinstance(failure, RanksDiffer):
+        # PyTorch writes `squeeze(axis)` of an open size so, and it is meant to squeeze.
+        with contextlib.suppress(Error):
+            return _translate(file, narrowly=True)
     raise failure
 
 
 def _translate(
-    file: File, item_rank: int | None = None, declared_ranks: bool = False
+    file: File, item_rank: int | None = None, declared_ranks: bool = False, narrowly: bool = False
 ) -> tuple[Module, list[str]]:
-    model, graph = Model(file), file.model.graph
+    model, graph = Model(file, narrowly), file.model.graph
     b, stored = model.b, structure.initializers(graph)
     model.prepared(graph)
     given = [value for value in graph.input if value.name not in stored]
@@ -70,14 +76,16 @@ def _translate(
     with b.at(b.span):
         args = {name: turned(b, value) for name, value in inputs.items()}
         then = functools.partial(_with_declared_ranks, b, graph) if declared_ranks else list
-        outputs = [turned(b, value) for value in run(Scope(model), graph, args, "", then)]
+        outputs = [
+            turned(b, value) for value in run(Scope(model, file.opset), graph, args, "", then)
+        ]
     for value in given:
         if item_rank is None and _is_rankless(required(value.type)):
             if not isinstance(element_of(inputs[value.name].type), ty.TypeVar):
                 message = f"the sequence `{shown(value.name)}` must declare the rank of its items"
                 raise b.error("rank-mismatch", message)
-    notices = [
-        f"{file.path} declares output `{shown(declared.name)}` as {said}, but it is {output.type}"
+    notices = [*dict.fromkeys(model.notices)] + [
+        f"declares output `{shown(declared.name)}` as {said}, but it is {output.type}"
         for declared, output in zip(graph.output, outputs, strict=True)
         if (said := _contradiction(declared.type, output.type))
     ]

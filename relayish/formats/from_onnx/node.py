@@ -15,6 +15,8 @@ import numpy as np
 
 from relayish.diagnostics import Error
 from relayish.formats.importing import Builder, Value
+from relayish.ir import types as ty
+from relayish.ir.dims import UNKNOWN, product
 
 if TYPE_CHECKING:
     from relayish.formats.from_onnx.graphs import Scope
@@ -88,7 +90,13 @@ class Node:
         x = self.b.value(x)
         wanted = tuple(map(self.b.dim, sizes))
         same = wanted == tuple(x.dims) and not any(size.unknown for size in wanted)
-        return x if same else self.b.value(x.reshape(tuple(sizes)))
+        if same:
+            return x
+        counts = product(x.dims), product(wanted)
+        if -1 not in wanted and counts[0] != counts[1] and all(c.value is None for c in counts):
+            # Inference refuses `N * M = 5 * N`, which some sizes do satisfy. The model checks it.
+            x = self.b.widened(x, ty.tensor([UNKNOWN] * x.rank, x.element))
+        return self.b.value(x.reshape(tuple(sizes)))
 
     def scalar(self, x: Value) -> Value:
         return self.reshape(x, ())

@@ -122,9 +122,12 @@ def _concat(n: Node, sequence: Any, *, axis: int, new_axis: int = 0) -> Any:
 def _split(
     n: Node, x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> Any:
-    """`keepdims` counts only where there is no `split`."""
+    """onnxruntime honours `keepdims` with a scalar `split` too, and PyTorch relies on that."""
     axis = n.axis(axis, x.rank)
-    if split is None:
+    if split is not None and not split.rank and not keepdims:
+        n.b.check(split == 1, "without `keepdims`, the parts must have length 1")
+        split = None
+    if split is None or (not split.rank and split.constant == 1):
         whole = ops.moveaxis(x, axis, 0) if axis else x
         return Slices(n.b.value(ops.expand_dims(whole, axis + 1) if keepdims else whole))
     size, lengths = n.b.sizes(x)[axis], n.cast(split, "int64")

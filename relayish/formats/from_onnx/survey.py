@@ -31,7 +31,7 @@ _FIVE = "the dtypes are float32, float64, int32, int64 and bool"
 _OPSETS = (
     f"opsets {OLDEST_OPSET} to {NEWEST_OPSET} are read; onnx.version_converter changes a file's"
 )
-_DTYPE_ATTRIBUTES = ("to", "dtype")
+_DTYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
 
 
 @functools.cache
@@ -43,8 +43,9 @@ def schema_of(operator: str, opset: int) -> Any:
 
 
 @functools.cache
-def _parameters(operator: str) -> frozenset[str]:
-    return frozenset(inspect.signature(CONVERTERS[operator]).parameters)
+def _takes(operator: str, attribute: str) -> bool:
+    parameters = inspect.signature(CONVERTERS[operator]).parameters
+    return attribute in parameters or any(p.kind == p.VAR_KEYWORD for p in parameters.values())
 
 
 def survey(file: File) -> None:
@@ -74,7 +75,7 @@ def survey(file: File) -> None:
                 continue
             for what in _lacking(file, node):
                 lacking.add(what, where, _OPSETS if " at opset " in what else None)
-            for attribute in node.attribute:
+            for attribute in node.attribute if node.domain in STANDARD else ():
                 if attribute.HasField("t"):
                     stored = node.op_type == "Constant" and node.output
                     check_dtype(attribute.t.data_type, node.output[0] if stored else "", where)
@@ -108,7 +109,7 @@ def _lacking(file: File, node: Any) -> Iterator[str]:
         return
     for attribute in node.attribute:
         name = shown(attribute.name)
-        if name not in schema.attributes or name not in _parameters(operator):
+        if name not in schema.attributes or not _takes(operator, name):
             yield f"the attribute `{name}` of {operator}"
         elif attribute.type != int(schema.attributes[name].type):
             kind = onnx.AttributeProto.AttributeType.Name(attribute.type).lower()

@@ -186,6 +186,9 @@ class Builder:
             return Dim.of(item)
         return self._typer.static(self.value(item).atom)
 
+    def follows_from_sizes(self, value: Value) -> bool:
+        return value.atom in self._folder.of_sizes
+
     def broadcast(self, *operands: Any, skip: int = 0) -> list[Value]:
         """Operands whose sizes fit even where one turns out to be 1 only as the model runs.
 

@@ -66,6 +66,18 @@ def test_a_carried_value_may_grow(agree, normal):
     agree(model, [0, normal(1, 3)], [4, normal(1, 3)], native=True)
 
 
+def test_the_first_step_may_change_a_rank(agree, normal):
+    model = parse("""(float[T, 3] x) => (y, ys) {
+        steps = Shape <end = 1> (x)
+        y, ys = Loop(steps, "", zero) <body = step (int64 i, bool c, float[] v) => (c, u, r) {
+            row = Gather(x, i)
+            u = Add(v, row)
+            r = Neg(u)
+        }>
+    }""", zero=np.float32(0))  # fmt: skip
+    agree(model, [normal(4, 3)], [normal(1, 3)])
+
+
 def test_nested_loops_read_values_from_around_them(agree, normal):
     model = parse("""(float[T, 3] x, int64 count) => (ys) {
         steps = Shape <end = 1> (x)
@@ -144,8 +156,23 @@ def test_the_declared_rank_settles_an_output_that_sizes_decide(load, normal):
     assert_same(run(x := normal(2, 3)), np.maximum(-x, 0))
     with pytest.raises(ry.Error, match="`y` would have rank 1"):
         run(normal(1, 3))
-    with pytest.raises(ry.Error, match="must have one rank(.|\n)*node `picked`"):
-        load(squeeze_if_one("N"))
+
+
+def test_with_nothing_declared_the_first_branch_is_kept(load, normal):
+    with pytest.warns(UserWarning, match="only the sizes for which the If `picked` is true"):
+        run = ry.interpret(load(squeeze_if_one("N")))
+    assert_same(run(x := normal(1, 3)), np.maximum(x[0], 0))
+    with pytest.raises(ry.Error, match="node `a` in picked/then_branch"):
+        run(normal(2, 3))
+
+
+def test_an_output_whose_rank_depends_on_data_is_refused(load):
+    model = parse("""(bool flag, float[1, 3] x) => (y) {
+        y = If(flag) <then_branch = s () => (a) { a = Squeeze(x) },
+            else_branch = k () => (b) { b = Neg(x) }>
+    }""")
+    with pytest.raises(ry.Error, match="must have one rank(.|\n)*node `y`"):
+        load(model)
 
 
 @pytest.mark.parametrize("order", [("then", "else"), ("else", "then")])
@@ -161,7 +188,7 @@ def test_what_one_branch_needs_does_not_bind_the_other(agree, normal, order):
 
 def test_a_sequence_that_a_loop_fills(agree, normal):
     model = parse("""(float[T, B, 3] x) => (stacked, joined, parts) {
-        rows = SplitToSequence <keepdims = 0> (x)
+        rows = SplitToSequence <keepdims = 0> (x, one)
         count = SequenceLength(rows)
         none = SequenceEmpty()
         parts = Loop(count, "", none) <body = step (int64 i, bool c, seq(float) s) => (c, more) {
@@ -171,7 +198,7 @@ def test_a_sequence_that_a_loop_fills(agree, normal):
         }>
         stacked = ConcatFromSequence <axis = 1, new_axis = 1> (parts)
         joined = ConcatFromSequence <axis = -1> (parts)
-    }""")
+    }""", one=ONE)  # fmt: skip
     agree(model, [normal(4, 2, 3)], [normal(1, 5, 3)], native=True)
 
 

@@ -35,6 +35,15 @@ CASES = [
     ("Cast", [X * 3], {"to": 6}),
     ("Reshape", [X, i(0, -1, 2)], {}),
     ("Reshape", [f(0, 3), i(3, 0)], {"allowzero": 1}),
+    ("Reshape", [X, i(0, 12)], {}),
+    *(
+        ("Resize", [IMAGE, None, *how], {"mode": mode, "coordinate_transformation_mode": source})
+        for how in ([np.float32([1, 1, 2, 0.6])], [None, i(2, 4, 5, 13)])
+        for mode, source in (("nearest", "asymmetric"), ("linear", "pytorch_half_pixel"))
+    ),
+    ("Resize", [IMAGE, np.float32([1, 1, 0.6, 1.7])], {"opset": 10}),
+    ("Upsample", [IMAGE], {"scales": [1.0, 1.0, 2.0, 1.5], "mode": "linear", "opset": 7}),
+    ("Attention", [IMAGE, f(2, 2, 5, 6), f(2, 2, 5, 3)], {"is_causal": 1, "opset": 23}),
     ("Flatten", [X], {"axis": -1}),
     ("Squeeze", [f(1, 3, 1, 2), i(-2, 0)], {}),
     ("Squeeze", [f(1, 3, 1)], {"axes": [2], "opset": 11}),
