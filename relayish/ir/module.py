@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -13,10 +13,12 @@ from relayish.diagnostics import Error, Span, caller_span, error, provenance, su
 from relayish.ir import graph, pickling, walk  # noqa: F401 (pickling registers its reducers)
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
+from relayish.ir.data import Record
 from relayish.ir.equality import same_program
 from relayish.ir.linker import Definition, Linker, Parameters, link
 from relayish.ir.lowering import Lowering, as_definition
 from relayish.ir.printer import Printer
+from relayish.ir.weights import as_argument, with_values
 
 
 class Module(Definition):
@@ -61,6 +63,19 @@ class Module(Definition):
     def weights(self) -> dict[str, np.ndarray]:
         """The constant tensors by name. They are read-only."""
         return {name: w.value for name, w in walk.named_weights(self._program).items()}
+
+    def trainable(self, names: Iterable[str] | None = None) -> tuple[Module, Record]:
+        """A module that takes these weights as a record, before its inputs, and that record.
+
+        By default they are all the float weights. `with_weights` puts trained ones back.
+        """
+        program, fields = as_argument(self._program, names)
+        values = self.weights
+        return Module(program), Record(**{name: values[name].copy() for name in fields})
+
+    def with_weights(self, weights: Mapping[str, Any] | Record) -> Module:
+        """A copy with other values for some of the weights, by name."""
+        return Module(with_values(self._program, weights))
 
     @property
     def types(self) -> SimpleNamespace:

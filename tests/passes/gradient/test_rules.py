@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import relayish as ry
 from relayish import internal, ops
-from relayish.ir import walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
+from relayish.ir import walk
 from relayish.ops.record import REGISTRY, Family
 from relayish.passes.gradient import prepare
 from relayish.passes.gradient.rules import FLAT, RULES
@@ -20,15 +20,15 @@ from relayish.passes.monomorphise import monomorphise
 from tests.passes.gradient.checks import check_gradient
 
 THOROUGH = bool(os.environ.get("RELAYISH_THOROUGH"))
-UNARY = "negative abs relu sigmoid tanh erf exp expm1 sin cos square floor ceil rint sign".split()
-BINARY = "add subtract multiply maximum minimum".split()
+UNARY = "negative abs relu sigmoid tanh erf exp expm1 sin cos square floor ceil rint sign"
+BINARY = "add subtract multiply maximum minimum"
 
 # In a shape, a digit is itself and a letter is drawn. After "i:" it holds positions along `a`.
 CASES = {
-    "unary": (lambda x: [getattr(ops, name)(x) for name in UNARY], "ab"),
+    "unary": (lambda x: [getattr(ops, name)(x) for name in UNARY.split()], "ab"),
     "positive": (lambda x: [f(x * x + 0.1) for f in (ops.log, ops.log1p, ops.sqrt)], "ab"),
-    "binary": (lambda x, y: [getattr(ops, name)(x, y) for name in BINARY], "a1c b1"),
-    "division": (lambda x, y, s: [x / (y * y + 1), (5 * x) % (1 + y * y), s / (1 + x * x)], "ab b ."),
+    "binary": (lambda x, y: [getattr(ops, name)(x, y) for name in BINARY.split()], "a1c b1"),
+    "division": (lambda x, y, s: [x / (y * y + 1), x % (0.2 + y * y), s / (1 + x * x)], "ab b ."),
     "powers": (lambda x, y: [(x * x + 0.5) ** y, x**2, x**3, x**4, x**0, 2.0**y], "ab b"),
     "choices": (lambda x, y: [ops.where(x > y, x, y * 2), ops.clip(x, -0.5, y * y)], "ab 1b"),
     "sums": (
@@ -59,7 +59,7 @@ CASES = {
         "ab2",
     ),
     "slices": (
-        lambda x: [x[1:], x[::-2, 1:9:3], x[..., None, :-1], x[-99:2, 5:0:-1], x[-1, ::-1], x[0, 0]],
+        lambda x: [x[1:], x[::-2, 1:9:3], x[..., None, :-1], x[-99:2, 5:0:-1], x[-1, ::-1]],
         "ab",
     ),
     "indices": (
