@@ -1,13 +1,16 @@
-"""Moves invariant work ahead of its loop, and has the loop's matrices packed there."""
+"""Moves invariant work ahead of its loop or its recursion, and has matrices packed there."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from relayish.ir import nodes as ir
+from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ops.record import Family
 from relayish.passes import traits
+from relayish.passes.emit import Emitter
 from relayish.passes.notes import Notes
 
 _WORK = (Family.ELEMENTWISE, Family.REDUCTION, Family.CONTRACTION, Family.GATHER, Family.CREATE)
@@ -26,9 +29,78 @@ def hoist(program: ir.Program, notes: Notes, pack: bool = True) -> ir.Program:
 
     def change(function: ir.Function) -> ir.Function:
         packs = (let for let in walk.all_lets(function.body) if traits.is_op(let.expr, "prepack"))
-        return replace(function, body=block(function.body, {let.targets[0] for let in packs}))
+        packed: set[ir.Atom] = {let.targets[0] for let in packs}
+        body = block(function.body, packed)
+        return replace(function, body=_pack_for_many_rows(body, packed) if pack else body)
 
     return walk.map_functions(program, change)
+
+
+def _pack_for_many_rows(body: ir.Block, packed: set[ir.Atom]) -> ir.Block:
+    """The backend packs by itself only if it can count the rows. Several axes of them are many."""
+    out = Emitter(body.exit.span)
+    merged = {let.targets[0] for let in body.lets if traits.is_op(let.expr, "reshape")}
+    for let in body.lets:
+        if traits.is_op(let.expr, "matmul", "matmul_add"):
+            rows, matrix, *start = let.expr.args
+            leading, out.span = ir.tensor_of(rows).shape[:-1], let.span
+            many = any(n.value is None for n in leading) and (len(leading) > 1 or rows in merged)
+            given = isinstance(matrix, ir.Var) and matrix not in packed
+            if many and given and ir.tensor_of(matrix).rank == 2:
+                matrix = out.prim("prepack", [matrix], ir.type_of(matrix))
+                let = replace(let, expr=replace(let.expr, args=(rows, matrix, *start)))
+        out.lets.append(let)
+    return ir.Block(tuple(out.lets), body.exit)
+
+
+def hoist_from_recursion(program: ir.Program, notes: Notes) -> ir.Program:
+    """A function that calls itself does its invariant work once, then calls a copy for the rest."""
+    functions = dict(program.functions)
+    for name, group in walk.recursive_groups(program).items():
+        if len(group) == 1 and (moved := _invariant_work(functions[name], notes)):
+            inner = walk.unique(name, functions)
+            functions[name], functions[inner] = _split(functions[name], moved, inner)
+    return ir.Program(functions, program.entry)
+
+
+def _invariant_work(function: ir.Function, notes: Notes) -> list[ir.Let]:
+    fixed: set[ir.Atom] = {function.params[i] for i in walk.unchanged_params(function)}
+    moved, certain = [], True
+    for let in walk.all_lets(function.body):
+        certain &= not walk.blocks_of(let.expr) and not isinstance(let.expr, ir.Call | ir.Apply)
+        invariant = all(arg in fixed for arg in let.expr.args if isinstance(arg, ir.Var))
+        if invariant and isinstance(let.expr, ir.Prim | ir.Pack | ir.Unpack):
+            if certain or traits.is_safe(let):
+                moved.append(let)
+                fixed.update(let.targets)
+                if traits.family(let) in _WORK:
+                    notes.add(let.span, "hoisted: it is the same in every call")
+    return moved if any(isinstance(let.expr, ir.Prim) for let in moved) else []
+
+
+def _split(
+    function: ir.Function, moved: list[ir.Let], name: str
+) -> tuple[ir.Function, ir.Function]:
+    fixed, gone = walk.unchanged_params(function), set(moved)
+    moving = [i for i in range(len(function.params)) if i not in fixed]
+    params = [function.params[i] for i in moving]
+
+    def rest(block: ir.Block, shared: Sequence[ir.Var]) -> ir.Block:
+        lets = []
+        for let in block.lets:
+            expr = let.expr
+            if isinstance(expr, ir.Call) and expr.function == function.name:
+                let = replace(let, expr=ir.Call((*shared, *(expr.args[i] for i in moving)), name))
+            lets += [] if let in gone else [walk.map_blocks(let, lambda b: rest(b, shared))]
+        return ir.Block(tuple(lets), block.exit)
+
+    shared = [var for var in walk.free_vars(rest(function.body, ())) if var not in params]
+    inner = replace(function, name=name, params=(*shared, *params), body=rest(function.body, shared))
+    out = Emitter(function.span)
+    out.lets += moved
+    result = out.let(ir.Call(inner.params, name), function.result or ty.NEVER)
+    outer = replace(function, body=out.block(ir.Jump.RETURN, result))
+    return outer, walk.Renamer().function(replace(inner, title=function.title or function.name))
 
 
 class _Mover:

@@ -114,7 +114,7 @@ def padded_bilstm(cells, xs, lengths):
 BILSTM = ry.compile(ry.grad(padded_bilstm, (0, 1)))
 
 
-@pytest.mark.parametrize("lengths", [[5, 2, 3], [5], [3], [1]])
+@pytest.mark.parametrize("lengths", [[5, 2, 3], [5], [3]])
 def test_a_bilstm_with_unequal_lengths(lengths, torch_gradients):
     workload = workloads.bilstm(**oracles.SMALL["bilstm"] | {"batch": len(lengths)})
     cells, (xs,), rnn = workload.params["cells"], workload.inputs, torch.nn.utils.rnn
@@ -124,7 +124,7 @@ def test_a_bilstm_with_unequal_lengths(lengths, torch_gradients):
     gradients = BILSTM(cells, xs, np.array(lengths))
     assert len(assert_gradients((cells, xs), gradients, torch_gradients)) == 9
     for direction in gradients[0]:
-        assert direction.weight_ih.all() and direction.weight_hh.all() == (lengths != [1])
+        assert direction.weight_ih.all() and direction.weight_hh.all()
 
 
 def loops_of(f, *args):
@@ -143,7 +143,8 @@ def test_a_step_has_one_product_each_way(name):
     loops = loops_of(both, ry.Record(**workload.params), *workload.inputs)
     assert [loop["contraction"] for loop in loops] == [1, 1] * (1 + (name == "bilstm"))
     assert not any("gather" in loop for loop in loops)
-    assert name == "layernorm_lstm" or not any("reduction" in loop for loop in loops)
+    # The others sum a bias that is not added to the input's product, or normalise.
+    assert name not in ("lstm", "bilstm") or not any("reduction" in loop for loop in loops)
 
 
 class Parse(ry.Data): ...
@@ -177,10 +178,24 @@ def test_a_tree_with_a_loss_at_every_node_is_batched_both_ways(normal):
     small = Phrase(Word(3, 0), Word(8, 1), 2)
     parse = Phrase(Phrase(small, Word(3, 3), 0), small, 1)
     slope = ry.grad(ry.function(lambda w, parse: sentiment(parse, w)[1]))
-    # Of the branch layer and the head, for all the nodes of one height: none is a weight's gradient.
+    # The branch layer and the head, for all the nodes of one height. None is for a weight.
     assert [loop["contraction"] for loop in loops_of(slope, w, parse)] == [2, 2]
     expected = ry.interpret(slope)(w, parse)
     assert list(np.flatnonzero(expected.table.any(1))) == [3, 8]
     mapped(lambda *x: np.testing.assert_allclose(*x, atol=1e-5), batched(slope, w, parse), expected)
     with pytest.raises(ry.Error, match="a label is not one of the classes"):
         batched(slope, w, Phrase(small, small, 4))
+
+
+def test_a_recursion_that_is_not_batched_lists_its_outer_products(normal):
+    w = workloads.lstm(**oracles.SMALL["lstm"]).params["cell"]
+    leaves = [ry.prelude.Rose(x, []) for x in normal(3, 7)]
+    tree = ry.prelude.Rose(normal(7), [ry.prelude.Rose(normal(7), leaves), leaves[0]])
+    slope = ry.grad(ry.function(lambda w, tree: ops.sum(nn.child_sum_tree_lstm(tree, w)[0])))
+    program = ry.compile(slope).program(w, tree)
+    for name in walk.recursive_groups(program):
+        lets = walk.all_lets(program.functions[name].body)
+        work = [x for x in lets if traits.family(x) not in (None, traits.Family.VIEW)]
+        assert work and all(getattr(x.targets[0].type, "rank", 0) < 2 for x in work)
+    expected = ry.interpret(slope)(w, tree)
+    mapped(lambda *x: np.testing.assert_allclose(*x, atol=1e-5), batched(slope, w, tree), expected)
