@@ -161,6 +161,11 @@ def test_a_modules_weights_can_be_trained(normal):
 
 
 @ry.function
+def doubled(x, y):
+    return x * 2 + y
+
+
+@ry.function
 def rounded(x):
     return ops.sum(x * x // 2.0)
 
@@ -176,7 +181,7 @@ def circular(x):
 
 
 MISTAKES = {
-    r"has shape \[3\]": (lambda: ry.grad(ry.function(lambda x: x * 2))(X), "x * 2"),
+    r"has shape \[3\]": (lambda: ry.grad(doubled)(X, Y), "return x * 2 + y"),
     "has_aux=True": (lambda: ry.grad(with_extras)(X, Y), "return product(x, y), {"),
     "must return a pair": (lambda: ry.grad(product, has_aux=True)(X, Y), "has_aux=True"),
     "needs a float result": (lambda: ry.grad(ops.argmax)(X), "ry.grad"),
@@ -196,7 +201,6 @@ def test_a_mistake_is_located(message):
     attempt, text = MISTAKES[message]
     with pytest.raises(ry.Error, match=message) as caught:
         attempt()
-    print(caught.value)
     spans = [label.span for label in caught.value.diagnostics[0].labels]
     lines = Path(__file__).read_text("utf-8").splitlines()
     assert any(span.file == __file__ and text in lines[span.line - 1] for span in spans)

@@ -17,12 +17,15 @@ _WORK = (Family.ELEMENTWISE, Family.REDUCTION, Family.CONTRACTION, Family.GATHER
 
 
 def hoist(program: ir.Program, notes: Notes, pack: bool = True) -> ir.Program:
-    def block(body: ir.Block, packed: set[ir.Atom]) -> ir.Block:
+    def block(body: ir.Block, packed: set[ir.Atom], cycle: Sequence[str]) -> ir.Block:
         lets: list[ir.Let] = []
         for let in body.lets:
-            let = walk.map_blocks(let, lambda inner: block(inner, packed))
+            let = walk.map_blocks(let, lambda inner: block(inner, packed, cycle))
             if isinstance(let.expr, ir.Loop) and any(walk.exits(let.expr.body, ir.Jump.CONTINUE)):
-                mover = _Mover(let.expr, lets, packed if pack else None, notes)
+                # A loop over a node's children is short, and starts again at every node.
+                calls = (x.expr for x in walk.all_lets(let.expr.body) if type(x.expr) is ir.Call)
+                pays = pack and not any(call.function in cycle for call in calls)
+                mover = _Mover(let.expr, lets, packed if pays else None, notes)
                 let = walk.map_blocks(let, mover.block)
             lets.append(let)
         return ir.Block(tuple(lets), body.exit)
@@ -30,9 +33,10 @@ def hoist(program: ir.Program, notes: Notes, pack: bool = True) -> ir.Program:
     def change(function: ir.Function) -> ir.Function:
         packs = (let for let in walk.all_lets(function.body) if traits.is_op(let.expr, "prepack"))
         packed: set[ir.Atom] = {let.targets[0] for let in packs}
-        body = block(function.body, packed)
+        body = block(function.body, packed, cycles.get(function.name, ()))
         return replace(function, body=_pack_for_many_rows(body, packed) if pack else body)
 
+    cycles = walk.recursive_groups(program)
     return walk.map_functions(program, change)
 
 
@@ -95,7 +99,9 @@ def _split(
         return ir.Block(tuple(lets), block.exit)
 
     shared = [var for var in walk.free_vars(rest(function.body, ())) if var not in params]
-    inner = replace(function, name=name, params=(*shared, *params), body=rest(function.body, shared))
+    inner = replace(
+        function, name=name, params=(*shared, *params), body=rest(function.body, shared)
+    )
     out = Emitter(function.span)
     out.lets += moved
     result = out.let(ir.Call(inner.params, name), function.result or ty.NEVER)

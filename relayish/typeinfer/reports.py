@@ -13,6 +13,7 @@ from relayish.ir import graph, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.dims import Dim
+from relayish.ops.differential import GRADIENT
 from relayish.ops.record import REGISTRY, Family
 from relayish.typeinfer.instance import Instance, Value
 from relayish.typeinfer.solver import MOST_PARTS, Clash, Solver, default_dtype
@@ -126,7 +127,18 @@ class Reporter:
             message = f"a tensor has no field `{let.expr.attrs['key']}`"
             evidence = [target]
         shaped = self._shaped(instance, let.expr.args if code in _OF_SHAPE else ())
+        if let.expr.op == GRADIENT:
+            label, shaped = "", self._returned(instance, let.expr.args[:1])
         self.add(instance, code, message, Label(let.span, label), evidence, hint, shaped=shaped)
+
+    def _returned(self, instance: Instance, closures: Sequence[ir.Atom]) -> Iterator[Label]:
+        """The places where a function returns, past any that only passes a result on."""
+        callee = next((c for let, c in instance.callees.items() if let.targets == closures), None)
+        while callee is not None and callee.function.span == instance.function.span:
+            callee = next(iter(callee.callees.values()), None)
+        for exit_ in walk.exits(callee.function.body, ir.Jump.RETURN) if callee else ():
+            assert callee is not None
+            yield Label(callee.place(exit_.span), f"this returns {self.show(callee.result)}")
 
     def _shaped(self, instance: Instance, atoms: Sequence[ir.Atom]) -> Iterator[Label]:
         for atom in atoms:

@@ -59,7 +59,9 @@ def torch_gradients(monkeypatch):
 def beam_scores(w, source, rows, lengths):
     """The scores of the beams that were found, with their tokens forced."""
     gru, d, scores = torch.nn.GRU, w.decoder, []
-    memory, first = oracles.layer(gru, w.encoder.cell)(oracles.embedding(w.encoder.embedding)(source))
+    memory, first = oracles.layer(gru, w.encoder.cell)(
+        oracles.embedding(w.encoder.embedding)(source)
+    )
     for row, length in zip(rows, lengths, strict=True):
         tokens = torch.tensor([0, *row[:length], 1][: oracles.SMALL["seq2seq"]["length"] + 1])
         h = oracles.layer(gru, d.cell)(oracles.embedding(d.embedding)(tokens[:-1]), first)[0]
@@ -133,7 +135,9 @@ def loops_of(f, *args):
     lets = (let for function in program.functions.values() for let in walk.all_lets(function.body))
     bodies = (let.expr.body for let in lets if isinstance(let.expr, ir.Loop))
     found = [collections.Counter(traits.family(x) for x in walk.all_lets(b)) for b in bodies]
-    return [{f.value: n for f, n in c.items() if f} for c in found if traits.Family.CONTRACTION in c]
+    return [
+        {f.value: n for f, n in c.items() if f} for c in found if traits.Family.CONTRACTION in c
+    ]
 
 
 @pytest.mark.parametrize("name", ["lstm", "gru", "bilstm", "layernorm_lstm"])
@@ -194,8 +198,9 @@ def test_a_recursion_that_is_not_batched_lists_its_outer_products(normal):
     slope = ry.grad(ry.function(lambda w, tree: ops.sum(nn.child_sum_tree_lstm(tree, w)[0])))
     program = ry.compile(slope).program(w, tree)
     for name in walk.recursive_groups(program):
-        lets = walk.all_lets(program.functions[name].body)
-        work = [x for x in lets if traits.family(x) not in (None, traits.Family.VIEW)]
-        assert work and all(getattr(x.targets[0].type, "rank", 0) < 2 for x in work)
+        lets = walk.all_lets(body := program.functions[name].body)
+        made = [x.targets[0].type for x in lets if traits.family(x) is traits.Family.CONTRACTION]
+        assert made and all(type_.rank == 1 or type_.shape[0].unknown for type_ in made)
+        assert "prepack" not in [getattr(x.expr, "op", "") for x in walk.all_lets(body)]
     expected = ry.interpret(slope)(w, tree)
     mapped(lambda *x: np.testing.assert_allclose(*x, atol=1e-5), batched(slope, w, tree), expected)
