@@ -74,8 +74,8 @@ class Builder:
         self.lenders: dict[str, str] = {}
         self.span, self.title, self.label = NOWHERE, "", ""
         self.count = [0]
-        self.only_multiplied: set[object] = set()
-        """The expressions whose one use is as the left operand of a product."""
+        self.only_reader: dict[object, str] = {}
+        """For an expression with one use, as an operator's first operand: that operator."""
         self._known: dict[object, Word] = {}
         """The terms named and the pairs of sizes compared on the way to the current line."""
 
@@ -199,6 +199,8 @@ class Builder:
         return copy
 
     def copy(self, target: Tensor, source: Tensor) -> None:
+        if 0 in target.shape:
+            return
         self.do(self.map(target.shape, [source], [target], (), (0,)), [source.owner, target.owner])
 
     def map(

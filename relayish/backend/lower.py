@@ -95,11 +95,17 @@ class _Closures:
         return found
 
 
-def _only_multiplied(body: ir.Block) -> set[object]:
+def _only_readers(body: ir.Block) -> dict[object, str]:
+    """See `Builder.only_reader`. The fields of a tuple are read by what reads the tuple."""
     uses, made = walk.use_counts(body), traits.definitions(body)
-    products = (let for let in made.values() if traits.is_op(let.expr, "matmul", "matmul_add"))
-    lefts = (let.expr.args[0] for let in products)
-    return {made[left].expr for left in lefts if left in made and uses[left] == 1}
+    found: dict[object, str] = {}
+    for let in made.values():
+        read = list(let.expr.args[:1]) if isinstance(let.expr, ir.Prim) else []
+        for atom in read:
+            if uses[atom] == 1 and atom in made and isinstance(let.expr, ir.Prim):
+                found[source := made[atom].expr] = let.expr.op
+                read += source.args if isinstance(source, ir.Pack) else ()
+    return found
 
 
 def _tuple_type(variables: Sequence[ir.Var]) -> ty.TupleType:
@@ -128,7 +134,7 @@ class _Function(Builder):
 
     def procedure(self, function: ir.Function) -> c.Procedure:
         self.span, self.returns = function.span, function.result or ty.NEVER
-        self.title, self.only_multiplied = frames.title(function), _only_multiplied(function.body)
+        self.title, self.only_reader = frames.title(function), _only_readers(function.body)
         with self.nested() as statements:
             whole = _tuple_type(function.params)
             self.define(function.params, self.read(WS, self.registers(whole), whole, None))

@@ -88,14 +88,16 @@ class Native:
         self._first_idle = np.zeros(1, np.int64)
         self._idle = self._first_idle.ctypes.data
 
-    def load(self) -> None:
+    def load(self, report: Callable[[str], None] = lambda step: None) -> None:
         if self._entry is None:
             self._constants = _aligned(self.unit.constant_bytes)
             for offset, value in self.unit.constants.values():
                 self._constants[offset : offset + value.nbytes] = value.reshape(-1).view(np.uint8)
             self.unit.constants.clear()
-            for kernel in self.unit.kernels:
+            for number, kernel in enumerate(self.unit.kernels, 1):
+                report(f"kernel {number} of {len(self.unit.kernels)}")
                 kernel.load()
+            report("control code")
             self._take, self._rest = (k.from_python(keep_gil=True) for k in (heap.take, pool.rest))
             entry, addresses = jit.compile_source(self.source, ["main", *self.unit.tasks.values()])
             self._address, self._tasks = addresses[0], np.array(addresses[1:], np.int64)

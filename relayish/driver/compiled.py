@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from relayish.boundary.describe import Misfit
 from relayish.diagnostics import Error, error
+from relayish.driver import progress
 from relayish.driver.callables import Eager, Runnable, Runner, core_of
 from relayish.driver.model import Model, is_type
 from relayish.ir import nodes as ir
@@ -56,6 +57,8 @@ class _Version:
 
     @functools.cached_property
     def runner(self) -> Runner:
+        with progress.compiling(self.model.program.main.name) as report:
+            self.native.load(report)
         return native_runner(self.native, self.model, self.passed)
 
 

@@ -91,7 +91,7 @@ def outlined(
     results: Sequence[ir.Var],
     weights: bool = False,
 ) -> ir.Var:
-    """Adds a function of `lets`, with the attribute `mark`, and calls it for the tuple of `results`.
+    """Adds a function of `lets` with the attribute `mark`, and calls it for its `results`.
 
     With `weights` it takes those as parameters too.
     """

@@ -9,6 +9,7 @@ from relayish.ir import walk
 from relayish.passes import traits
 from relayish.passes.batch import batch
 from relayish.passes.contract import contract
+from relayish.passes.defer import defer
 from relayish.passes.expand import expand
 from relayish.passes.forms.rows import write_rows
 from relayish.passes.fuse import fuse
@@ -55,6 +56,7 @@ def steps(program: ir.Program, notes: Notes, threads: int = 1) -> Iterator[tuple
         yield "contract", (program := contract(program, notes))  # additions after products
         yield "simplify", (program := simplify(program))
         yield "hoist", (program := hoist(program, notes))  # sums of biases, now that they meet
+        yield "defer", (program := defer(program, notes))  # products that only outputs need
         yield "batch", (program := batch(program, notes))  # per-element products
         yield "batch_trees", (program := batch_trees(program, notes))  # per-node products
         yield "simplify", (program := simplify(program))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
+
 from relayish.backend import layout
 from relayish.backend import words as w
 from relayish.backend.builder import WS
 from relayish.backend.kernels import heap, lists
-from relayish.backend.layout import Value
+from relayish.backend.layout import Tensor, Value
 from relayish.backend.operators import views
 from relayish.backend.operators.use import Use, lowers
 from relayish.backend.words import Term, Word
@@ -131,12 +134,40 @@ def _concatenate(use: Use) -> Value:
         )
         return out
     parts = use.value(0)
-    shape, starts = list(parts[0].shape), [0]
+    shape, starts = list(parts[0].shape), list[Word]([0])
     for part in parts:
         shape = [size if i == axis else b.same(size, part.shape[i]) for i, size in enumerate(shape)]
-        starts.append(b.short(w.add(starts[-1], part.shape[axis])))  # type: ignore[arg-type]
+        starts.append(b.short(w.add(starts[-1], part.shape[axis])))
     shape[axis] = starts[-1]
-    out = b.empty(dtype, shape)
-    for part, start in zip(parts, starts, strict=False):
-        b.copy(views.narrowed(out, axis, start, part.shape[axis]), part)
+    pieces = [
+        ((*corner[:axis], w.add(corner[axis], start), *corner[axis + 1 :]), piece)
+        for part, start in zip(parts, starts, strict=False)
+        for corner, piece in (part.pieces if isinstance(part, _Joined) else [((0,) * rank, part)])
+        if 0 not in piece.shape
+    ]
+    if len(pieces) == 1 and list(pieces[0][1].shape) == shape:
+        return pieces[0][1]
+    if b.only_reader.get(use.expr) == "concatenate":
+        return _Joined(tuple(shape), pieces)  # type: ignore[return-value]
+    # The result lies in memory as its largest piece does, so that piece is not gathered.
+    largest = max((piece for _, piece in pieces), key=_bulk, default=None)
+    out = b.empty_like(dtype, shape, layout.memory_order(largest) if largest else range(rank))
+    for corner, piece in pieces:
+        target = out
+        for i, (first, size) in enumerate(zip(corner, piece.shape, strict=True)):
+            target = views.narrowed(target, i, first, size)
+        b.copy(target, piece)
     return out
+
+
+@dataclass(frozen=True)
+class _Joined:
+    """A concatenation that only another reads: its pieces, each with its first element's place."""
+
+    shape: tuple[Word, ...]
+    pieces: list[tuple[tuple[Word, ...], Tensor]]
+
+
+def _bulk(x: Tensor) -> int:
+    sizes = (size for size, stride in views.axes_of(x) if stride != 0)
+    return math.prod(size if isinstance(size, int) else 1024 for size in sizes)

@@ -130,7 +130,7 @@ def _reshape(use: Use) -> Value:
     b.check(fits, "shape-mismatch", view.RESHAPE, total)
     if not x.is_dense and (strides := _restrided(x, shape)) is not None:
         return b.result(Tensor(x.dtype, x.owner, x.address, tuple(shape), strides))
-    if not x.is_dense and use.expr in b.only_multiplied:
+    if not x.is_dense and b.only_reader.get(use.expr) in ("matmul", "matmul_add"):
         return replace(layout.dense(x.dtype, x.owner, x.address, shape), folded=x)
     x = b.dense(x)
     return b.result(layout.dense(x.dtype, x.owner, x.address, shape))
