@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from relayish.backend import layout
 from relayish.backend.addresses import BYTES, WORDS, address_of, word_at
 from relayish.backend.kernels import heap, lists
-from relayish.boundary.convert import NO_FUNCTIONS, no_rows, pack
+from relayish.boundary.convert import NO_FUNCTIONS, Tally, no_rows, pack
 from relayish.boundary.describe import Misfit
 from relayish.ir import types as ty
 from relayish.ir.data import make
@@ -31,7 +32,7 @@ def _list_kernels() -> list[Callable[..., int]]:
     return [k.from_python() for k in (lists.stackable, lists.stack, lists.tail)]
 
 
-def _stacked(item: ty.TensorType, cell: int) -> np.ndarray | None:
+def _stacked(item: ty.TensorType, cell: int, tally: Tally) -> np.ndarray | None:
     """A list of tensors as one array, unless they differ in shape."""
     if not cell:
         return no_rows(item)
@@ -39,7 +40,9 @@ def _stacked(item: ty.TensorType, cell: int) -> np.ndarray | None:
     rank, first = item.rank, (cell >> 3) + lists.SIZES - 1
     if (count := stackable(cell, rank)) < 0:
         return None
-    rows = np.empty((count, *WORDS[first : first + rank]), item.element)
+    shape = (count, *WORDS[first : first + rank])
+    tally.add(math.prod(shape) * np.dtype(item.element).itemsize)
+    rows = np.empty(shape, item.element)
     stack(cell, lists.ITEM, rank, count, rows.nbytes // count, address_of(rows))
     return rows
 
@@ -59,7 +62,10 @@ def decoder(type_: ty.Type, at: int = 0) -> Decoder:
     item = element_of(type_)
 
     def decode(words: Sequence[int], ws: int) -> Any:
-        if isinstance(item, ty.TensorType) and (rows := _stacked(item, words[at])) is not None:
+        if (
+            isinstance(item, ty.TensorType)
+            and (rows := _stacked(item, words[at], Tally())) is not None
+        ):
             return from_items(rows)
         return _decode(iter(words[at:end]), type_, ws)
 
@@ -69,6 +75,7 @@ def decoder(type_: ty.Type, at: int = 0) -> Decoder:
 def _decode(words: Iterator[int], type_: ty.Type, ws: int) -> Any:
     """The Python value of a result. Cells are made empty and filled later, so any depth will do."""
     made: dict[int, Any] = {}
+    tally = Tally()
     pending: list[tuple[Any, Any, ty.Type, Iterator[int]]] = []
 
     def later(into: Any, key: Any, field: ty.Type, source: Iterator[int]) -> None:
@@ -79,6 +86,7 @@ def _decode(words: Iterator[int], type_: ty.Type, ws: int) -> Any:
             if not type_.rank:
                 return layout.from_word(next(source), type_.element)
             _, address, *shape = [next(source) for _ in range(type_.rank + 2)]
+            tally.add(math.prod(shape) * np.dtype(type_.element).itemsize)
             return _array(type_.element, address, shape)
         if isinstance(type_, ty.TupleType):
             return pack(type_.names, [value(field, source) for field in type_.fields])
@@ -100,13 +108,14 @@ def _decode(words: Iterator[int], type_: ty.Type, ws: int) -> Any:
 
     def items(type_: ty.DataType, address: int) -> Any:
         (item,) = type_.args
-        if isinstance(item, ty.TensorType) and (rows := _stacked(item, address)) is not None:
+        if isinstance(item, ty.TensorType) and (rows := _stacked(item, address, tally)) is not None:
             return rows
         found: list[Any] = []
         slots = layout.constructor_cell(type_, CONS).slots
         while address > 0:
             later(found, len(found), item, (word_at(address, slot) for slot in slots))
             found.append(None)
+            tally.add(8)
             rest = word_at(address, lists.TAIL)
             address = (
                 _list_kernels()[2](ws, address, layout.item_rank(type_))

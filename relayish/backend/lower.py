@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
+from relayish import limits
 from relayish.backend import control as c
 from relayish.backend import layout, memory, tasks
 from relayish.backend import words as w
@@ -25,7 +26,10 @@ from relayish.passes import frames, traits
 from relayish.passes.loops import push_returns
 
 Joins = dict[ir.Jump, Sequence[ir.Var]]
-_TOO_DEEP = "calls are nested too deeply, or there is not enough memory for them"
+_TOO_DEEP = (
+    "calls are nested too deeply, or there is not enough memory for them "
+    f"({limits.NATIVE_DEPTH.advice})"
+)
 
 
 def lower(program: ir.Program, unit: Unit) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import struct
 import weakref
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from relayish import limits
 from relayish.backend import calling, intrinsics, jit, layout, threads
 from relayish.backend.addresses import BYTES
 from relayish.backend.builder import NO_MEMORY, Unit
@@ -26,20 +26,6 @@ from relayish.passes import frames
 _REGISTERS = 8 * heap.REGISTERS
 
 
-def memory_limit() -> int:
-    """The bytes that one call may allocate: RELAYISH_MEMORY_LIMIT, or half of the machine's."""
-    if given := os.environ.get("RELAYISH_MEMORY_LIMIT"):
-        if not given.isdigit():
-            raise error(
-                "bad-argument", f"RELAYISH_MEMORY_LIMIT must be a number of bytes, not {given!r}"
-            )
-        return min(int(given), heap.LARGEST)
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
-    except (AttributeError, ValueError, OSError):
-        return heap.LARGEST
-
-
 def _aligned(size: int) -> np.ndarray:
     raw = np.zeros(size + heap.HEADER, np.uint8)
     return raw[-raw.ctypes.data % heap.HEADER :][:size]
@@ -54,7 +40,8 @@ class Workspace:
         memory = _aligned(unit.workspace_bytes + 8 * (heap.REGISTERS + unit.registers))
         self.words = memory[unit.workspace_bytes :].data.cast("q")
         self.address = memory.ctypes.data + unit.workspace_bytes
-        self.words[heap.CONSTANTS], self.words[heap.LIMIT] = constants.ctypes.data, memory_limit()
+        self.words[heap.CONSTANTS] = constants.ctypes.data
+        self.words[heap.LIMIT] = limits.MEMORY.value
         self.words[heap.POOL] = threads.pool_address()
         self.partner: Workspace | None = None
         """Where a task runs, beside this one."""

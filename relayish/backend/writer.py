@@ -9,11 +9,11 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from relayish import limits
 from relayish.backend import control as c
 from relayish.backend.kernels import heap
 from relayish.ir.nodes import Jump
 
-MOST_FRAMES = 20_000_000
 _DEEPEST_LOOPS = 16  # Python refuses more than 20
 _DEEPEST_INDENT = 80
 Joins = dict[Jump, tuple[list[str], int | None]]
@@ -164,7 +164,7 @@ class Writer:
         back = self.new_state()
         words = ["frame", str(back), *call.saved]
         block = f"allocate(ws, {8 * (len(words) + 2)}, 0)"
-        self.write(f"deeper = enter(ws, {call.site}, {block}, {MOST_FRAMES})")
+        self.write(f"deeper = enter(ws, {call.site}, {block}, {limits.NATIVE_DEPTH.value})")
         self.write(
             *(f"store(deeper, {slot}, {word})" for slot, word in enumerate(words, 2)),
             "frame = deeper",

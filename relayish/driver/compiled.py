@@ -32,7 +32,7 @@ class _Version:
     def __init__(self, model: Model, typed: Typed, threads: int | None) -> None:
         self.threads = threads
         self.model, self.guard, self.notes = model, typed.guard(), Notes()
-        core = core_of(typed)
+        core = core_of(typed, self.notes)
         self.signature = ty.FuncType(
             tuple(map(ir.type_of, core.main.params)), core.main.result or ty.NEVER
         )

@@ -61,7 +61,7 @@ def nested(n):
     return 0 if n == 0 else 1 + nested(n - 1) * (nested(0) + 1)
 
 
-@pytest.mark.parametrize("backend", [ry.interpret])
+@pytest.mark.parametrize("backend", [ry.interpret, ry.compile])
 def test_depth(backend, monkeypatch):
     monkeypatch.setenv("RELAYISH_DEPTH_LIMIT", "100")
     run = backend(nested)
@@ -78,7 +78,7 @@ def repeated(x, n):
     return xs, Cons((n, xs), Nil())
 
 
-@pytest.mark.parametrize("backend", [ry.interpret])
+@pytest.mark.parametrize("backend", [ry.interpret, ry.compile])
 def test_a_result_that_repeats_one_tensor_counts_in_full(backend, monkeypatch):
     monkeypatch.setenv("RELAYISH_MEMORY_LIMIT", "8M")
     run, x = backend(repeated), np.ones(1 << 16, np.float32)

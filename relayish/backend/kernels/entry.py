@@ -323,7 +323,11 @@ class _Call:
             return made.get()
         cell = k.load(first)
         count = k.call(lists.stackable, cell, part.rank)
-        with k.either(count > 0) as (stacked, otherwise):
+        plain = k.variable(count > 0)
+        with k.when(plain.get()):
+            size = self.bytes(part, cell + 8 * lists.SIZES)
+            plain.set(size <= k.load(self.ws, heap.LIMIT) / count)
+        with k.either(plain.get()) as (stacked, otherwise):
             with stacked:
                 made.set(self.stacked(part, cell, count))
             with otherwise:

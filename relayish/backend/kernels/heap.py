@@ -28,6 +28,7 @@ IMMORTAL = 1 << 60
 LARGEST = 1 << 46
 SATURATED = 1 << 58  # where a product of sizes stops growing, with room to be made bytes
 _FIRST_CHUNK = 1 << 18
+_SLOW_TO_FILL = 1 << 20
 _WORTH_ADOPTING = 1 << 15
 _KEPT_BYTES = 64 << 20  # that an idle workspace may hold on to
 
@@ -63,6 +64,8 @@ def allocate(k: Code, ws: Value, size: Value, bits: Value) -> None:
     """A block of `size` bytes in all, with one reference, or -1. `bits` come from `header`."""
     with k.when((size > LARGEST) | (size < 0), False):
         k.give(-1)
+    with k.when(size > _SLOW_TO_FILL, False):
+        k.store(ws, PASSES, -1)  # so that the next pass looks for signals
     # Whole cache lines up to 8 of them, and then four classes for each doubling.
     last = (size - 1) >> 6
     zeros = call(

@@ -123,6 +123,7 @@ class Shared(Kernel):
     """
 
     inner: Kernel
+    least: int
 
     @property
     def arity(self) -> int:
@@ -145,11 +146,11 @@ class Shared(Kernel):
         words = k.stack(8 * len(given))
         for number, word in enumerate(given):
             k.store(words, number, word)
-        with k.either(work < 2 * LEAST_PART) as (alone, together):
+        with k.either(work < 2 * self.least) as (alone, together):
             with alone:
                 k.call("part", words, 0, 1)
             with together:
-                parts = (work / LEAST_PART).minimum(most)
+                parts = (work / self.least).minimum(most)
                 k.call(share, ws, k.address_of("part"), words, parts, work)
 
 

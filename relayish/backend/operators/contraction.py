@@ -8,6 +8,7 @@ from dataclasses import replace
 from relayish.backend import layout
 from relayish.backend import words as w
 from relayish.backend.builder import WS, Builder, fixed, moving
+from relayish.backend.kernels import heap
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.matrix import Dots, Pack, Product, Repeat
 from relayish.backend.kernels.strided import Operand
@@ -20,6 +21,7 @@ from relayish.ir import nodes as ir
 
 Axes = list[tuple[Word, Word]]
 _INNER = "the inner sizes of this product differ: {} and {}"
+_LONG_WORK = 10_000_000
 _FEW_COLUMNS = 4  # below this a panel is mostly padding, and dot products win
 _MANY_ROWS = 24  # from here on, packing a matrix for one use pays
 
@@ -90,9 +92,15 @@ def _turn(b: Builder) -> Word:
     return w.add(WS, b.unit.reserve(TURN_BYTES * b.unit.threads))
 
 
-def _work(rows: Word, depth: Word, columns: Word) -> Word:
-    """A product of few rows waits for its matrix to be read."""
-    return w.times(w.add(rows, 2), depth, columns)
+def _work(b: Builder, rows: Word, depth: Word, columns: Word) -> Word:
+    """A product of few rows waits for its matrix to be read.
+
+    After one that may take long, a loop looks for signals at once.
+    """
+    work = w.times(w.add(rows, 2), depth, columns)
+    if not isinstance(work, int) or work > _LONG_WORK:
+        b.do(w.formula(f"store(ws, {heap.PASSES}, -1)"))
+    return work
 
 
 def _walk(left: Tensor, depth: int) -> tuple[Axes, Axes] | None:
@@ -124,7 +132,7 @@ def _by_tiles(use: Use, left: Tensor, right: Tensor, shape: Sequence[Word]) -> T
     assert isinstance(width, int)
     kernel = Tiles(b.unit.vectors, fixed(sizes), (operand,), len(rows), columns, width)
     args = [*moving(sizes), left.address, *moving(strides), panels.address, out.address]
-    call = b.shared(kernel, _work(count, depth, columns), *args, start.address, lds, _turn(b))
+    call = b.shared(kernel, _work(b, count, depth, columns), *args, start.address, lds, _turn(b))
     b.do(call, [left.owner, panels.owner, start.owner, out.owner])
     return out
 
@@ -178,7 +186,7 @@ def _matmul(use: Use) -> Value:
         args += [ldb, w.times(depth, width) if right.panels else width]
         args += [out.address, start.address, lds, _turn(b)]
         place = 8
-    work = _work(rows, depth, columns) if isinstance(kernel, Product) and not batch else 0
+    work = _work(b, rows, depth, columns) if isinstance(kernel, Product) and not batch else 0
     if batch:
         steps = [
             stretch(b, viewed(x, 0, axes_of(x)[:-2]), sizes, batch).strides
