@@ -15,7 +15,9 @@ from relayish.backend import host, layout
 from relayish.backend import words as w
 from relayish.backend.kernels import heap, pool
 from relayish.backend.kernels.kernel import Kernel
+from relayish.backend.kernels.matrix import Repeat
 from relayish.backend.kernels.strided import Map, Operand, Step, work_of
+from relayish.backend.kernels.transpose import Transpose
 from relayish.backend.kernels.vectors import ITEMSIZE
 from relayish.backend.layout import Tensor, Value
 from relayish.backend.words import Term, Word
@@ -26,6 +28,7 @@ from relayish.ops.record import SIZES_DIFFER
 WS = w.named("ws")
 NO_MEMORY = "there is not enough memory for this"
 _LONGEST_TERM = 48
+_SHORTEST_TURNED = 6
 
 
 @dataclass(frozen=True)
@@ -201,7 +204,28 @@ class Builder:
     def copy(self, target: Tensor, source: Tensor) -> None:
         if 0 in target.shape:
             return
-        self.do(self.map(target.shape, [source], [target], (), (0,)), [source.owner, target.owner])
+        call = self._transposing(target, source)
+        call = call or self.map(target.shape, [source], [target], (), (0,))
+        self.do(call, [source.owner, target.owner])
+
+    def _transposing(self, target: Tensor, source: Tensor) -> Term | None:
+        """For a copy whose two sides are dense along different axes, neither of them short."""
+        order = layout.memory_order(target)
+        axes = _merged(
+            [target.shape[i] for i in order], [layout.permuted(x, order) for x in (source, target)]
+        )
+        across = next((axis for axis in axes[:-1] if axis[1][0] == 1), None)
+        if across is None or axes[-1][1][1] != 1 or axes[-1][1][0] in (0, 1) or source.itemsize < 4:
+            return None
+        (rows, (step, _)), (columns, (_, target_step)) = axes[-1], across
+        if any(isinstance(size, int) and size < _SHORTEST_TURNED for size in (rows, columns)):
+            return None
+        kernel: Kernel = Transpose(source.dtype, self.unit.vectors)
+        args = [rows, columns, source.address, step, target.address, target_step]
+        for size, steps in (axis for axis in axes[-2::-1] if axis is not across):
+            kernel = Repeat(kernel, (2, 4))
+            args += [size, *(w.scale(one, source.itemsize) for one in steps)]
+        return self.call(kernel, *args)
 
     def map(
         self,
@@ -302,11 +326,10 @@ def taken(words: Iterable[Word]) -> tuple[str, ...]:
     return tuple(word.text for word in words if isinstance(word, Term))
 
 
-def strided(
-    shape: Sequence[Word], operands: Sequence[Tensor | tuple[str, Word]], keep_last: bool = False
-) -> tuple[tuple[int | None, ...], tuple[Operand, ...], list[Word]]:
-    """Describe a loop over `shape` for a kernel, as few axes as the strides allow."""
-    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+def _merged(
+    shape: Sequence[Word], tensors: Sequence[Tensor], keep_last: bool = False
+) -> list[tuple[Word, list[Word]]]:
+    """As few axes as the strides allow, each with its size and every tensor's stride."""
     axes: list[tuple[Word, list[Word]]] = []
     for axis, size in enumerate(shape):
         steps = [tensor.strides[axis] for tensor in tensors]
@@ -317,6 +340,15 @@ def strided(
         if axes and forward and axes[-1][1] == [w.times(step, size) for step in steps]:
             size = w.times(axes.pop()[0], size)
         axes.append((size, steps))
+    return axes
+
+
+def strided(
+    shape: Sequence[Word], operands: Sequence[Tensor | tuple[str, Word]], keep_last: bool = False
+) -> tuple[tuple[int | None, ...], tuple[Operand, ...], list[Word]]:
+    """Describe a loop over `shape` for a kernel."""
+    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    axes = _merged(shape, tensors, keep_last)
     sizes, described, number = [size for size, _ in axes], [], 0
     args = moving(sizes)
     for operand in operands:

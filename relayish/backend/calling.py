@@ -71,7 +71,7 @@ def quick_call(
 @functools.cache
 def _method(kernel: entry.Entry) -> Any:
     """Python's PyMethodDef, which must outlive every function that is made from it."""
-    name = ctypes.cast(ctypes.c_char_p(b"call"), ctypes.c_void_p).value
+    name = ctypes.cast(ctypes.c_char_p(b"call"), ctypes.c_void_p).value or 0
     return (ctypes.c_int64 * 4)(name, kernel.address(), _ONE_OBJECT, 0)
 
 

@@ -35,6 +35,11 @@ def _words(type_: ty.Type) -> struct.Struct:
     return struct.Struct(f"{len(layout.references(type_))}q")
 
 
+def _discard(kernel: Callable[[int], int], address: int, memory: np.ndarray) -> None:
+    """`memory` holds the list of chunks, so it must live until now."""
+    kernel(address)
+
+
 class Workspace:
     def __init__(self, unit: Unit, constants: np.ndarray) -> None:
         memory = _aligned(unit.workspace_bytes + 8 * (heap.REGISTERS + unit.registers))
@@ -45,8 +50,9 @@ class Workspace:
         self.words[heap.POOL] = threads.pool_address()
         self.partner: Workspace | None = None
         """Where a task runs, beside this one."""
-        discard, address = heap.discard.from_python(), self.address
-        weakref.finalize(self, lambda memory=memory: discard(address)).atexit = False
+        weakref.finalize(
+            self, _discard, heap.discard.from_python(), self.address, memory
+        ).atexit = False
 
 
 class Native:

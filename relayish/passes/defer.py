@@ -64,7 +64,7 @@ def _find(loop: ir.Loop) -> _Output | None:
         item, so_far = cons.expr.args
         if so_far not in loop.params or uses[cons.targets[0]] != 1:
             continue
-        place = loop.params.index(so_far)  # type: ignore[arg-type]
+        place = loop.params.index(so_far)
         leaves = {tuple(arg is so_far for arg in exit_.args) for exit_ in breaks}
         only_grows = len(leaves) == 1 and uses[so_far] == 1 + len(breaks)
         if not only_grows or sum(given := leaves.pop()) != 1:
@@ -112,7 +112,7 @@ class _Output:
             (*self.chain, self.cons),
             ir.Exit(ir.Jump.CONTINUE, (rest, *self.cons.targets), out.span),
         )
-        body = walk.Renamer({**names, self.cons.expr.args[1]: done}).block(body)  # type: ignore[dict-item]
+        body = walk.Renamer({**names, self.cons.expr.args[1]: done}).block(body)
         arms = (
             ir.Arm(ir.Destructure(NIL, ()), Emitter(out.span).block(ir.Jump.BREAK, done)),
             ir.Arm(

@@ -102,7 +102,7 @@ def outlined(
     made, passed = walk.defined(block), ir.Var | ir.Weight if weights else ir.Var
     read = dict.fromkeys(walk.operands(block))
     inputs = tuple(atom for atom in read if isinstance(atom, passed) and atom not in made)
-    params = tuple(ir.Var(a.name, a.type, a.span) for a in inputs)  # type: ignore[union-attr]
+    params = tuple(ir.Var(a.name, a.type, a.span) for a in inputs)
     copied = walk.Renamer(dict(zip(inputs, params, strict=True))).block(block)
     name = walk.unique(mark, functions)
     functions[name] = ir.Function(name, params, copied, result, {mark: True}, out.span)

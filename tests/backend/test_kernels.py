@@ -158,3 +158,26 @@ def test_reshapes_of_views(normal):
 
     x = normal(4, 6, 8)
     assert_same(ry.compile(ry.function(model))(x), model(x))
+
+
+@pytest.mark.parametrize(("bits", "dtype"), [(128, "int64"), (256, "float32"), (512, "float32")])
+def test_transposing_copies_at_every_edge(monkeypatch, bits, dtype):
+    monkeypatch.setenv("RELAYISH_VECTOR_BITS", str(bits))
+    run = ry.compile(ry.function(lambda x: (x.transpose(2, 1, 0), x[0].T)))
+    for shape in [(m, 2, n) for m in (7, 2, 16, 17, 35) for n in (9, 2, 15, 16, 33)]:
+        x = np.arange(np.prod(shape), dtype=dtype).reshape(shape)
+        assert_same(run(x), (x.transpose(2, 1, 0), x[0].T), tolerance=0)
+    assert "relayish_transpose" in run.source()
+
+
+def test_a_transposed_matrix_is_packed(normal):
+    @ry.function
+    def model(xs, h, w):
+        for x in xs:
+            h = ops.tanh(h @ w.T + x)
+        return h
+
+    run = ry.compile(model)
+    for size in (20, 70, 128, 5):
+        args = normal(3, 2, size), normal(2, size), normal(size, size) / size
+        assert_same(run(*args), ry.interpret(model)(*args))

@@ -10,6 +10,7 @@ from relayish.backend.host import Vectors
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.tiles import CHAINS, Tile, in_turn
+from relayish.backend.kernels.transpose import Transpose
 from relayish.backend.kernels.vectors import ITEMSIZE, Value
 
 _DEPTH = 256  # of a panel at a time, so that it stays near while the rows pass over it
@@ -45,6 +46,9 @@ class Pack(_Typed):
     def width(self) -> int:
         return self.lanes * self.count
 
+    def needs(self) -> tuple[Kernel, ...]:
+        return (Transpose(self.dtype, self.vectors),)
+
     def of(self, matrix: np.ndarray) -> np.ndarray:
         depth, columns = matrix.shape
         panels = -(-columns // self.width)
@@ -53,18 +57,25 @@ class Pack(_Typed):
 
     def emit(self, k: Code, *args: Value) -> None:
         depth, columns, b, row_step, column_step, out = args
-        strides: tuple[Value | int, ...] = (1, column_step)
-        with k.loop(columns, step=self.width) as first, k.loop(depth) as row:
-            for part in range(0, self.width, self.lanes):
-                mask = k.first((columns - first - part).minimum(self.lanes), self.lanes)
-                at, to = (
-                    row * row_step + (first + part) * column_step,
-                    first * depth + row * self.width + part,
-                )
-                with k.either(column_step == 1) as sides:
-                    for side, stride in zip(sides, strides, strict=True):
-                        with side:
-                            k.store(out, to, k.load(b, at, self.dtype, self.lanes, mask, stride))
+        size, strides = ITEMSIZE[self.dtype], list[Value | int]([1, column_step])
+        with k.loop(columns, step=self.width) as first:
+            left, panel = (columns - first).minimum(self.width), out + first * depth * size
+            turned = (row_step == 1) & (column_step != 1)
+            with k.when(~turned | (left < self.width)), k.loop(depth) as row:
+                for part in range(0, self.width, self.lanes):
+                    count = turned.select(k.number(0), (left - part).minimum(self.lanes))
+                    mask, at = (
+                        k.first(count, self.lanes),
+                        row * row_step + (first + part) * column_step,
+                    )
+                    with k.either(turned | (column_step == 1)) as sides:
+                        for side, stride in zip(sides, strides, strict=True):
+                            with side:
+                                line = k.load(b, at, self.dtype, self.lanes, mask, stride)
+                                k.store(panel, row * self.width + part, line)
+            with k.when(turned):
+                source = b + first * column_step * size
+                k.call(self.needs()[0], left, depth, source, column_step, panel, self.width)
 
 
 class Product(_Typed):

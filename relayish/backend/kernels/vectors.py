@@ -100,6 +100,12 @@ class Value:
             self.builder, self.builder.extract_element(self.raw, ll.IntType(32)(index)), self.dtype
         )
 
+    def interleaved(self, other: Value, start: int) -> Value:
+        """Half the lanes of each, from `start` on, in turn."""
+        picks = [start + i // 2 + i % 2 * self.lanes for i in range(self.lanes)]
+        order = ll.Constant(llvm_type("int32", self.lanes), picks)
+        return self.like(self.builder.shuffle_vector(self.raw, other.raw, order))
+
     def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
         """Combine the lanes pairwise into one scalar."""
         value = self
