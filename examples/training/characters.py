@@ -59,11 +59,11 @@ def main(argv=None):
         return training[np.arange(WINDOW + 1)[:, None] + starts]
 
     init = runs.Init(args.seed)
-    first = {
-        "embedding": init.embedding(len(alphabet), EMBEDDING),
-        "lstm": init.lstm(EMBEDDING, args.hidden),
-        "head": init.dense(args.hidden, len(alphabet)),
-    }
+    first = ry.Record(
+        embedding=init.embedding(len(alphabet), EMBEDDING),
+        lstm=init.lstm(EMBEDDING, args.hidden),
+        head=init.dense(args.hidden, len(alphabet)),
+    )
     losses, unseen = {}, {}
     w, losses["relayish"] = runs.train(loss, OPTIMISER, first, batch, args)
     unseen["relayish"] = float(ry.compile(loss, {"w": w})(windows))

@@ -94,12 +94,12 @@ def main(argv=None):
         return rendered(args.batch, (args.seed, 1 + number))
 
     init = runs.Init(args.seed)
-    first = {
-        "first": init.dense(1, 16, 3, 3, gain=6**0.5),
-        "second": init.dense(16, 32, 3, 3, gain=6**0.5),
-        "lstm": init.lstm(32 * (HEIGHT // 4), args.hidden, bidirectional=True),
-        "head": init.dense(2 * args.hidden, BLANK + 1),
-    }
+    first = ry.Record(
+        first=init.dense(1, 16, 3, 3, gain=6**0.5),
+        second=init.dense(16, 32, 3, 3, gain=6**0.5),
+        lstm=init.lstm(32 * (HEIGHT // 4), args.hidden, bidirectional=True),
+        head=init.dense(2 * args.hidden, BLANK + 1),
+    )
     images, labels = rendered(500, (args.seed, 0))
     losses, said = {}, {}
     w, losses["relayish"] = runs.train(loss, OPTIMISER, first, batch, args)

@@ -32,21 +32,22 @@ class Init:
         return (self.rng.uniform(-1, 1, shape) / fan_in**0.5).astype(np.float32)
 
     def embedding(self, count, size, scale=1.0):
-        return {"weight": scale * self.rng.standard_normal((count, size), np.float32)}
+        return ry.Record(weight=scale * self.rng.standard_normal((count, size), np.float32))
 
     def dense(self, inputs, outputs, *kernel, gain=1.0):
         """With `kernel`, a convolution."""
         fan_in = inputs * np.prod(kernel)
         weight = gain * self.uniform(fan_in, outputs, inputs, *kernel)
-        return {"weight": weight, "bias": self.uniform(fan_in, outputs)}
+        return ry.Record(weight=weight, bias=self.uniform(fan_in, outputs))
 
     def lstm(self, inputs, hidden, bidirectional=False):
         shapes = {"weight_ih": (inputs,), "weight_hh": (hidden,), "bias_ih": (), "bias_hh": ()}
-        return {
+        weights = {
             f"{name}_l0{direction}": self.uniform(hidden, 4 * hidden, *shape)
             for direction in ("", "_reverse")[: 1 + bidirectional]
             for name, shape in shapes.items()
         }
+        return ry.Record(**weights)
 
 
 def positive(text):

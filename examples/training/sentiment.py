@@ -110,12 +110,12 @@ def main(argv=None):
         return *as_batch(picked, vocabulary), (args.seed, number)
 
     init, size = runs.Init(args.seed), args.hidden
-    first = {
-        "embedding": init.embedding(len(vocabulary) + 1, size, scale=0.1),
-        "leaf": init.dense(size, 3 * size),
-        "branch": init.dense(2 * size, 5 * size),
-        "head": init.dense(size, CLASSES),
-    }
+    first = ry.Record(
+        embedding=init.embedding(len(vocabulary) + 1, size, scale=0.1),
+        leaf=init.dense(size, 3 * size),
+        branch=init.dense(2 * size, 5 * size),
+        head=init.dense(size, CLASSES),
+    )
     tests = [as_batch(test[i : i + 100], vocabulary) for i in range(0, len(test), 100)]
 
     def accuracy(predict):

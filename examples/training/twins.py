@@ -30,7 +30,7 @@ class Twin(nn.Module):
         """One layer of each kind, with the sizes and the values of the weights of its name."""
         super().__init__()
         for name, kind in kinds.items():
-            weights = {key: torch.tensor(array) for key, array in w[name].items()}
+            weights = {key: torch.tensor(array) for key, array in dict(w[name]).items()}
             if kind is nn.LSTM:
                 sizes = weights["weight_ih_l0"].shape[1], weights["weight_hh_l0"].shape[1]
                 layer = kind(*sizes, bidirectional="weight_ih_l0_reverse" in weights)

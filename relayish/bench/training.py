@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import relayish as ry
 from relayish.bench.cases import Case
@@ -34,17 +33,16 @@ def differentiated(build: Callable[[], ry.Module], weights: Sequence[str]) -> ry
         named = {x.name: x for x in inputs} | {name: w[name] for name in weights}
         outputs = model(**named)
     else:
-        outputs = model.trainable()(w, *inputs)
+        outputs = model.trainable()[0](w, *inputs)
     loss = ry.Function([w, *inputs], sum_of_squares(outputs), name="loss")
     return ry.Module(ry.value_and_grad(loss))
 
 
 def of_case(case: Case) -> Case:
-    held = {name: x for name, x in case.module.weights.items() if x.dtype.kind == "f"}
-    weights: dict[str, Any] = dict(case.params) or held
-    if not weights:
+    if not case.params and not any(x.dtype.kind == "f" for x in case.module.weights.values()):
         hint = "bind them with ry.Module(f, params), or refer to them as arrays"
         raise error("bad-argument", f"`{case.name}` has no weights to train", hint=hint)
+    weights = ry.Record(**case.params) if case.params else case.build().trainable()[1]
     build = functools.partial(differentiated, case.build, tuple(case.params))
     job = case.peer_job if case.peer_job and case.peer_job["model"] != "file" else None
     return replace(
