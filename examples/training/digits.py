@@ -81,7 +81,7 @@ def strings(rows):
 
 
 def main(argv=None):
-    parser = runs.parser(__doc__, steps=1500, batch=32, hidden=64)
+    parser = runs.parser(__doc__, steps=1200, batch=32, hidden=64)
     parser.add_argument("model", type=Path, nargs="?", default="digits.onnx", help="where to save")
     args = parser.parse_args(argv)
     if not all(map(importlib.util.find_spec, ("PIL", "onnx", "onnxruntime"))):

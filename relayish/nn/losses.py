@@ -126,7 +126,6 @@ def ctc_loss(
     places = _with_blanks(ops.where(real, labels, empty), empty)
     # A blank may be skipped, unless it parts two equal labels. Two back from a blank is a blank.
     skips = places != ops.take(places, ops.maximum(ops.arange(2 * room + 1) - 2, 0), -1)
-    skips = skips & (ops.arange(2 * room + 1) % 2 == 1)
     every_step = ops.broadcast_to(places, join_shapes((len(steps),), places.shape))
     total = _log_likelihood(ops.take_along_axis(scores, every_step), live, skips, 2 * counts)
 

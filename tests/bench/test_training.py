@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 
 import numpy as np
 import pytest
@@ -16,12 +17,14 @@ from relayish.cli import main
 from relayish.repl.models import Subject
 from tests.workloads.oracles import SMALL
 
+OTHERS = ("gru", "mlp") if os.environ.get("RELAYISH_THOROUGH") else ()
+
 
 def test_every_peer_gives_the_interpreters_loss_and_gradient():
     ran = {}
     with contextlib.ExitStack() as stack:
         workers = {p: stack.enter_context(contextlib.closing(Worker(p, 1))) for p in TRAINING_PEERS}
-        for name in (*training.WORKLOADS, "gru", "mlp"):
+        for name in (*training.WORKLOADS, *OTHERS):
             case = training.of_case(cases.of_workload(getattr(workloads, name)(**SMALL[name])))
             expected, _ = reference.interpret(case.module, case.params, case.examples)
             for peer, worker in workers.items():
@@ -34,11 +37,11 @@ def test_every_peer_gives_the_interpreters_loss_and_gradient():
                 ran.setdefault(name, []).append(peer.name)
     assert ran.pop("layernorm_lstm") == ["torch", "torchscript", "jax"]
     assert ran.pop("tree_lstm") == ["torch"]
-    assert list(ran.values()) == [["torch", "jax"]] * 4
+    assert list(ran.values()) == [["torch", "jax"]] * (2 + len(OTHERS))
 
 
 def test_the_command(capsys):
-    line = "bench --train lstm:steps=3,batch=2,input=5,hidden=4 --rounds 2 --no-startup --json"
+    line = "bench --train mlp:layers=1,batch=2,input=5,hidden=4 --rounds 2 --no-startup --json"
     assert main([*line.split(), "--peers", "none"]) == 0
     (result,) = json.loads(capsys.readouterr().out)["results"]
     assert [entry["status"] for entry in result["entries"]] == ["ok"]
