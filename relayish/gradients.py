@@ -42,7 +42,7 @@ def value_and_grad(f: Any, argnums: Argnums = 0, has_aux: bool = False) -> Any:
 
 
 def _differentiated(kind: str, f: Any, argnums: Argnums, has_aux: bool) -> Any:
-    positions = tuple(argnums) if isinstance(argnums, tuple | list | range) else (argnums,)
+    positions: Any = tuple(argnums) if isinstance(argnums, tuple | list | range) else (argnums,)
     if not positions or not all(map(_is_position, positions)):
         message = f"`argnums` is an integer or a tuple of integers, not {argnums!r}"
         raise error("bad-argument", message, graph.here())
@@ -121,7 +121,7 @@ class Gradient(Definition):
             result = lowering.bind(ir.Call(tuple(params), primal), span)
             body = ir.Block(tuple(lowering.lets), ir.Exit(ir.Jump.RETURN, (result,), span))
             order = tuple(params[i] for i in (*others, *varied))
-            return ir.Function(name, order, body, span=span, title=self.name)
+            return ir.Function(name, order, body, span=span, title=self.inner.name)
 
         def build(name: str) -> ir.Function:
             params, lowering = [ir.Var(label, None, span) for label in labels], Lowering(linker)

@@ -19,7 +19,6 @@ from relayish.passes.gradient.code import LIBRARY, Code, Library
 from relayish.passes.gradient.cotangents import Cotangents
 from relayish.passes.gradient.residuals import Forward
 from relayish.passes.gradient.reverse import Context, Reverse
-from relayish.passes.inline import inline
 from relayish.passes.notes import Notes
 from relayish.passes.simplify import simplify
 
@@ -119,7 +118,7 @@ def _gradient(primal: ir.Program, request: ir.Let, notes: Notes) -> ir.Program:
     lets = (*reverse.forward.rewritten().lets, *out.lets)
     entry = replace(entry, body=ir.Block(lets, replace(exit_, args=(result,))), result=result.type)
     functions = {**program.functions, **library.functions, entry.name: entry}
-    return simplify(inline(simplify(ir.Program(functions, entry.name))))
+    return simplify(ir.Program(functions, entry.name))
 
 
 def _renamed(program: ir.Program, taken: set[str]) -> ir.Program:

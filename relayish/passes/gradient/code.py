@@ -134,8 +134,8 @@ class Invented:
     """A data type whose constructors come later, so that their fields can refer to it."""
 
     def __init__(self, name: str) -> None:
-        self._root: Any = types.new_class(name, (Data,), {"scope": {}})
-        self.type = ty.DataType(self._root._data)
+        root: Any = types.new_class(name, (Data,), {"scope": {}})
+        self._root, self.type = root, ty.DataType(root._data)
 
     def add(self, name: str, fields: Sequence[ty.Type]) -> ty.Constructor:
         name = walk.unique(name, {self.type.data.name, *(c.name for c in self.constructors)})

@@ -11,6 +11,7 @@ from relayish.passes import traits
 from relayish.passes.batch import batch
 from relayish.passes.contract import contract
 from relayish.passes.expand import expand
+from relayish.passes.forms.rows import write_rows
 from relayish.passes.hoist import hoist, hoist_from_recursion
 from relayish.passes.inline import inline
 from relayish.passes.loops import make_loops
@@ -39,6 +40,7 @@ def looped(program: ir.Program, notes: Notes) -> ir.Program:
 
 def batched(program: ir.Program, notes: Notes) -> ir.Program:
     """No matrix is packed yet: the backward code needs each one in the other layout too."""
+    program = write_rows(program, notes)
     program = simplify(contract(hoist(program, notes, pack=False), notes))
     program = batch(hoist(program, notes, pack=False), notes, whole=True)
     program = hoist_from_recursion(batch_trees(program, notes, adding=True), notes)

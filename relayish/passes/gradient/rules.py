@@ -108,7 +108,7 @@ def _extremum(g: Any, wins: Any, ties: Any) -> Any:
 
 def _power_base(g: Any, a: Any, b: Any) -> Any:
     if isinstance(b.atom, ir.Const) and b.atom.value != 0:
-        return g * b * a ** typed(b.atom.value - 1, b.atom.type.dtype)
+        return g * b * a ** wrap(ir.Const(b.atom.value - 1))
     return g * b * a ** ops.where(b == 0, 0, b - 1)
 
 
