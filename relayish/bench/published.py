@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -68,11 +67,12 @@ def streamed(path: Path, seed: int) -> Case:
     """A clip in one call of `ry.stream`'s model. The peers are called for each frame."""
     frame, (state,), constants = _SILERO
     clip = 0.1 * Seeded(seed).normal(CLIP_FRAMES, *frame)
-    examples = [(clip, np.zeros(state, np.float32), *constants)]
-    case = cases.of_file(f"{path.parent.name}/{path.name}, streamed", path, ry.load(path), examples)
-    job = {**(case.peer_job or {}), "carried": 1}
-    build = functools.partial(_streaming, path)
-    return replace(case, module=build(), build=build, peer_job=job)
+    case = per_frame(path, frame, [state], constants, seed)
+    examples = [(clip, *case.examples[0][1:])]
+    job = {**(case.peer_job or {}), "examples": examples, "carried": 1}
+    build, name = functools.partial(_streaming, path), f"{case.name}, streamed"
+    sizes = f"{CLIP_FRAMES} frames of {case.sizes}"
+    return Case(name, sizes, build(), {}, examples, build, job, tolerance=case.tolerance)
 
 
 def published(folder: Path, seed: int, say: Callable[[str], None]) -> Iterator[Case]:

@@ -65,7 +65,7 @@ def verify(case: Case, names: Sequence[str], settings: Settings) -> Verdict:
             try:
                 worker = run.loaded(runtime, case.peer_job, entry := Entry(runtime.name), cleanup)
                 expected = worker.ask("outputs")[0]
-                verdict.against = f"{runtime.name} {run.report.versions[runtime.name]}"
+                verdict.against = f"{runtime.name} {worker.ask('version')}"
                 ready.append((worker, entry))
             except Refused as refusal:
                 reason = f"{runtime.name} cannot run this model: {' '.join(refusal.reason.split())}"

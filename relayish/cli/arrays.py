@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import zipfile
 import zlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -47,8 +48,11 @@ def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
         raise unreadable(path, f"it is cut off or damaged ({cause})") from None
 
 
-def named_outputs(result: Any) -> dict[str, Any]:
-    """`output`, or for a structure `output.0`, `output.state.h` and so on."""
+def named_outputs(result: Any, names: Sequence[str] = ()) -> dict[str, Any]:
+    """By their `names`; or else `output`, or for a structure `output.0`, `output.state.h`..."""
+    fields = result if isinstance(result, tuple) else (result,)
+    if len(set(names)) == len(names) == len(fields) and all(names):
+        return dict(zip(names, fields, strict=True))
     parts = leaves(result, "output")
     return {re.sub(r"\[(\d+)\]", r".\1", path): part for path, part in parts}
 
@@ -58,19 +62,22 @@ def check_output_path(path: Path) -> None:
         raise error("bad-file", f"cannot write {path}: results are written as .npy or .npz")
 
 
-def write_result(result: Any, path: Path) -> None:
+def write_result(outputs: Mapping[str, Any], path: Path) -> None:
     """A list is stacked if it can be, and a constructor is kept as its name."""
     arrays: dict[str, Any] = {
         name: np.asarray(type(p).__name__ if isinstance(p, Data) and not isinstance(p, List) else p)
-        for name, p in named_outputs(result).items()
+        for name, p in outputs.items()
     }
-    if path.suffix.lower() == ".npy" and (
-        list(arrays) != ["output"] or arrays["output"].dtype.kind == "U"
-    ):
+    first: Any = next(iter(arrays.values()), None)
+    if path.suffix.lower() == ".npy" and (len(arrays) != 1 or first.dtype.kind == "U"):
         message = f"cannot write {path}: the result is not one array"
         raise error("bad-file", message, hint=f"write {path.with_suffix('.npz')}")
     with replacing(path) as file:
         if path.suffix.lower() == ".npy":
-            np.save(file, arrays["output"])
-        else:
-            np.savez(file, **arrays)
+            np.save(file, first)
+            return
+        # np.savez takes names as keywords, so it has no room for an output that is called `file`.
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)

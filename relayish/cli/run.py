@@ -48,12 +48,12 @@ def run(args: argparse.Namespace, resolve: Resolve) -> int:
         else ry.compile(subject.module, subject.params, args.threads)
     )
     result = model(*subject.args, **subject.keywords)
+    outputs = named_outputs(result, subject.output_names)
     if args.output:
-        write_result(result, args.output)
+        write_result(outputs, args.output)
     for name, value in zip(parameters.names, subject.args, strict=False):
         if given.get(name) is not value:
             print(f"example input {name}: {summary(value)}")
-    outputs = named_outputs(result)
     for name, value in list(outputs.items())[:_MOST_LINES]:
         constructor = isinstance(value, Data) and not isinstance(value, List)
         print(f"{name}: {type(value).__name__ if constructor else summary(value)}")

@@ -30,8 +30,7 @@ def run(args: argparse.Namespace, resolve: Resolve) -> int:
     subject = find_model(args, resolve, types=True)
     case = cases.of_model(subject, dict(args.size or ()), {}, args.seed)
     settings = Settings(args.threads, args.rounds, tolerance=args.tolerance, startup=False)
-    names = [str(name) for name in getattr(subject.module, "outputs", None) or ()]
-    verdict = verify(case, names, settings)
+    verdict = verify(case, subject.output_names, settings)
     if args.json:
         print(json.dumps(_as_json(verdict), indent=2))
         return int(not verdict.ok)

@@ -15,7 +15,7 @@ from relayish import formats
 from relayish.diagnostics import error, suggest
 from relayish.driver.callables import Runnable
 from relayish.ir.linker import Definition
-from relayish.ir.module import definition_of
+from relayish.ir.module import Module, definition_of
 from relayish.repl.usercode import run_file
 
 
@@ -34,6 +34,13 @@ class Subject:
     @property
     def args(self) -> tuple[Any, ...]:
         return self.inputs or ()
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """Those that an imported file declares."""
+        if not isinstance(self.module, Module):
+            return ()
+        return tuple(self.module._program.main.attrs.get("outputs", ()))
 
 
 def given_inputs(subject: Subject) -> dict[str, Any]:

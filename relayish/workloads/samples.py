@@ -31,7 +31,7 @@ _SIZES = (16, 64, 512, 4096)
 _ID_LIMITS = (100, 10, 4, 2)
 _COUNTS = (4, 1, 0)
 _MOST_ELEMENTS = 2**24
-_BATCH = re.compile(r"[bn]|.*batch.*", re.IGNORECASE)
+_BATCH = re.compile(r"[bBN]|(?i:.*batch.*)")
 _STEPS = re.compile(r"[tls]|.*(seq|time|step|len|frame).*", re.IGNORECASE)
 Shapes = dict[str, tuple[int, ...]]
 
@@ -62,11 +62,13 @@ class _Search:
         self.module, self.values, self.types, self.seed = module, values, types, seed
         self.sizes = {name: whole_number(name, size) for name, size in sizes.items()}
         self.dtypes = {name: default_dtype(type_.dtype).dtype for name, type_ in types.items()}
+        self.ids = {name for name, d in self.dtypes.items() if d.kind == "i"}
+        self.ids |= {n for n, d in self.dtypes.items() if d.kind == "f" and _cast(module, n)}
         self.model = Interpreted(module, None)
 
     def run(self) -> dict[str, Any]:
         failures: list[tuple[Shapes, Error]] = []
-        integers = [self.types[name].shape for name, d in self.dtypes.items() if d.kind == "i"]
+        integers = [self.types[name].shape for name in self.ids]
         counts = _COUNTS if () in integers else _COUNTS[:1]
         for count, shapes in itertools.product(counts, self.candidates()):
             # Narrow integers fit most models, so a failure here is down to the sizes.
@@ -102,26 +104,38 @@ class _Search:
         return found
 
     def shapes(self, inner: int, last: int) -> Shapes:
-        """An open size is 1 if it seems to be the batch, and else `last` or `inner` by its axis."""
+        """An open size is 1 if it seems to be the batch, and else `last` or `inner` by its axis.
+
+        Where the model has no size of that name, `batch` and `steps` set those that seem so.
+        """
         chosen: dict[str, int] = {}
+        named = {str(v) for t in self.types.values() for size in t.shape for v in size.variables()}
+        roles: set[str] = set()
 
-        def size_of(size: Dim, axis: int, rank: int) -> int:
-            guess = 1 if axis == 0 else last if axis == rank - 1 else inner
+        def guess(name: str, axis: int, rank: int, state: bool) -> int:
+            first = axis == int(state)
+            batch = _BATCH.fullmatch(name) or (first and not _STEPS.fullmatch(name))
+            if (role := "batch" if batch else "steps") in self.sizes.keys() - named:
+                roles.add(role)
+                return self.sizes[role]
+            return 1 if batch else last if first or axis == rank - 1 else inner
 
+        def size_of(size: Dim, *place: Any) -> int:
             def lookup(variable: object) -> Dim:
-                name = str(variable)
-                timed = _STEPS.fullmatch(name) and axis == 0
-                default = 1 if _BATCH.fullmatch(name) else last if timed else guess
-                return Dim.of(chosen.setdefault(name, self.sizes.get(name, default)))
+                if (name := str(variable)) not in chosen:
+                    chosen[name] = self.sizes[name] if name in self.sizes else guess(name, *place)
+                return Dim.of(chosen[name])
 
             value = size.substitute(lookup).value
-            return guess if value is None else max(value, 0)
+            return guess("", *place) if value is None else max(value, 0)
 
-        shapes = {
-            name: tuple(size_of(size, axis, len(t.shape)) for axis, size in enumerate(t.shape))
-            for name, t in self.types.items()
-        }
-        for name in self.sizes.keys() - chosen.keys():
+        shapes: Shapes = {}
+        for name, type_ in self.types.items():
+            rank = len(type_.shape)
+            # After the first input, [2, ?, 128] is a state: layers, batch, size.
+            state = bool(shapes) and rank == 3 and (type_.shape[0].value or 0) > 1
+            shapes[name] = tuple(size_of(s, i, rank, state) for i, s in enumerate(type_.shape))
+        for name in self.sizes.keys() - chosen.keys() - roles:
             hint = suggest(name, chosen) or "give the input's type, as in 'x=Tensor[1, 8]'"
             notes = [f"its named open sizes are: {', '.join(chosen) or 'none'}"]
             message = f"`{self.module.name}` has no open size `{name}`"
@@ -133,7 +147,7 @@ class _Search:
         random, found = Seeded(self.seed), dict(self.values)
         for name, shape in shapes.items():
             dtype = self.dtypes[name]
-            if dtype.kind == "f":
+            if dtype.kind == "f" and name not in self.ids:
                 value = random.normal(*shape)
             elif dtype.kind == "b":
                 value = random.tokens(4, *shape) > 0 if shape else np.array(True)
@@ -143,6 +157,15 @@ class _Search:
                 value = random.tokens((limit or 2) - 1, *shape) + bool(limit or count)
             found[name] = np.asarray(value, dtype)
         return found
+
+
+def _cast(module: Module, name: str) -> bool:
+    """Whether a float input is made an integer, as the ids of a Keras embedding are."""
+    main = module._program.main
+    param = main.params[module.inputs.index(name)]
+    uses = (let.expr for let in walk.all_lets(main.body) if param in let.expr.args)
+    casts = (expr for expr in uses if isinstance(expr, ir.Prim) and expr.op == "astype")
+    return any("int" in str(expr.attrs["dtype"]) for expr in casts)
 
 
 def _compared_with(module: Module, name: str) -> Iterator[int]:

@@ -21,6 +21,7 @@ from relayish.formats.from_keras.rules import DTYPES, RULES, Call, Masked
 from relayish.formats.importing import Builder, Value, notice
 from relayish.ir import walk
 from relayish.ir.module import Module
+from relayish.ir.spelling import identifier
 
 
 def build(model: Layer, path: Path, release: tuple[int, int], notices: Sequence[str]) -> Module:
@@ -31,7 +32,7 @@ def build(model: Layer, path: Path, release: tuple[int, int], notices: Sequence[
         inputs = network.declare(model, path)
         outputs = flatten(network.apply(model, inputs if model.kind in GRAPHS else inputs[0]))
         names = _names(model.outputs or [Source(model.parts[-1].name, 0, 0)] * len(outputs))
-    module = b.finish(outputs, names=names)
+    module = b.finish(outputs, identifier(path.stem), names)
     for message in notices:
         notice(message)
     return module

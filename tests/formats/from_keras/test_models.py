@@ -46,7 +46,7 @@ def matches(path, engine=ry.interpret):
 
 
 def composites(module):
-    main = module._program.functions[module._program.entry]
+    main = module._program.main
     called = [getattr(let.expr, "function", None) for let in main.body.lets]
     return [module._program.functions[name].attrs for name in called if name]
 
@@ -125,7 +125,7 @@ def test_inputs_go_by_name_and_dictionaries_by_sorted_key(recorded):
     (a, z), ys = arrays(path)
     module = ry.load(path)
     assert_same(ry.interpret(module)(z=z, a=a), ys)
-    assert module._program.functions["main"].attrs["outputs"] == ("b", "y")
+    assert module._program.main.attrs["outputs"] == ("b", "y")
 
 
 def test_token_ids_may_be_integers_where_the_file_says_float(recorded):
