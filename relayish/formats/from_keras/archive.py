@@ -10,17 +10,14 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
+from relayish import limits
 from relayish.diagnostics import Error
 from relayish.formats.files import unreadable
+from relayish.formats.from_keras import hdf5
 from relayish.formats.importing import damaged, identify, require
 
 _MEMBERS = ("metadata.json", "config.json", "model.weights.h5")
-_MOST_GROWTH = 1100  # deflate's own limit is about 1032
-_SMALL = 1 << 20
 # What zipfile, json and h5py raise on bad bytes, and what odd JSON makes its reader raise.
 _DAMAGE = (
     OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError,
@@ -32,39 +29,10 @@ _DAMAGE = (
 class Saved:
     """`release` is that of the Keras that wrote it. A `legacy` file is a bare HDF5 one."""
 
-    path: Path
     release: tuple[int, int]
     config: str | bytes
-    weights: Any
+    contents: hdf5.Contents
     legacy: bool
-
-    def datasets(self) -> dict[str, Any]:
-        """By path, with the separators that Keras wrote on Windows mended. No link is followed."""
-        found = {}
-
-        def note(name: str, item: Any) -> None:
-            if hasattr(item, "shape"):
-                found[name.replace("\\", "/")] = item
-
-        self.weights.visititems(note)
-        return found
-
-    def array(self, dataset: Any) -> np.ndarray:
-        name = dataset.name
-        if dataset.is_virtual or dataset.external:
-            raise unreadable(self.path, f"it takes the weight {name} from another file")
-        if dataset.nbytes > _SMALL + _MOST_GROWTH * dataset.id.get_storage_size():
-            raise ValueError(f"the weight {name} is larger than the data stored for it")
-        if dataset.attrs.get("dtype") == "bfloat16":
-            bits = np.asarray(dataset[()]).view(np.uint16)
-            return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
-        if dataset.dtype.kind not in "fiub":
-            raise ValueError(f"the weight {name} does not hold numbers")
-        return np.asarray(dataset[()])
-
-
-def text(value: Any) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
 
 
 @contextlib.contextmanager
@@ -72,19 +40,23 @@ def opened(path: Path) -> Iterator[Saved]:
     """Whatever goes wrong with the file's contents inside is reported as damage."""
     unzipped = (path / "config.json").is_file()
     start = b"" if unzipped else identify(path, "keras", "hdf5")
-    h5py = require("h5py", "keras", "reading a Keras file")
+    require("h5py", "keras", "reading a Keras file")
+    limit = limits.ARCHIVE.value
     try:
         # The contents decide, since Keras before 2.12 wrote HDF5 under either extension.
-        if unzipped or start.startswith(b"PK"):
-            metadata, config, data = _unzipped(path) if unzipped else _zipped(path)
-            with h5py.File(io.BytesIO(data), "r") as file:
-                release = _release(json.loads(metadata)["keras_version"], path)
-                yield Saved(path, release, config, file, legacy=False)
-        elif start.startswith(b"\x89HDF"):
-            with path.open("rb") as raw, h5py.File(raw, "r") as file:
-                yield _legacy(path, file)
+        if start.startswith(b"\x89HDF"):
+            saved = _legacy(path, hdf5.apart(path, limit))
+        elif unzipped:
+            metadata, config = ((path / name).read_bytes() for name in _MEMBERS[:2])
+            saved = _modern(path, metadata, config, hdf5.apart(path / _MEMBERS[2], limit))
+        elif start.startswith(b"PK"):
+            # An archive's checksums catch damage before the HDF5 library sees it.
+            metadata, config, data = _zipped(path)
+            saved = _modern(path, metadata, config, hdf5.read(io.BytesIO(data), limit))
         else:
             raise unreadable(path, "it is not a Keras file: neither a zip archive nor HDF5")
+        limits.ARCHIVE.check_bytes(saved.contents.inflated, f"unpacking {path}")
+        yield saved
     except Error:
         raise
     except RecursionError:
@@ -94,10 +66,6 @@ def opened(path: Path) -> Iterator[Saved]:
     except _DAMAGE as cause:
         said = f"{cause} is missing" if isinstance(cause, KeyError) else str(cause)
         raise damaged(path, said[:200] or type(cause).__name__) from None
-
-
-def _unzipped(path: Path) -> list[bytes]:
-    return [(path / name).read_bytes() for name in _MEMBERS]
 
 
 def _zipped(path: Path) -> list[bytes]:
@@ -112,22 +80,22 @@ def _zipped(path: Path) -> list[bytes]:
             raise _weights_only(path)
         if missing := [name for name in _MEMBERS if name not in names]:
             raise unreadable(path, f"it is a zip archive, but has no {' or '.join(missing)}")
-        for member in map(archive.getinfo, _MEMBERS):
-            if member.file_size > _SMALL + _MOST_GROWTH * member.compress_size:
-                raise ValueError(f"{member.filename} is larger than the data stored for it")
-        return [archive.read(name) for name in _MEMBERS]
+        limits.check_archive(archive, path)
+        return [archive.open(name).read(archive.getinfo(name).file_size) for name in _MEMBERS]
 
 
-def _legacy(path: Path, file: Any) -> Saved:
-    if "model_config" not in file.attrs:
-        if "layer_names" in file.attrs or {"vars", "layers"} & set(file):
+def _modern(path: Path, metadata: bytes, config: bytes, contents: hdf5.Contents) -> Saved:
+    return Saved(_release(json.loads(metadata)["keras_version"], path), config, contents, False)
+
+
+def _legacy(path: Path, contents: hdf5.Contents) -> Saved:
+    groups, root = contents.attributes, contents.attributes[""]
+    if "model_config" not in root:
+        if "layer_names" in root or {"vars", "layers"} & groups.keys():
             raise _weights_only(path)
         raise unreadable(path, "it is an HDF5 file, but holds no Keras model")
-    if type(file.get("model_weights", getlink=True)).__name__ != "HardLink":
-        raise ValueError("it holds no weights")
-    weights = file["model_weights"]
-    version = text(file.attrs.get("keras_version") or weights.attrs["keras_version"])
-    return Saved(path, _release(version, path), file.attrs["model_config"], weights, legacy=True)
+    version = root.get("keras_version") or groups["model_weights"]["keras_version"]
+    return Saved(_release(version, path), root["model_config"], contents, True)
 
 
 def _weights_only(path: Path) -> Error:

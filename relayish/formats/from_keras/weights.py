@@ -8,40 +8,46 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
 
-from relayish.formats.from_keras.archive import Saved, text
+import numpy as np
+
+from relayish.formats.from_keras.archive import Saved
 from relayish.formats.from_keras.description import MODELS, Layer
+from relayish.formats.from_keras.hdf5 import Contents
 from relayish.formats.from_keras.rules import RULES
 
 _NEVER_TRAINED = ("moving_mean", "moving_variance", "mean", "variance", "count")
 Folder = dict[str, Any]
-"""Names to datasets and further folders."""
+"""Names to arrays and further folders."""
 
 
 def attach(model: Layer, saved: Saved) -> None:
-    datasets = saved.datasets()
     if saved.legacy:
         for layer in model.parts:
-            _from_list(layer, saved, datasets)
+            _from_list(layer, saved.contents)
         return
     root: Folder = {}
-    for path, dataset in datasets.items():
+    for path, array in saved.contents.arrays.items():
         *steps, last = path.split("/")
         folder = root
         for step in steps:
             folder = folder.setdefault(step, {})
-        folder[last] = dataset
-    _Tree(saved).fill(model, root)
+        folder[last] = array
+    _Tree().fill(model, root)
 
 
 def _slots(layer: Layer) -> Sequence[str]:
     return RULES[layer.kind].slots(layer.options) if layer.kind in RULES else ()
 
 
-def _give(layer: Layer, datasets: Sequence[Any], saved: Saved) -> None:
+def _give(layer: Layer, arrays: Sequence[Any]) -> None:
     slots = _slots(layer)
-    if len(datasets) != len(slots):
-        raise ValueError(f"`{layer.path}` needs {len(slots)} weights, but has {len(datasets)}")
-    layer.weights.update(zip(slots, map(saved.array, datasets), strict=True))
+    if len(arrays) != len(slots):
+        raise ValueError(f"`{layer.path}` needs {len(slots)} weights, but has {len(arrays)}")
+    for slot, array in zip(slots, arrays, strict=True):
+        if not isinstance(array, np.ndarray):
+            reason = array if isinstance(array, str) else "is not an array"
+            raise ValueError(f"the {slot} of `{layer.path}` {reason}")
+        layer.weights[slot] = array
 
 
 def _leaves(layer: Layer) -> list[Layer]:
@@ -59,8 +65,7 @@ class _Tree:
     A layer that several models share is stored once, where it is first met.
     """
 
-    def __init__(self, saved: Saved) -> None:
-        self.saved = saved
+    def __init__(self) -> None:
         self.met: dict[tuple[str, str], Layer] = {}
 
     def fill(self, layer: Layer, folder: Folder) -> None:
@@ -77,7 +82,7 @@ class _Tree:
         elif not folder and _key(layer) in self.met:
             layer.weights = self.met[_key(layer)].weights
         else:
-            _give(layer, self._own(layer, folder), self.saved)
+            _give(layer, self._own(layer, folder))
             self.met.setdefault(_key(layer), layer)
 
     def _list(self, layers: Sequence[Layer], folder: Folder) -> None:
@@ -107,20 +112,19 @@ class _Tree:
         return [variables[key] for variables in listed for key in sorted(variables, key=int)]
 
 
-def _weight_names(group: Any) -> list[str]:
+def _weight_names(attributes: dict[str, Any]) -> list[str]:
     """Keras cuts a long list into numbered attributes."""
-    keys = (f"weight_names{i}" for i in itertools.count())
-    pieces = ["weight_names"] if "weight_names" in group.attrs else []
-    pieces += itertools.takewhile(lambda key: key in group.attrs, keys)
-    return [text(name) for key in pieces for name in group.attrs[key]]
+    numbered = (f"weight_names{i}" for i in itertools.count())
+    pieces = ["weight_names", *itertools.takewhile(attributes.__contains__, numbered)]
+    return [name for key in pieces for name in attributes.get(key, ())]
 
 
-def _from_list(layer: Layer, saved: Saved, datasets: dict[str, Any]) -> None:
+def _from_list(layer: Layer, contents: Contents) -> None:
     """A `.h5` file has one list for each outermost layer: what is trained, and then the rest."""
     if not (leaves := _leaves(layer)):
         return
-    stored = any(path.startswith(f"{layer.name}/") for path in datasets)
-    names = _weight_names(saved.weights[layer.name]) if stored else []
+    group = f"model_weights/{layer.name}"
+    names = _weight_names(contents.attributes.get(group, {}))
     firsts = {_key(leaf): leaf for leaf in reversed(leaves)}
     shares = sum(len(_slots(leaf)) for leaf in leaves) > len(names)
     distinct = [leaf for leaf in leaves if not shares or firsts[_key(leaf)] is leaf]
@@ -129,10 +133,10 @@ def _from_list(layer: Layer, saved: Saved, datasets: dict[str, Any]) -> None:
         raise ValueError(f"`{layer.path}` needs {len(owners)} weights, but has {len(names)}")
     own = defaultdict(list)
     for name, owner in zip(names, owners, strict=True):
-        own[owner].append(datasets[f"{layer.name}/{name}"])
+        own[owner].append(contents.arrays[f"{group}/{name}"])
     for leaf in leaves:
         if leaf in own:
-            _give(leaf, own[leaf], saved)
+            _give(leaf, own[leaf])
         else:
             leaf.weights = firsts[_key(leaf)].weights
 

@@ -155,6 +155,25 @@ def test_changed_bytes_in_an_archive_are_noticed(recorded, tmp_path):
         ry.load(path)
 
 
+def test_damage_that_makes_the_hdf5_library_spin(recorded, tmp_path):
+    data = bytearray((recorded / "masking-2.22.h5").read_bytes())
+    first_object = data.index(b"GCOL") + 16  # of the heap that holds strings
+    data[first_object : first_object + 16] = bytes(16)
+    (path := tmp_path / "model.h5").write_bytes(data)
+    with pytest.raises(ry.Error, match="cut off or damaged"):
+        ry.load(path)
+
+
+@pytest.mark.parametrize("extension", ["keras", "h5"])
+def test_what_is_unpacked_is_limited(edited, monkeypatch, extension):
+    def pad(file):
+        file.create_dataset("more", data=np.zeros(10**5), compression="gzip")
+
+    monkeypatch.setenv("RELAYISH_ARCHIVE_LIMIT", "100K")
+    with pytest.raises(ry.Error, match="unpacking .* needs 800,000 bytes"):
+        ry.load(edited(f"masking-3.16.{extension}", weights=pad))
+
+
 def test_other_kinds_of_file(tmp_path):
     path = tmp_path / "model.keras"
     for data, message in [
@@ -187,7 +206,7 @@ def test_other_kinds_of_file(tmp_path):
         ({"weights": replaced(KERNEL, shape=(10**6, 10**6), dtype="f4")}, "larger than the data"),
         (
             {"weights": replaced(KERNEL, shape=(2, 2), dtype="f4", external=[("other", 0, 16)])},
-            "from another file",
+            "kernel of `dense` lies in another file",
         ),
         ({"config": option(2, units=5)}, r"its kernel has the shape \[3, 12\], not \[any, 15\]"),
         ({"config": lambda c: c.pop("config")}, "'config' is missing"),
@@ -208,7 +227,7 @@ def test_a_graph_that_cannot_be_ordered(edited, source, message):
         ry.load(edited("cells-2.22.keras", rewire))
 
 
-@pytest.mark.parametrize("name", ["seq2seq-2.22.keras", "crnn-3.16.h5"])
+@pytest.mark.parametrize("name", ["seq2seq-2.22.keras", "crnn-3.16.keras"])
 def test_any_value_in_the_description_gives_a_model_or_a_report(edited, name):
     random, refused = np.random.default_rng(0), 0
 

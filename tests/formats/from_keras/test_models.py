@@ -12,11 +12,15 @@ import relayish as ry
 from relayish.formats.importing import Notice
 from tests.compare import assert_same
 
+THOROUGH = bool(os.environ.get("RELAYISH_THOROUGH"))
+# A `.h5` file is read in a process of its own. These have the weights that are hard to match up.
+LISTS = ("attention", "cells", "masks", "nested", "normalisation", "operations", "shared", "tensor")
 with tarfile.open(Path(__file__).with_name("recorded.tar.xz")) as archive:
     MODELS = [
         name
         for name in archive.getnames()
         if not name.endswith((".npz", ".weights.h5")) and not name.startswith("refused")
+        if THOROUGH or name.endswith(".keras") or name.startswith(LISTS)
     ]
 CASES = [
     f"k{version}_{name}"
@@ -26,7 +30,6 @@ CASES = [
         "gru_seq", "gru_zero_bias", "lstm_cellclip", "lstm_dynB", "lstm_seq", "lstm_state",
     )
 ] + ["k2_lstm_hardsigmoid"]  # fmt: skip
-THOROUGH = bool(os.environ.get("RELAYISH_THOROUGH"))
 
 
 def arrays(path):
