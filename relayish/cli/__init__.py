@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import importlib
 import io
 import os
 import shlex
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import relayish as ry
 from relayish.diagnostics import render
@@ -25,6 +28,14 @@ _COMMANDS = {
     "verify": ("relayish.cli.verify", "compare a model file's outputs and speed with its runtime"),
 }
 """Each module has `add_arguments(parser)` and `run(args, resolve)`, and loads only if chosen."""
+
+
+def _show_warning(usual: Callable[..., None], message: Any, kind: type, *place: Any) -> None:
+    """relayish's own warnings are about a model, so they need no line of Python."""
+    if kind.__module__.startswith("relayish."):
+        print(f"warning: {message}", file=sys.stderr)
+    else:
+        usual(message, kind, *place)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -51,7 +62,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parsers[words[0]].parse_intermixed_args(words[1:])
     try:
         line = shlex.join(["relayish", *words])
-        status = placed("<command line>", line, lambda: command.run(args, resolve))
+        with warnings.catch_warnings():
+            warnings.showwarning = functools.partial(_show_warning, warnings.showwarning)
+            status = placed("<command line>", line, lambda: command.run(args, resolve))
         sys.stdout.flush()
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
