@@ -50,6 +50,8 @@ class Inputs:
 
     def __init__(self, tracer: Tracer, floats: Any, named: bool) -> None:
         self.tracer, self.b, self.floats, self.named = tracer, tracer.b, floats, named
+        self.shapes: list[tuple[int, ...]] = []
+        """The example's, for each tensor and number among the inputs."""
 
     def declare(self, bound: inspect.BoundArguments) -> tuple[Any, dict[str, Any]]:
         traced = bound.signature.bind_partial()
@@ -96,6 +98,7 @@ class Inputs:
             names = None if fields_of(example) is None else tuple(parts)
             return ty.TupleType(tuple(self._type(*part) for part in parts.values()), names)
         if type(example) in DTYPES:
+            self.shapes.append(())
             return ty.tensor((), DTYPES[type(example)])
         try:
             dtype = element_of(tensor := self._tensor(example))
