@@ -106,6 +106,7 @@ class Inputs:
             raise error(refusal.code, f"`{name}`: {refusal.message}", hint=refusal.hint) from None
         except TypeError as cause:
             raise error("bad-argument", f"`{name}` is not a tensor: {cause}") from None
+        self.shapes.append(tuple(tensor.shape))
         sizes = [
             self.b.size(f"{name}_{axis}") if self.named else None for axis in range(tensor.dim())
         ]

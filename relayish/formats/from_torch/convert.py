@@ -7,6 +7,7 @@ import contextlib
 import inspect
 import threading
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -143,7 +144,8 @@ def _trace(
     name = identifier(type(module).__name__)
     tracer = Tracer(b := Builder(f"<{name}>"), weights, fixed)
     floats = next((w.dtype for w in weights.values() if w.is_floating_point()), torch.float32)
-    args, kwargs = arguments.Inputs(tracer, floats, named).declare(bound)
+    inputs = arguments.Inputs(tracer, floats, named)
+    args, kwargs = inputs.declare(bound)
     kept = []
     try:
         with tracer.watch, tracer:
@@ -167,4 +169,11 @@ def _trace(
         result = b.value(arguments.result_of(tracer, returned))
     if tracer.problems:
         raise Error(*tracer.problems.values())
-    return b.finish([result], name), tracer.guards.fixed(), kept
+    return _with_examples(b.finish([result], name), inputs.shapes), tracer.guards.fixed(), kept
+
+
+def _with_examples(model: Module, shapes: list[tuple[int, ...]]) -> Module:
+    """An exporter that needs fixed sizes takes the example's, unless it is given others."""
+    program = model._program
+    main = replace(program.main, attrs={"examples": tuple(shapes)})
+    return Module(replace(program, functions={**program.functions, program.entry: main}))

@@ -61,7 +61,10 @@ def _rows(c: Call, state: Value, count: int) -> list[Any]:
         state.constant is not None and not state.constant.any()
     ):
         return []
-    return [ops.squeeze(row, 0) for row in (ops.split(state, count) if count > 1 else [state])]
+    if count == 1:
+        return [ops.squeeze(state, 0)]
+    checked = c.b.value(ops.broadcast_to(state, [count, *c.b.sizes(state)[1:]]))
+    return [checked[row] for row in range(count)]
 
 
 @rule("lstm_cell")
