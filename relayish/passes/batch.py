@@ -7,6 +7,7 @@ row a step becomes a product of many.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,10 +19,12 @@ from relayish.ir import walk
 from relayish.ir.lists import CONS, NIL, list_of
 from relayish.ir.prune import prune
 from relayish.ops.record import Family
+from relayish.ops.structure import chunk_length
 from relayish.passes import loops, traits
 from relayish.passes.emit import Emitter, integer
 from relayish.passes.lifting import Lifter, sizes_of
 from relayish.passes.notes import Notes
+from relayish.passes.unswitch import unswitch
 from relayish.passes.variance import Cursor, Variance
 
 _CHUNK_BYTES = 256 * 1024  # of results: small beside the cache that also holds the matrices
@@ -36,6 +39,7 @@ def batch(program: ir.Program, notes: Notes, whole: bool = False) -> ir.Program:
     def block(body: ir.Block, made: dict[ir.Atom, ir.Let]) -> ir.Block:
         out = Emitter(body.exit.span)
         for let in body.lets:
+            let = let if whole else unswitch(let, notes)
             let = walk.map_blocks(let, lambda inner: block(inner, made))
             if isinstance(let.expr, ir.Loop):
                 let = replace(let, expr=_batch_loop(out, let.expr, notes, made))
@@ -53,6 +57,7 @@ def _batch_loop(
     before: Emitter, loop: ir.Loop, notes: Notes, made: dict[ir.Atom, ir.Let]
 ) -> ir.Loop:
     tried: set[ir.Var] = set()
+    plenty: set[ir.Let] = set()
     while True:
         variance = Variance(loop)
         cursor = next((c for c in variance.cursor_of.values() if c.param not in tried), None)
@@ -65,6 +70,7 @@ def _batch_loop(
         )
         whole = batcher.at_once(before, made[source]) if source in made else None
         loop = whole or batcher.apply() or loop
+        plenty |= batcher.plenty
     spine = {inner for _, inner in variance.spine}
     for block in loops.outside_loops(loop.body) if variance.again else ():
         if any(traits.is_op(inner.expr, "lookahead", "rows_ahead") for inner in block.lets):
@@ -73,6 +79,8 @@ def _batch_loop(
             if traits.family(inner) is Family.CONTRACTION:
                 if inner not in spine:
                     why = "it does not run at every step"
+                elif inner in plenty:
+                    why = "one step has as many rows as a chunk would"
                 elif variance.carried(inner.targets[0]):
                     why = "it depends on what the steps before it computed"
                 else:
@@ -83,11 +91,15 @@ def _batch_loop(
 
 class _Batcher(Lifter):
     def __init__(self, variance: Variance, cursor: Cursor, notes: Notes) -> None:
-        super().__init__(variance.invariant)
+        super().__init__(lambda atom: variance.invariant(atom) or atom in self.uniform)
+        self.uniform: set[ir.Atom] = set()
+        """What follows from the items' sizes alone, which are the same throughout a chunk."""
         self.variance, self.cursor, self.notes = variance, cursor, notes
         self.made: dict[ir.Atom, ir.Let] = {}
         """The per-element values that have a batched form, other than the items themselves."""
         self.rows = _MOST_ROWS
+        self.plenty: set[ir.Let] = set()
+        """The products that are left alone, because a chunk would hold only one item."""
 
     def is_item(self, atom: ir.Atom) -> bool:
         read = atom in self.cursor.paths or atom in self.cursor.rows
@@ -108,27 +120,39 @@ class _Batcher(Lifter):
                 self.variance.invariant(a) or self.is_item(a) or a in self.made
                 for a in let.expr.args
             )
-            if ready and not self.is_item(let.targets[0]) and self.has_rule(let, certain):
+            if not ready or self.is_item(let.targets[0]):
+                continue
+            of_sizes = traits.is_op(let.expr, "shape") or all(map(self.invariant, let.expr.args))
+            if self.never_empty and of_sizes and (certain or traits.is_pure(let)):
+                self.made.update(dict.fromkeys(let.targets, let))
+                self.uniform.update(let.targets)
+            elif not all(map(self.invariant, let.expr.args)) and self.has_rule(let, certain):
                 self.made.update(dict.fromkeys(let.targets, let))
                 if traits.family(let) is Family.CONTRACTION:
                     found.append((block, let))
         return found
 
     def apply(self) -> ir.Loop | None:
+        self.never_empty, self.made = True, {}
         products = self.products()
         if not products:
             return None
         loop, (block, first) = self.variance.loop, products[0]
         needed = self.needed([let for _, let in products])
-        results = [let.targets[0] for _, let in products]
-        read_inside = [arg for let in needed for arg in let.expr.args]
-        uses = walk.use_counts(loop.body)
-        results = [r for r in results if uses[r] > read_inside.count(r)] or results
+        results, gone = self.divided(needed, [let for _, let in products])
         width = sum(4 * (ir.tensor_of(r).shape[-1].value or 512) for r in results)
+        inner = [let.targets[0] for _, let in products if let.targets[0] not in results]
+        width += 4 * max(map(_elements, inner), default=0)
         self.rows = min(max(_CHUNK_BYTES // width, _FEWEST_ROWS), _MOST_ROWS)
 
         refill = Emitter(first.span)
-        items = list(dict.fromkeys(arg for arg in read_inside if self.is_item(arg)))
+        items = list(
+            dict.fromkeys(arg for let in needed for arg in let.expr.args if self.is_item(arg))
+        )
+        shapes = ([size.value or 1 for size in ir.tensor_of(item).shape] for item in items)
+        if any(chunk_length(_MOST_ROWS, shape) == 1 for shape in shapes):
+            self.plenty.update(let for _, let in products)
+            return None
         length = self.read_ahead(refill, items)
         self.compute(refill, needed)
 
@@ -147,13 +171,6 @@ class _Batcher(Lifter):
             )
         after = (step.prim("add", [at, integer(1)], ty.INT), ready, *chunks)
 
-        # What the chunk has done, each step need not: but keep what something else still reads.
-        gone = {let for _, let in products if let.targets[0] in results}
-        for let in reversed(needed):
-            if let not in gone and all(
-                uses[t] == sum(g.expr.args.count(t) for g in gone) for t in let.targets
-            ):
-                gone.add(let)
         lets = [
             new
             for let in block.lets
@@ -173,6 +190,23 @@ class _Batcher(Lifter):
                 let.span, f"hoisted out of the loop and batched, about {self.rows} rows at a time"
             )
         return ir.Loop((*loop.args, integer(0), integer(0), *empty), (*loop.params, *params), body)
+
+    def divided(
+        self, needed: Sequence[ir.Let], products: Sequence[ir.Let]
+    ) -> tuple[list[ir.Var], set[ir.Let]]:
+        """The products that each step takes from the chunk, and the bindings that it can drop.
+
+        A step still makes the other values that it reads, from the nearest product before them.
+        """
+        uses, results, gone = walk.use_counts(self.variance.loop.body), [], set()
+        for let in reversed(needed):
+            read = any(uses[target] for target in let.targets)
+            if read and let in products:
+                results.append(let.targets[0])
+            if let in products or not read:
+                gone.add(let)
+                uses.subtract(let.expr.args)
+        return results[::-1] or [products[-1].targets[0]], gone
 
     def at_once(self, before: Emitter, source: ir.Let) -> ir.Loop | None:
         """The loop, walking lists of results that `before` computes from the tensor it walked."""
@@ -231,7 +265,13 @@ class _Batcher(Lifter):
         out.lets += (new for let in self.steady(needed) for new in copies.let(let))
         for let in needed:
             out.span = let.span
-            self.batched(out, replace(let, expr=copies.expr(let.expr)))
+            if let.targets[0] not in self.uniform:
+                self.batched(out, replace(let, expr=copies.expr(let.expr)))
+            elif let.expr.args[0] in self.chunks:
+                sizes = sizes_of(out, self.chunks[let.expr.args[0]])
+                copies.mapping[let.targets[0]] = out.pack(sizes[1:])
+            else:
+                out.lets += copies.let(let)
 
     def needed(self, lets: Sequence[ir.Let]) -> list[ir.Let]:
         return self._behind(lets, self.made, set(lets))
@@ -276,6 +316,10 @@ class _Batcher(Lifter):
                 "getitem", [chunk, length], ir.type_of(chunk), index=((False, True, 1),)
             )
         return length
+
+
+def _elements(tensor: ir.Atom) -> int:
+    return math.prod(size.value or 1 for size in ir.tensor_of(tensor).shape)
 
 
 def _is_work(let: ir.Let) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,12 +25,16 @@ class Lifter:
     def __init__(self, invariant: Callable[[ir.Atom], bool]) -> None:
         self.invariant = invariant
         self.chunks: dict[ir.Atom, ir.Atom] = {}
+        self.never_empty = False
+        """Whether a chunk has an item for certain, so that a reshape can still work out a -1."""
 
     def has_rule(self, let: ir.Let, certain: bool) -> bool:
         """What can fail on a value qualifies only if it is `certain` to run on every item."""
         expr, invariant = let.expr, self.invariant
         if is_assertion(let):
             return certain
+        if isinstance(expr, ir.Pack) and all(_has_axes(arg) for arg in expr.args):
+            return not all(map(invariant, expr.args))
         if not isinstance(expr, ir.Prim):
             return isinstance(expr, ir.Unpack | ir.Pack | ir.Copy) and not any(
                 map(invariant, expr.args)
@@ -39,25 +43,26 @@ class Lifter:
             if not isinstance(expr.args[0].type, ty.TensorType):
                 return False
             if all(map(invariant, expr.args[1:])):
-                return certain or expr.op == "getitem"
+                constant = not any(isinstance(arg, ir.Var) for arg in expr.args[1:])
+                return certain or constant or expr.op == "getitem"
             return certain and (expr.op == "take_along_axis" or self._picked_axis(expr) is not None)
         if fails_on_values(expr) and not certain and traits.family(let) is not Family.REDUCTION:
             return False
         if traits.family(let) is Family.CONTRACTION:
-            return (
-                not invariant(expr.args[0])
-                and invariant(expr.args[1])
-                and ir.tensor_of(expr.args[1]).rank == 2
-            )
+            left, right = (ir.tensor_of(arg).rank for arg in expr.args[:2])
+            fits = right == 2 or (expr.op == "matmul" and left >= right > 2)
+            return fits and not invariant(expr.args[0]) and invariant(expr.args[1])
         if expr.op in ("take", "getitem"):
             by_row = expr.attrs.get("axis") == 0 or expr.attrs.get("index") == ("i",)
             return (
                 by_row and invariant(expr.args[0]) and isinstance(expr.args[0].type, ty.TensorType)
             )
         if expr.op == "reshape":
-            return all(size.value for size in ir.tensor_of(let.targets[0]).shape) and invariant(
-                expr.args[1]
-            )
+            return invariant(expr.args[1]) and (self.never_empty or _is_fixed(let.targets[0]))
+        if expr.op in ("broadcast_to", "scatter"):
+            return invariant(expr.args[1])
+        if expr.op == "sliding_window_view":
+            return True
         if expr.op in ("transpose", "split", "concatenate", "shape", "cumsum", "stop_gradient"):
             return isinstance(expr.args[0].type, ty.TensorType | ty.TupleType)
         if expr.op in ("argmax", "argmin") and expr.attrs["axis"] is None:
@@ -90,6 +95,8 @@ class Lifter:
             expr = ir.Pack(tuple(out.prim("broadcast_to", [size, count], each) for size in sizes))
         elif isinstance(expr, ir.Prim):
             expr = self.batched_prim(out, let, expr, args)
+        elif isinstance(expr, ir.Pack):
+            expr = replace(expr, args=tuple(self.repeated(out, arg, expr) for arg in expr.args))
         else:
             expr = replace(expr, args=tuple(args))
         out.lets.append(ir.Let(targets, expr, let.span))
@@ -130,12 +137,24 @@ class Lifter:
             )
         elif op == "getitem":
             attrs["index"] = (_WHOLE, *attrs["index"])
-        elif op == "reshape":
-            sizes = (
-                integer(-1),
-                *(integer(d.value or 0) for d in ir.tensor_of(let.targets[0]).shape),
+        elif op in ("reshape", "broadcast_to"):
+            result = ir.tensor_of(let.targets[0])
+            fixed = _is_fixed(let.targets[0])
+            count = integer(-1) if fixed and op == "reshape" else sizes_of(out, args[0])[0]
+            if fixed:
+                sizes: Sequence[ir.Atom] = [integer(size.value or 0) for size in result.shape]
+            else:
+                sizes = out.unpack(args[1]) if isinstance(args[1].type, ty.TupleType) else args[1:]
+            if op == "broadcast_to":
+                args[0] = self.aligned(out, expr.args[0], result.rank)
+            args[1] = out.pack([count, *sizes])
+        elif op == "scatter":
+            rank = first.rank - 1 + ir.tensor_of(args[1]).rank
+            args[::2] = (
+                self.repeated(out, expr.args[0], expr),
+                self.aligned(out, expr.args[2], rank),
             )
-            args[1] = out.let(ir.Pack(sizes), ty.TupleType((ty.INT,) * len(sizes)))
+            attrs["axis"] = attrs["axis"] % first.rank + 1
         elif op == "transpose":
             axes = (
                 range(first.rank)[::-1]
@@ -148,6 +167,14 @@ class Lifter:
             one = isinstance(attrs["axis"], int) or op in ("argmax", "argmin")
             attrs["axis"] = shifted[0] if one else shifted
         return ir.Prim(tuple(args), op, attrs)
+
+    def repeated(self, out: Emitter, atom: ir.Atom, user: ir.Expr) -> ir.Atom:
+        """An operand with an axis of steps, even if it is the same at all of them."""
+        if atom in self.chunks:
+            return self.chunks[atom]
+        count = sizes_of(out, next(self.chunks[arg] for arg in user.args if arg in self.chunks))[0]
+        shape = out.pack([count, *sizes_of(out, atom)])
+        return out.prim("broadcast_to", [atom, shape], traits.with_rows(ir.tensor_of(atom)))
 
     def aligned(self, out: Emitter, atom: ir.Atom, rank: int) -> ir.Atom:
         """An operand whose axis of steps, if it has one, broadcasts against the result's."""
@@ -163,6 +190,14 @@ def is_assertion(let: ir.Let) -> bool:
     sides = walk.blocks_of(let.expr)
     jumps = {side.exit.jump for side in sides if not side.lets}
     return jumps == {ir.Jump.YIELD, ir.Jump.RAISE}
+
+
+def _has_axes(atom: ir.Atom) -> bool:
+    return isinstance(atom.type, ty.TensorType) and atom.type.rank > 0
+
+
+def _is_fixed(tensor: ir.Atom) -> bool:
+    return all(size.value for size in ir.tensor_of(tensor).shape)
 
 
 def _with_axes(out: Emitter, tensor: ir.Atom, index: tuple[Any, ...]) -> ir.Atom:

@@ -32,10 +32,12 @@ def unswitch(let: ir.Let, notes: Notes, budget: int = _MOST_BRANCHES) -> ir.Let:
     notes.add(branch.span, "moved out of the loop: it goes the same way at every step")
 
     def only(side: ir.Block) -> ir.Block:
-        pairs = zip(branch.targets, side.exit.args, strict=True)
-        taken = (*side.lets, *(ir.Let((t,), ir.Copy((value,)), branch.span) for t, value in pairs))
         at = block.lets.index(branch)
-        changed = ir.Block((*block.lets[:at], *taken, *block.lets[at + 1 :]), block.exit)
+        changed = ir.Block((*block.lets[:at], *side.lets), side.exit)
+        if side.exit.jump is ir.Jump.YIELD:
+            pairs = zip(branch.targets, side.exit.args, strict=True)
+            given = [ir.Let((target,), ir.Copy((value,)), branch.span) for target, value in pairs]
+            changed = ir.Block((*changed.lets, *given, *block.lets[at + 1 :]), block.exit)
         body = loops.swap_blocks(loop.body, {block: changed})
         (copy,) = walk.Renamer().let(replace(let, expr=replace(loop, body=body)))
         exit_ = ir.Exit(ir.Jump.YIELD, copy.targets, let.span)
@@ -48,7 +50,7 @@ def _pays(variance: Variance, let: ir.Let) -> bool:
     if not isinstance(let.expr, ir.If) or let.expr.args[0] in variance.inside:
         return False
     sides = walk.blocks_of(let.expr)
-    if any(side.exit.jump is not ir.Jump.YIELD for side in sides):
+    if any(side.exit.jump not in (ir.Jump.YIELD, ir.Jump.RAISE) for side in sides):
         return False
     own = sum(map(traits.size, sides))
     if traits.size(variance.loop.body) - own > own + _MOST_COPIED:
