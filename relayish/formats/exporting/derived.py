@@ -11,20 +11,22 @@ from relayish.formats.exporting.tensors import Tensors
 
 
 def _log1p(g: Tensors, out: Spec, x: Tensor) -> Tensor:
-    """Kahan's method: the ratio corrects for what `1 + x` lost in rounding."""
-    u = g.each("add", x, 1)
-    ratio = g.each("divide", x, g.each("subtract", u, 1))
-    exact = g.each("logical_or", g.each("equal", u, 1), g.each("equal", u, math.inf))
-    return g.each("where", exact, x, g.each("multiply", g.each("log", u), ratio))
+    """Near 0, where `1 + x` loses digits, it is the series of 2 atanh(x / (2 + x))."""
+    s = g.each("divide", x, g.each("add", x, 2))
+    square, terms = g.each("multiply", s, s), 4 if x.dtype == "float32" else 10
+    series = g.constant(2 / (2 * terms - 1), x.dtype)
+    for odd in range(2 * terms - 3, 0, -2):
+        series = g.each("add", g.each("multiply", series, square), 2 / odd)
+    near = g.each("less", g.each("abs", x), 0.25)
+    return g.each("where", near, g.each("multiply", series, s), g.each("log", g.each("add", x, 1)))
 
 
 def _expm1(g: Tensors, out: Spec, x: Tensor) -> Tensor:
-    """The same correction near 0, where `exp(x) - 1` cancels."""
-    u = g.each("exp", x)
-    less = g.each("subtract", u, 1)
-    near = g.each("multiply", less, g.each("divide", x, g.each("log", u)))
-    near = g.each("where", g.each("equal", u, 1), x, near)
-    return g.each("where", g.each("less", g.each("abs", x), 1), near, less)
+    """Near 0, where `exp(x) - 1` cancels, it is 2 t / (1 - t) for t = tanh(x / 2)."""
+    t = g.each("tanh", g.each("multiply", x, 0.5))
+    exact = g.each("divide", g.each("add", t, t), g.each("subtract", 1, t))
+    near = g.each("less", g.each("abs", x), 1)
+    return g.each("where", near, exact, g.each("subtract", g.each("exp", x), 1))
 
 
 RULES: dict[str, Callable[..., Any]] = {

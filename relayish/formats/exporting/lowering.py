@@ -80,7 +80,9 @@ def lower(
     if examples and (unrolls or opens != "all") and request.length is None:
         free = signature.lengths_of(program) if opens == "lengths" and not unrolls else set()
         if types := signature.with_examples(program, examples, free):
-            program, _ = signature.typed(module, types)
+            # A Python number stays one, since it takes the dtype that it meets.
+            numbers = {k: x for k, x in enumerate(request.inputs) if type(x) in (int, float)}
+            program, _ = signature.typed(module, [numbers.get(*pair) for pair in enumerate(types)])
     main, program = program.main, _with_whole_operators(program)
     counts = _list_lengths(main, examples, request.length) if unrolls or opens == "none" else {}
     if unrolls:

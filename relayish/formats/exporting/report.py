@@ -12,6 +12,8 @@ from relayish.ir import walk
 from relayish.passes import traits
 from relayish.passes.forms.flatten import flatten
 
+_MODEL_FILES = (".onnx", ".tflite", ".circle", ".keras", ".h5")
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -32,8 +34,13 @@ class Outcome:
 
     @property
     def place(self) -> str:
+        """A line of Python, or the node of a model file, which a line of its listing names."""
         span = self.span
-        return "" if span.in_library or not span.line else f" at {span.short_file}:{span.line}"
+        if span.in_library or not span.line:
+            return ""
+        if span.source and span.file.lower().endswith(_MODEL_FILES):
+            return f" from {span.source.line(span.line)}"
+        return "" if span.file == "<command line>" else f" at {span.short_file}:{span.line}"
 
     def __str__(self) -> str:
         why = f", because {self.why}" if self.why else ""

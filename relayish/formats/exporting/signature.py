@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from relayish import recurrence
-from relayish.diagnostics import Error
+from relayish.diagnostics import Error, Origin
 from relayish.driver.callables import Interpreted, core_of
-from relayish.driver.model import is_type
+from relayish.driver.model import Model, is_type
 from relayish.formats.exporting.calls import RECURRENT
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
-from relayish.ir.data import as_type
-from relayish.ir.dims import Dim, Symbol
+from relayish.ir import walk
+from relayish.ir.dims import UNKNOWN, Dim, Symbol
 from relayish.ir.lists import element_of
 from relayish.ir.module import Module
+from relayish.passes import traits
+from relayish.typeinfer import entry
+from relayish.typeinfer.entry import Argument, Typed
 from relayish.typeinfer.solver import candidates
 
-_LIKELY_RANKS = (2, 3, 1, 4, 0, 5)
+_LIKELY_RANKS, _TOKEN_RANKS = (2, 3, 1, 4, 0, 5), (1, 2, 0, 3)
 _MOST_TRIES = 300
 Examples = Sequence[Sequence[int]]
 """The shape of each tensor among the inputs, in an example. A list counts as its items' stack."""
@@ -26,60 +30,89 @@ Examples = Sequence[Sequence[int]]
 
 def typed(module: Module, given: Sequence[Any]) -> tuple[ir.Program, bool]:
     """The core program, and whether ranks were guessed. `given` are values, types or None."""
-    if any(x is not None and not is_type(x) for x in given) and all(x is not None for x in given):
+    if given and not any(x is None or is_type(x) for x in given):
         program, _ = recurrence.core(module, given, exact=False)
         assert program is not None
         return program, False
     model = Interpreted(module, None, lenient=bool(given))._plain
-    types = [
-        x if x is None else as_type(x) if is_type(x) else model.describe(name, x)
-        for name, x in zip(model.inputs, given, strict=False)
-    ]
-    types += [None] * (len(model.inputs) - len(types))
-    budget, failures = iter(range(_MOST_TRIES)), []
-
-    def search(chosen: list[ty.Type | None]) -> Iterator[tuple[ir.Program, bool]]:
-        try:
-            params = model.check(chosen).signature().params
-            position = next((k for k, t in enumerate(params) if not recurrence.is_ranked(t)), None)
-            if position is None:
-                settled = [
-                    old or _with_rank(new, None) for old, new in zip(chosen, params, strict=True)
-                ]
-                yield core_of(model.check(settled)), chosen != types
-                return
-        except Error as failure:
-            failures.append(failure)
-            return
-        for rank, _ in zip(_LIKELY_RANKS, budget, strict=False):
-            guess = _with_rank(params[position], rank)
-            if guess != params[position]:
-                yield from search([*chosen[:position], guess, *chosen[position + 1 :]])
-
-    fallback = None
-    for program, guessed in search(types):
-        if not guessed or all(xs.rank == 3 for _, xs in _layers(program)):
-            return program, guessed
-        fallback = fallback or (program, guessed)
-    if fallback is None:
-        raise recurrence.needs_examples(module) if len(failures) != 1 else failures[0]
-    return fallback
+    types = list(given) or [None] * len(model.inputs)
+    found, first = model.check(types), None
+    guessed = [not recurrence.is_ranked(param) for param in found.signature().params]
+    for chosen in _typings(model, types, found, iter(range(_MOST_TRIES))):
+        with contextlib.suppress(*[Error] * any(guessed)):
+            program = _with_sizes(model, chosen, guessed)
+            if not any(guessed) or _is_batched(program):
+                return program, any(guessed)
+            first = first or program
+    if first is None:
+        raise recurrence.needs_examples(module)
+    return first, True
 
 
-def _with_rank(type_: ty.Type, rank: int | None) -> ty.Type:
-    """With a dtype for every tensor, and this rank for one that has none."""
+def _typings(
+    model: Model, chosen: list[Any], found: Typed, budget: Iterator[int]
+) -> Iterator[list[Any]]:
+    """Try ranks for one open input after another, the likeliest first."""
+    params = found.signature().params
+    position = next((k for k, t in enumerate(params) if not recurrence.is_ranked(t)), None)
+    if position is None:
+        pairs = zip(chosen, params, strict=True)
+        yield [_with_dtypes(t) if x is None or is_type(x) else x for x, t in pairs]
+        return
+    tensors = [x for x, _ in tensors_in(params[position])]
+    tokens = tensors and all("float32" not in candidates(x.dtype) for x in tensors)
+    for rank, _ in zip(_TOKEN_RANKS if tokens else _LIKELY_RANKS, budget, strict=False):
+        guess = [*chosen[:position], _with_rank(params[position], rank), *chosen[position + 1 :]]
+        if recurrence.is_ranked(guess[position]):
+            with contextlib.suppress(Error):
+                yield from _typings(model, guess, model.check(guess), budget)
+
+
+def _with_rank(type_: ty.Type, rank: int) -> ty.Type:
+    """This rank for each tensor that has none, and None for every open size."""
     if isinstance(type_, ty.TypeVar):
-        type_ = ty.TensorType(ty.ShapeVar(), ty.float32)
+        type_ = ty.TensorType(ty.ShapeVar(), ty.DTypeVar())
     if not isinstance(type_, ty.TensorType):
         return ty.map_children(type_, lambda child: _with_rank(child, rank))
-    if not isinstance(type_.extent, ty.Shape):
-        return ty.TensorType(ty.Tensor[(None,) * (rank or 0)].extent, type_.dtype)
-    if rank is not None:
-        return type_
+    shape = type_.shape if isinstance(type_.extent, ty.Shape) else [UNKNOWN] * rank
+    return ty.tensor([UNKNOWN if size.value is None else size for size in shape], type_.dtype)
+
+
+def _with_sizes(model: Model, types: Sequence[Any], guessed: Sequence[bool]) -> ir.Program:
+    """The sizes of the guessed inputs are found from their use, where that gives one answer."""
+
+    def sized(type_: ty.Type) -> ty.Type:
+        return ty.map_dims(ty.map_children(type_, sized), lambda _: Dim.of(2))
+
+    found, site = model.check(types), model.bound_at
+    if any(guessed):
+        arguments = [
+            Argument(sized(param), Origin(site))
+            if is_open
+            else Argument(param, Origin(site), True, True)
+            for param, is_open in zip(found.signature().params, guessed, strict=True)
+        ]
+        general = entry.infer(model.program, arguments, site, keep=-1)
+        with contextlib.suppress(Error):
+            found = found if general.problems else model.check(general.signature().params)
+    return core_of(found)
+
+
+def _with_dtypes(type_: ty.Type) -> ty.Type:
+    """A scalar that may be an integer is one: such an input is mostly a count."""
+    if not isinstance(type_, ty.TensorType):
+        return ty.map_children(type_, _with_dtypes)
     allowed = candidates(type_.dtype)
-    return ty.tensor(
-        type_.shape, next(n for n in ("float32", "int64", *sorted(allowed)) if n in allowed)
-    )
+    likely = ("float32", "int64") if type_.rank else ("int64", "float32")
+    return ty.tensor(type_.shape, next(n for n in (*likely, *sorted(allowed)) if n in allowed))
+
+
+def _is_batched(program: ir.Program) -> bool:
+    """Whether every sequence of float vectors that is walked has a batch axis."""
+    lets = (let for f in program.functions.values() for let in walk.all_lets(f.body))
+    walked = (let.expr.args[0].type for let in lets if traits.is_op(let.expr, "unstack"))
+    tensors = [x for x in walked if isinstance(x, ty.TensorType) and x.element in ty.FLOATS]
+    return all(x.rank != 2 for x in tensors) and all(xs.rank == 3 for _, xs in _layers(program))
 
 
 def _layers(program: ir.Program) -> Iterator[tuple[Mapping[str, Any], ty.TensorType]]:

@@ -167,6 +167,10 @@ def _pad(g: Tensors, call: Call) -> Tensor:
 def _mean(g: Tensors, call: Call) -> Tensor:
     (x,) = call.args
     axes = normal_axes(call["axis"], x.rank)
+    if axes and (made := x.source("transpose")) and not call["keepdims"]:
+        kept = [source for k, source in enumerate(made.attrs["axes"]) if k not in axes]
+        if kept == sorted(kept):
+            x, axes = made.inputs[0], tuple(made.attrs["axes"][k] for k in axes)
     return reduction("MEAN", g, call.result, x, axes, call["keepdims"]) if axes else x
 
 

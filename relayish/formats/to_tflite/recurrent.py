@@ -87,6 +87,8 @@ def lstm(g: Tensors, call: Call) -> Value:
     activation = _activation(call, operator)
     if call["coupled"] == "f=1-i":
         raise Declined(f"{operator} derives the input gate from the forget gate, not the reverse")
+    if call["activation"] == "linear":
+        raise Declined(f"LiteRT computes {operator} wrongly with no activation")
     steps, hidden = _stateful(g, call, operator)
 
     def coupled(gates: Sequence[Tensor]) -> list[Tensor | None]:

@@ -10,7 +10,7 @@ from relayish.formats.exporting.graph import Size, Spec, Tensor
 from relayish.formats.exporting.tensors import WHOLE, Cut, Tensors, known, plain
 from relayish.formats.to_tflite.arithmetic import tensor_type
 
-_MOST_SLICED = 5  # the rank that STRIDED_SLICE takes
+_MOST_SLICED, _MOST_TRANSPOSED = 5, 6  # the ranks that STRIDED_SLICE and TRANSPOSE take
 _INT32 = 2**31 - 1
 
 
@@ -38,7 +38,20 @@ def _transpose(g: Tensors, out: Spec, x: Tensor, axes: Sequence[int]) -> Tensor:
     moved = [axis for axis in axes if x.shape[axis] != 1]
     if moved == sorted(moved) and (sizes := _fixed(out)) is not None:
         return g.node("RESHAPE", [x, g.vector(sizes)], out)
-    return g.node("TRANSPOSE", [x, g.vector(axes)], out)
+    if x.rank <= _MOST_TRANSPOSED:
+        return g.node("TRANSPOSE", [x, g.vector(axes)], out)
+    order, sizes = list(range(x.rank)), g.sizes(x)
+    for place, axis in enumerate(axes):
+        at = order.index(axis)
+        groups = (order[:place], order[place:at], [axis], order[at + 1 :])
+        merged = [_product(g, [sizes[k] for k in group]) for group in groups]
+        x = g.transpose(g.reshape(x, merged), (0, 2, 1, 3)) if at > place else x
+        order.insert(place, order.pop(at))
+    return g.reshape(x, [sizes[axis] for axis in axes])
+
+
+def _product(g: Tensors, sizes: Sequence[Size]) -> Size:
+    return functools.reduce(lambda a, b: g.counted("multiply", a, b), sizes or [1])
 
 
 def _broadcast_to(g: Tensors, out: Spec, x: Tensor, sizes: Sequence[Size]) -> Tensor:

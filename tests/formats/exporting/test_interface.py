@@ -1,0 +1,138 @@
+"""What `ry.save` makes of a model's inputs and outputs, and what it refuses."""
+
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+
+import relayish as ry
+from relayish import Cons, Nil, Tensor, ops, workloads
+from tests.formats.exporting.runtimes import assert_gives, flatbuffer, operators, runner
+
+
+def port_names(path):
+    if path.suffix == ".onnx":
+        graph = onnx.load(path).graph
+        return [[x.name for x in side] for side in (graph.input, graph.output)]
+    (signature,) = flatbuffer(path).signatureDefs
+    return [[x.name.decode() for x in side] for side in (signature.inputs, signature.outputs)]
+
+
+@ry.function
+def lstm(xs, h, c, w, u, b):
+    match xs:
+        case Nil():
+            return Nil()
+        case Cons(x, rest):
+            i, f, g, o = ops.split(x @ w + h @ u + b, 4, axis=-1)
+            c = ops.sigmoid(f) * c + ops.sigmoid(i) * ops.tanh(g)
+            h = ops.sigmoid(o) * ops.tanh(c)
+            return Cons(h, lstm(rest, h, c, w, u, b))
+
+
+@pytest.mark.parametrize("recurrence", ["fused", "loop"])
+def test_a_model_with_no_annotation(path, normal, recurrence):
+    model = ry.Module(lstm, {"w": normal(4, 24), "u": normal(6, 24), "b": normal(24)})
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        ry.save(model, path, recurrence)
+    assert any("were taken to be xs: List[Tensor[None, 4]]" in str(w.message) for w in caught)
+    assert ("LSTM" in operators(path)) == ((path.suffix, recurrence) == (".onnx", "fused"))
+    for steps, batch in ((5, 3), (1, 1)):
+        args = normal(steps, batch, 4), normal(batch, 6), normal(batch, 6)
+        assert_gives(runner(path)(*args), ry.interpret(model)(*args))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["gru", "crnn", "char_rnn", "mlp"])
+def test_guessed_ranks_are_those_of_a_workloads_example(path, name):
+    module, params, inputs = getattr(workloads, name)(hidden=8)
+    ry.save(model := ry.Module(module, params), path)
+    assert_gives(runner(path)(*inputs), ry.interpret(model)(*inputs), 1e-4)
+
+
+def test_names_structures_and_results_that_nothing_computes(path, normal):
+    names = ["a/b:0", "a.b", "größe", 'q"\n', "output_0"]
+    params = [ry.var(name, Tensor[2]) for name in names]
+    total = sum(params[1:], params[0])
+    model = ry.Function(params, (total, (params[1], total), np.float32([1, 2, 3]), 7))
+    ry.save(model, path)
+    inputs, outputs = port_names(path)
+    assert inputs == names and len({*inputs, *outputs}) == 10
+    args = [normal(2) for _ in names]
+    assert_gives(runner(path)(*args), model(*args))
+
+
+def test_a_record_gives_its_names(path, normal):
+    @ry.function
+    def swap(pair: ry.Record[{"a": Tensor[2], "b": Tensor[3]}]):
+        return ry.Record(first=pair.b * 2, second=-pair.a)
+
+    ry.save(swap, path)
+    assert port_names(path) == [["pair.a", "pair.b"], ["first", "second"]]
+
+
+@ry.function
+def fib(n: int):
+    return n if n < 2 else fib(n - 1) + fib(n - 2)
+
+
+@ry.function
+def ragged(x: Tensor[4]):
+    return Cons(x[:1], Cons(x[:2], Nil()))
+
+
+@ry.function
+def maybe(x: Tensor[4]):
+    return ry.Some(x)
+
+
+@pytest.mark.parametrize(
+    "model, cause, line",
+    [(fib, "recursion", 2), (ragged, "differ in shape", 1), (maybe, "Option", 1)],
+)
+def test_a_refusal_has_its_place_and_leaves_the_old_file(path, model, cause, line):
+    path.write_bytes(b"old")
+    with pytest.raises(ry.Error, match=cause) as caught:
+        ry.save(model, path)
+    (problem,) = caught.value.diagnostics
+    span = problem.labels[0].span
+    assert (problem.code, span.file) == ("cannot-export", __file__)
+    assert span.line == model.__wrapped__.__code__.co_firstlineno + line
+    assert path.read_bytes() == b"old" and list(path.parent.iterdir()) == [path]
+
+
+def test_a_tree_is_refused_where_it_is_taken_apart(path):
+    class Tree(ry.Data): ...
+
+    class Leaf(Tree):
+        x: Tensor[3]
+
+    class Node(Tree):
+        left: Tree
+        right: Tree
+
+    @ry.function
+    def total(tree):
+        match tree:
+            case Leaf(x):
+                return x
+            case Node(left, right):
+                return total(left) + total(right)
+
+    with pytest.raises(ry.Error, match="cannot express a tree") as caught:
+        ry.save(total, path)
+    assert "match tree:" in str(caught.value)
+
+
+def test_unrolling_needs_a_length(path, normal):
+    model = ry.Module(lstm, {"w": normal(4, 24), "u": normal(6, 24), "b": normal(24)})
+    with pytest.raises(ry.Error, match="(?s)cannot-unroll.*example"):
+        ry.save(model, path, "unrolled")
+    args = normal(5, 3, 4), normal(3, 6), normal(3, 6)
+    ry.save(ry.unroll(model, *args), path, "unrolled")
+    assert not {"Loop", "LSTM", "WHILE"} & set(operators(path))
+    assert_gives(runner(path)(*args), ry.interpret(model)(*args))
+    with pytest.raises(Exception, match="(?i)unrolled for a sequence of length 5|gather"):
+        runner(path)(normal(6, 3, 4), *args[1:])
