@@ -150,7 +150,7 @@ class _Batcher(Lifter):
             dict.fromkeys(arg for let in needed for arg in let.expr.args if self.is_item(arg))
         )
         shapes = ([size.value or 1 for size in ir.tensor_of(item).shape] for item in items)
-        if any(chunk_length(_MOST_ROWS, shape) == 1 for shape in shapes):
+        if any(chunk_length(_MOST_ROWS, tuple(shape)) == 1 for shape in shapes):
             self.plenty.update(let for _, let in products)
             return None
         length = self.read_ahead(refill, items)

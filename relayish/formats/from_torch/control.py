@@ -126,7 +126,8 @@ def cond(tracer: Tracer, pred: Any, true_fn: Any, false_fn: Any, operands: Seque
         values = tracer.b.branch(test, lambda: side(true_fn), lambda: side(false_fn))
     result = results[taken] if taken in results else _run(tracer, taken, operands)
     flat, layout = pytree.tree_flatten(result)
-    pairs = zip(values or [None] * len(flat), flat, strict=True)
+    lost: Sequence[Value | None] = [None] * len(flat)
+    pairs = zip(values or lost, flat, strict=True)
     return pytree.tree_unflatten([_standing_for(tracer, *pair) for pair in pairs], layout)
 
 

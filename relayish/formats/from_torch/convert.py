@@ -123,11 +123,15 @@ def _open_lengths(module: Any) -> Iterator[None]:
             del scope["len"]
 
 
-def _tables(module: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+def _tables(module: Any) -> Iterator[tuple[str, dict[Any, Any]]]:
     """Where the module and its parts keep their attributes, with the prefix of the names."""
     for path, part in module.named_modules():
+        prefix = f"{path}." if path else ""
         for table in (part._parameters, part._buffers, vars(part)):
-            yield f"{path}." if path else "", table
+            yield prefix, table
+        for name, item in vars(part).items():
+            if type(item) is dict and name not in ("_parameters", "_buffers"):
+                yield f"{prefix}{name}.", item
 
 
 def _trace(
@@ -135,8 +139,9 @@ def _trace(
 ) -> tuple[Module, dict[Axis, Fixed], list[str]]:
     """The model, the sizes that Python fixed, and the attributes that `forward` assigned."""
     saved = [(prefix, table, dict(table)) for prefix, table in _tables(module)]
+    lists = [(x, x.copy()) for _, table, _ in saved for x in table.values() if type(x) is list]
     weights = {
-        prefix + key: item
+        f"{prefix}{key}": item
         for prefix, table, _ in saved
         for key, item in table.items()
         if isinstance(item, torch.Tensor)
@@ -158,11 +163,14 @@ def _trace(
         raise Error(*(tracer.problems.values() or failed.diagnostics)) from cause
     finally:
         for prefix, table, before in saved:
-            for key in [key for key in table if table[key] is not before.get(key)]:
-                if any(tracer.ledger.slot(t).traced for t in leaves(table[key], torch.Tensor)):
-                    kept.append(prefix + key)
+            for key in table:
+                held = () if type(table[key]) is dict else leaves(table[key], torch.Tensor)
+                if any(tracer.ledger.slot(tensor).traced for tensor in held):
+                    kept.append(f"{prefix}{key}")
             table.clear()
             table.update(before)
+        for items, earlier in lists:
+            items[:] = earlier
     if returned is None:
         raise error("missing-return", f"`forward` of `{name}` returns nothing")
     with tracer.building():

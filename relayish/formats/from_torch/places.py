@@ -33,7 +33,7 @@ def _callers() -> Iterator[FrameType]:
 def _is_users(frame: FrameType) -> bool:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     own = in_torch(frame) or is_library(frame.f_code.co_filename)
-    return not own and package not in ("contextlib", "functools", "numpy")
+    return not own and package not in ("contextlib", "copy", "functools", "numpy")
 
 
 def user_span() -> Span:

@@ -116,7 +116,7 @@ class Scalar:
         return _method(math.trunc, lambda x: x)(self)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
-        return self // other, self % other  # type: ignore[operator]
+        return self // other, self % other
 
     def __sym_max__(self, other: Any) -> Any:
         return _method(max, ops.maximum)(self, other)
@@ -150,7 +150,10 @@ class _Node:
     def guard_int(self, *place: Any) -> Any:
         return self.owner.tracer.observe(self.owner)
 
-    guard_float = guard_bool = int_ = guard_int
+    def is_int(self) -> bool:
+        return type(self.owner.example) is int
+
+    guard_float = guard_bool = int_ = maybe_as_int = constant_int = guard_int
 
 
 class _Int(Scalar, torch.SymInt):

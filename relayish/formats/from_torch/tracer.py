@@ -182,23 +182,24 @@ class Tracer(TorchFunctionMode):
         if written and not traced:
             written.owner.writes += 1
             return result
+        operands = {id(slot.tensor) for slot in slots}
+        if id(result) in operands and not name.reshapes:
+            return result
+        if type(result) in (tuple, list):
+            # An operand that comes back among others may not do so for other sizes.
+            result = type(result)(x.detach() if id(x) in operands else x for x in result)
+            call.result = result
         self._results(call, slots, traced)
         return result
 
     def _results(self, call: Call, slots: list[Slot], traced: bool) -> None:
-        tensors = list(leaves(call.result, torch.Tensor))
-        if not call.name.reshapes and any(slot.tensor is call.result for slot in slots):
-            return
-        source = max(
-            slots, key=lambda slot: (slot.name != "constant", slot.tensor.numel()), default=None
-        )
-        made = []
+        tensors, made = list(leaves(call.result, torch.Tensor)), []
+        named = [slot for slot in slots if slot.name != "constant"]
+        name = max(named, key=lambda slot: slot.tensor.numel()).name if named else "constant"
         for position, tensor in enumerate(tensors):
-            shares = bool(slots) and memory_of(tensor) == memory_of(slots[0].tensor)
-            fields = {"parent": slots[0], "derive": call.replay(position)} if shares else {}
-            made.append(
-                self.ledger.add(tensor, name=source.name if source else "constant", **fields)
-            )
+            parent = next((s for s in slots if memory_of(s.tensor) == memory_of(tensor)), None)
+            derive = call.replay(position) if parent and parent is slots[0] else None
+            made.append(self.ledger.add(tensor, name=name, parent=parent, derive=derive))
         if traced:
             with self.building(*tensors):
                 for slot, value in zip(made, call.values(), strict=True):

@@ -1,6 +1,7 @@
 """Imports a module with one example, and compares it with torch on others."""
 
 import dataclasses
+import os
 
 import torch
 from torch import nn
@@ -8,6 +9,8 @@ from torch import nn
 import relayish as ry
 from relayish.ir import nodes, walk
 from tests.compare import assert_same
+
+THOROUGH = bool(os.environ.get("RELAYISH_THOROUGH"))
 
 
 class Forward(nn.Module):

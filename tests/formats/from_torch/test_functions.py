@@ -1,16 +1,14 @@
 """Each function is imported with one shape, and must match torch on that and on two others."""
 
 import math
-import os
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.formats.from_torch.checks import Forward, agree
+from tests.formats.from_torch.checks import THOROUGH, Forward, agree
 
-THOROUGH = bool(os.environ.get("RELAYISH_THOROUGH"))
 UNARY = (
     "abs ceil cos cosh erf erfc exp exp2 expm1 floor frac isfinite isinf isnan neg relu round "
     "sigmoid sign sin sinh square tanh trunc logical_not nan_to_num"
@@ -118,6 +116,16 @@ FUNCTIONS = [
     lambda x: F.interpolate(x[None], scale_factor=1.5, mode="bilinear"),
     lambda x: nn.utils.rnn.pad_sequence([x[0], x[0, 1:]], True, -1.0),
     lambda x: torch.autograd.Variable(x * 2) + torch.autograd.Variable(torch.zeros(len(x), 1, 1)),
+    lambda x: (torch.broadcast_tensors(x, x[:, :1]), torch.tensordot(x, x[0], ([2], [1]))),
+    lambda x: [torch.meshgrid(x[0, 0], x[0, :, 0], indexing=way) for way in ("ij", "xy")],
+    lambda x: (x.diagonal(1, 1, 2), x.diagonal(-1, 2, 1), x.cumprod(1)),
+    lambda x: F.pixel_shuffle(x[:, :4, :, None], 2),
+    lambda x: [F.embedding_bag(ids(x)[0], x[0, :3], mode=mode) for mode in ("sum", "max")],
+    lambda x: F.embedding_bag(ids(x)[0, 0], x[0, :3], torch.tensor([0, 2, 2])),
+    lambda x: (F.mse_loss(x, x.sin()), F.l1_loss(x, -x, reduction="sum")),
+    lambda x: F.binary_cross_entropy_with_logits(x, x.sigmoid() / 2, pos_weight=x[0, 0].abs()),
+    lambda x: F.cross_entropy(x.mT, ids(x)[..., 0], x[0, 0].abs(), ignore_index=1),
+    lambda x: F.nll_loss(x[0], ids(x)[0, :, 0], reduction="none"),
     written,
     aliased,
     constant_written,

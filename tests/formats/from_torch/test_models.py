@@ -37,7 +37,8 @@ class CRNN(nn.Module):
 
 def test_a_crnn_reads_any_width_and_needs_no_torch_afterwards(tmp_path):
     module, image = CRNN(), torch.randn(3, 1, 8, 21)
-    model = agree(module, torch.randn(1, 1, 8, 10), image, native=True)
+    model = agree(module, torch.randn(1, 1, 8, 10), image)
+    assert_same(ry.compile(model)(image), plain(module(image)))
     assert composites(model) == ["lstm"] * 4 + ["log_softmax"]
     with pytest.raises(ry.Error, match="squeezed axis"):
         model(torch.randn(1, 1, 16, 10))
@@ -169,6 +170,18 @@ def test_an_assigned_attribute_is_reported_and_restored():
         model = ry.from_torch(module, (x,))
     assert "len" not in globals() and module.hidden.eq(1).all()
     assert_same(model(x), plain(module(x)))
+
+
+def test_what_forward_stores_in_a_container_is_not_seen_by_a_later_trace():
+    def forward(self, x):
+        self.seen.append(x * 2)
+        return sum(self.seen) + self.cache.setdefault("first", sum(x))
+
+    module = Forward(forward, seen=[], cache={})
+    with pytest.warns(UserWarning, match="assigns `self.seen`, `self.cache.first`"):
+        model = ry.from_torch(module, (torch.ones(2),))
+    assert (module.seen, module.cache) == ([], {})
+    assert model([1, 2]).tolist() == [5, 7]
 
 
 def test_hooks_and_custom_functions_are_traced():

@@ -8,7 +8,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 
 import relayish as ry
 from tests.compare import assert_same
-from tests.formats.from_torch.checks import Forward, agree, composites, plain, seeded
+from tests.formats.from_torch.checks import THOROUGH, Forward, agree, composites, plain, seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
 KINDS = [nn.LSTM, nn.GRU, nn.RNN]
@@ -110,7 +110,7 @@ def test_packed_sequences_become_lengths(kind):
 
     module = Forward(forward, layer=kind(4, 6, 2, bias=kind is not nn.GRU, bidirectional=True))
     calls = padded([5, 2, 3]), padded([2, 1, 2], 4), padded([3]), padded([1, 7], 7)
-    model = agree(module, *calls, native=kind is nn.GRU)
+    model = agree(module, *calls, native=THOROUGH)
     assert composites(model) == [kind.__name__.lower()] * 4
     with pytest.raises(ry.Error, match="greater than the number of steps"):
         model(calls[0][0], [6, 2, 3])

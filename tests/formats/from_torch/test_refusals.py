@@ -71,6 +71,7 @@ def counted(x):
         lambda x: torch.cat(x.split(2)[::-1]),
         lambda x: torch.stack([x] * x.size(0)),
         lambda x: x.squeeze(),
+        lambda x: torch.FloatTensor(x.size(0)).fill_(2) * x,
     ],
 )
 def test_whatever_python_learns_of_a_size_is_checked(function):

@@ -5,6 +5,7 @@ from relayish.formats.from_torch.rules import (  # noqa: F401
     elementwise,
     indexing,
     layers,
+    losses,
     products,
     recurrent,
     reductions,

@@ -55,7 +55,9 @@ def _spelt_out(c: Call, x: Value, key: Any) -> list[Any]:
         items.append(item if isinstance(item, Value) and item.rank else c.number(item))
     used = sum(k.rank if _is_mask(k) else k is not None and k is not ... for k in items)
     full: list[Any] = []
-    for item in items if any(k is ... for k in items) else [*items, ...]:
+    if not any(k is ... for k in items):
+        items.append(...)
+    for item in items:
         if _is_mask(item):
             axis = sum(k is not None for k in full)
             item = c.b.value(ops.broadcast_to(item, c.b.sizes(x)[axis : axis + item.rank]))
@@ -123,6 +125,27 @@ def _embedding(
     scale_grad_by_freq: bool = False, sparse: bool = False,
 ) -> Any:  # fmt: skip
     return ops.take(weight, strict(c, indices, c.size(weight, 0)), 0)
+
+
+@rule("embedding_bag", whole=True)
+def _embedding_bag(
+    c: Call, ids: Value, weight: Value, offsets: Any = None, max_norm: Any = None,
+    norm_type: Any = 2, scale_grad_by_freq: bool = False, mode: str = "mean", sparse: bool = False,
+    per_sample_weights: Any = None, include_last_offset: bool = False, padding_idx: Any = None,
+) -> Any:  # fmt: skip
+    if max_norm is not None or padding_idx is not None or (mode == "max" and ids.rank == 1):
+        raise c.refuse('with max_norm, with padding_idx, or with both offsets and mode="max"')
+    rows = _embedding(c, weight, ids)
+    rows = rows if per_sample_weights is None else rows * per_sample_weights[..., None]
+    if ids.rank == 2:
+        return getattr(ops, mode)(rows, 1)
+    starts = c.cast(offsets, "int64")
+    bags = ops.sum(ops.arange(c.size(ids, 0))[:, None] >= starts, 1) - 1
+    empty = ops.broadcast_to(c.cast(0), [c.size(starts, 0), c.size(weight, 1)])
+    totals = ops.scatter(empty, bags, rows, 0, "add")
+    if mode == "mean":
+        totals = totals / ops.maximum(ops.scatter(empty[:, :1], bags, c.cast(1), 0, "add"), 1)
+    return totals[:-1] if include_last_offset else totals
 
 
 @rule("index_select")

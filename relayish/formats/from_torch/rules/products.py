@@ -42,6 +42,14 @@ def _bilinear(c: Call, x1: Value, x2: Value, weight: Value, bias: Any = None) ->
     return y if bias is None else y + bias
 
 
+@rule("tensordot")
+def _tensordot(c: Call, x: Value, y: Value, dims_self: Any, dims_other: Any) -> Any:
+    left, right = list(range(x.rank)), list(range(x.rank, x.rank + y.rank))
+    for own, other in zip(dims_self, dims_other, strict=True):
+        right[other] = left[own]
+    return _contracted(c, x, left, y, right, set(left) ^ set(right))[0]
+
+
 @rule("einsum", whole=True)
 def _einsum(c: Call, equation: Any, *operands: Any, path: Any = None) -> Any:
     """Contracts from left to right, each pair as one matrix product."""

@@ -39,6 +39,18 @@ rule("count_nonzero")(lambda c, x, dim=None: ops.sum(c.cast(x, "bool"), axes_of(
 rule("cumsum")(lambda c, x, dim: ops.cumsum(c.cast(x), dim))
 
 
+@rule("cumprod")
+def _cumprod(c: Call, x: Value, dim: int) -> Any:
+    """By doubling: after a pass, each element has taken in twice as many of those before it."""
+    size, x = c.size(x, dim), c.b.value(ops.moveaxis(c.cast(x), dim, -1))
+
+    def doubled(reach: Value, x: Value) -> list[Any]:
+        before = ops.arange(size) - reach
+        return [2 * reach, ops.where(before < 0, x, x * ops.take(x, ops.maximum(before, 0), -1))]
+
+    return ops.moveaxis(c.b.loop([1, x], lambda reach, x: reach < size, doubled)[1], -1, dim)
+
+
 def _ordered(c: Call, x: Value) -> Value:
     return c.cast(x, "int32") if x.element == "bool" else x
 

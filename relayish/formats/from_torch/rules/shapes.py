@@ -90,6 +90,40 @@ def _expand(c: Call, x: Value, *sizes: Any, size: Any = None) -> Any:
 rule("expand_as")(lambda c, x, other: _expand(c, x, c.b.sizes(other)))
 
 
+@rule("broadcast_tensors", whole=True)
+def _broadcast_tensors(c: Call, *tensors: Any) -> Any:
+    aligned = c.aligned(*listed(tensors))
+    sizes = c.b.sizes(c.b.value(sum(c.cast(x, "float32") for x in aligned)))
+    return [ops.broadcast_to(x, sizes) for x in aligned]
+
+
+@rule("meshgrid", whole=True)
+def _meshgrid(c: Call, *tensors: Any, indexing: str | None = None) -> Any:
+    vectors = [c.b.value(ops.ravel(x)) for x in listed(tensors)]
+    axes = list(range(len(vectors)))
+    axes[:2] = axes[1::-1] if indexing == "xy" else axes[:2]
+    sizes = [c.size(vectors[axis], 0) for axis in axes]
+    pairs = zip(vectors, axes, strict=True)
+    return [ops.broadcast_to(x[(..., *[None] * (len(axes) - 1 - a))], sizes) for x, a in pairs]
+
+
+@rule("diagonal")
+def _diagonal(c: Call, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+    x = c.b.value(_movedim(c, x, (dim1, dim2), (-2, -1)))
+    *others, rows, columns = c.b.sizes(x)
+    top, left = max(-offset, 0), max(offset, 0)
+    at = ops.arange(ops.minimum(rows - top, columns - left)) * (columns + 1) + top * columns + left
+    return ops.take(ops.reshape(x, [*others, rows * columns]), at, -1)
+
+
+@rule("pixel_shuffle")
+def _pixel_shuffle(c: Call, x: Value, upscale_factor: int) -> Any:
+    (*batch, channels, height, width), n = c.b.sizes(x), upscale_factor
+    cells = ops.reshape(x, [count(batch), channels // (n * n), n, n, height, width])
+    sizes = [*batch, channels // (n * n), height * n, width * n]
+    return ops.reshape(ops.transpose(cells, (0, 1, 4, 2, 5, 3)), sizes)
+
+
 @rule("repeat tile")
 def _repeat(c: Call, x: Value, *counts: Any, repeats: Any = None, dims: Any = None) -> Any:
     times = [c.number(n) for n in listed(counts, repeats or dims)]
@@ -245,6 +279,7 @@ def _pad_sequence(
     rows = []
     for x in sequences:
         sizes = c.b.sizes(x)
-        widths = (longest - sizes[0], 0) if padding_side == "left" else (0, longest - sizes[0])
-        rows.append(pad_axis(x, sizes, 0, *widths, c.cast(padding_value)))
+        gap = longest - sizes[0]
+        before, after = (gap, 0) if padding_side == "left" else (0, gap)
+        rows.append(pad_axis(x, sizes, 0, before, after, c.cast(padding_value)))
     return ops.stack(rows, 0 if batch_first else 1)
