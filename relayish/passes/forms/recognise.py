@@ -229,7 +229,9 @@ class _Fuser:
             return None
         if ir.tensor_of(row).shape != shape[:axis] + shape[axis + 1 :]:
             return None
-        direction = sweep.direction(self.integers, position, self.integers.size(first, axis))
+        # A write keeps the buffer's length, which the position may be clamped to.
+        length = self.integers.sizes[buffer, axis] = self.integers.size(first, axis)
+        direction = sweep.direction(self.integers, position, length)
         if not direction:
             return None
         view = sweep.rows[row].stacked(out)
