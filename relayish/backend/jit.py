@@ -9,11 +9,27 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
-from numba.core import caching, compiler, serialize
+from numba.core import caching, compiler, compiler_machinery, serialize, typed_passes, untyped_passes
 
 from relayish.backend import cache
 
 _SIGNATURE = numba.int64(numba.int64, numba.int64)
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class _Compiler(compiler.CompilerBase):
+    """Only the passes that code on words needs. Some of the others take quadratic time."""
+
+    def define_pipelines(self) -> list[Any]:
+        passes = compiler_machinery.PassManager("words")
+        for one in (
+            untyped_passes.TranslateByteCode, untyped_passes.FixupArgs,
+            untyped_passes.IRProcessing, typed_passes.NopythonTypeInference,
+            typed_passes.NativeLowering, typed_passes.NoPythonBackend,
+        ):  # fmt: skip
+            passes.add_pass(one)
+        passes.finalize()
+        return [passes]
 
 
 class _Cache(caching.NullCache):
@@ -52,9 +68,7 @@ def compile_source(
         module = sys.modules[name] = types.ModuleType(name)
 
         def native(function: Any) -> Any:
-            dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(
-                function
-            )
+            dispatcher = numba.njit(function, pipeline_class=_Compiler, **_OPTIONS)
             dispatcher._cache = _Cache(f"{name}_{function.__name__}")
             dispatcher.compile(_SIGNATURE)
             dispatcher.disable_compile()
