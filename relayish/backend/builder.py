@@ -79,6 +79,7 @@ class Builder:
         self.count = [0]
         self.only_reader: dict[object, str] = {}
         """For an expression with one use, as an operator's first operand: that operator."""
+        self._sizes: set[str] = set()
         self._known: dict[object, Word] = {}
         """The terms named and the pairs of sizes compared on the way to the current line."""
 
@@ -123,6 +124,12 @@ class Builder:
         if word not in self._known:
             self._known[word] = self.let(word, pure=True)
         return self._known[word]
+
+    def is_size(self, word: Word) -> bool:
+        """Whether it is certainly not negative."""
+        if isinstance(word, int):
+            return word >= 0
+        return word.offset >= 0 and (word.text in self._sizes or isinstance(word, w.Product))
 
     def site(self, code: str, message: str) -> int:
         return self.unit.sites.setdefault(
@@ -255,7 +262,9 @@ class Builder:
         for actual, size in zip(value.shape, type_.shape, strict=True):
             if size.value is not None:
                 self.same(actual, size.value)
-            shape.append(self.short(actual) if size.value is None else size.value)
+            shape.append(word := self.short(actual) if size.value is None else size.value)
+            if isinstance(word, Term) and not word.offset:
+                self._sizes.add(word.text)
         strides = (
             layout.dense_strides(shape) if value.is_dense else tuple(map(self.short, value.strides))
         )

@@ -9,7 +9,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
-from numba.core import caching, compiler, compiler_machinery, serialize, typed_passes, untyped_passes
+from numba.core import (
+    caching,
+    compiler,
+    compiler_machinery,
+    serialize,
+    typed_passes,
+    untyped_passes,
+)
 
 from relayish.backend import cache
 

@@ -88,6 +88,9 @@ def quotient(a: Word, b: Word) -> Word:
     """Rounded down, and 0 for a divisor of 0."""
     if isinstance(a, int) and isinstance(b, int):
         return a // b if b else 0
+    if isinstance(a, Product) and not a.offset and isinstance(b, int) and b > 0:
+        if a.constant % b == 0 and a.constant < SATURATED:
+            return times(*a.factors, a.constant // b)
     return a if b == 1 else formula("({} // {})", a, b)
 
 

@@ -108,9 +108,10 @@ class Model:
         def arguments() -> list[Any]:
             given = zip(self.inputs, inputs, strict=True)
             found = {n: None if v is None else self._argument(n, v, site) for n, v in given}
+            beside = [a.type for a in found.values() if a and not a.exact]
             for i, (name, argument) in enumerate(found.items()):
                 if earlier is not None and argument and not argument.exact:
-                    steady = steady_sizes(argument.type, [call[i] for call in earlier])
+                    steady = steady_sizes(argument.type, [call[i] for call in earlier], beside)
                     found[name] = replace(argument, steady=steady)
             return [self._bound.get(name) or found[name] for name in self.names]
 

@@ -22,6 +22,7 @@ from relayish.passes.patterns import flatten_patterns
 from relayish.passes.simplify import simplify
 from relayish.passes.specialise import specialise
 from relayish.passes.trees import batch_trees
+from relayish.passes.turn import turn
 
 STAGES = ("source", "core", "loops", "optimised")
 _MOST_ROUNDS = 8
@@ -59,6 +60,7 @@ def steps(program: ir.Program, notes: Notes, threads: int = 1) -> Iterator[tuple
         yield "defer", (program := defer(program, notes))  # products that only outputs need
         yield "batch", (program := batch(program, notes))  # per-element products
         yield "batch_trees", (program := batch_trees(program, notes))  # per-node products
+        yield "turn", (program := turn(program))  # transposes between elementwise operators
         yield "simplify", (program := simplify(program))
         if threads > 1:
             yield "overlap", (program := overlap(program, notes))  # independent loops

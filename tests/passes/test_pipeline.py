@@ -236,3 +236,13 @@ def test_100000_chained_additions():
     for _ in range(100_000):
         y = y + 1
     assert ry.compile(ry.Function([x], y))(0.0) == 100_000
+
+
+def test_elementwise_operators_fuse_across_transposes(normal):
+    def model(x, w, row, column):
+        y = (x @ w * row).transpose(2, 0, 1) + column
+        return (y * y - y.T.transpose(2, 1, 0)).transpose(1, 2, 0) + 1
+
+    args = normal(2, 3, 4), normal(4, 5), normal(5), normal(2, 1)
+    run = every_way(ry.function(model), *args, expected=model(*args))
+    assert "one loop of 5 elementwise operators" in run.explain()

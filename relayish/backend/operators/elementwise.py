@@ -56,6 +56,8 @@ def _one(use: Use) -> Value:
             "arithmetic",
             _message(expr),
         )
+    if dtypes[0] == "int64" and (size := _of_sizes(b, expr.op, words)) is not None:
+        return size
     if (
         expr.op in _AS_IN_PYTHON
         and dtypes[0] == "int64"
@@ -66,6 +68,19 @@ def _one(use: Use) -> Value:
     return b.let(
         b.helper(name, f"scalar({expr.op!r}, {dtypes}, {_dtype(expr)!r})", *words), pure=True
     )
+
+
+def _of_sizes(b: Builder, op: str, words: Sequence[Word]) -> Word | None:
+    """Arithmetic whose result can stay a term, so that equal sizes are still seen to be."""
+    first, last = words[0], words[-1]
+    if (op == "abs" and b.is_size(first)) or (op in ("multiply", "floor_divide") and last == 1):
+        return first
+    if op == "multiply" and first == 1:
+        return last
+    if op in ("add", "subtract") and isinstance(last, int) and b.is_size(first):
+        result = w.add(first, last if op == "add" else -last)
+        return result if abs(getattr(result, "offset", result)) < 2**31 else None
+    return None
 
 
 def group(

@@ -94,7 +94,7 @@ def _transpose(use: Use) -> Value:
 def _sizes(use: Use, lowest: int) -> list[Word]:
     given = use.value(1)
     sizes = list(given) if isinstance(given, tuple) else [given]
-    for size in sizes:
+    for size in (size for size in sizes if not use.b.is_size(size)):
         holds = (
             int(size >= lowest) if isinstance(size, int) else w.formula(f"{{}} >= {lowest}", size)
         )
@@ -107,24 +107,23 @@ def _reshape(use: Use) -> Value:
     b, x, sizes = use.b, use.tensor(0), _sizes(use, -1)
     total = w.times(*x.shape)
     # A size that only the running program knows may turn out to be the -1.
+    unsure = [not isinstance(s, int) and not b.is_size(s) for s in sizes]
     magnitudes = [
-        abs(s) if isinstance(s, int) else b.let(w.formula("abs({})", s), pure=True) for s in sizes
+        b.let(w.formula("abs({})", s), pure=True) if open_ else abs(s) if isinstance(s, int) else s
+        for s, open_ in zip(sizes, unsure, strict=True)
     ]
     known = w.times(*magnitudes)
     rest = b.short(w.quotient(total, known))
-    wild = [int(s < 0) if isinstance(s, int) else w.formula("({} < 0)", s) for s in sizes]
-    count: Word = 0
-    for flag in wild:
-        count = w.add(count, flag)
-    shape = [
-        (rest if s < 0 else s)
-        if isinstance(s, int)
-        else b.let(w.formula("pick({} < 0, {}, {})", s, rest, s), pure=True)
-        for s in sizes
-    ]
+    count: Word = sizes.count(-1)
+    shape = [rest if size == -1 else size for size in sizes]
+    for axis in (axis for axis, open_ in enumerate(unsure) if open_):
+        count = w.add(count, w.formula("({} < 0)", sizes[axis]))
+        shape[axis] = b.let(w.formula("pick({0} < 0, {1}, {0})", sizes[axis], rest), pure=True)
     words = (w.times(*shape), total, count, known)
-    if all(isinstance(word, int) for word in words):
-        fits: Word = int(words[0] == total and (count == 0 or (count == 1 and known != 0)))
+    if count == 0:
+        fits: Word = 1 if words[0] == total else w.formula("{} == {}", words[0], total)
+    elif all(isinstance(word, int) for word in words):
+        fits = int(words[0] == total and count == 1 and known != 0)
     else:
         fits = w.formula("({0} == {1}) & (({2} == 0) | (({2} == 1) & ({3} != 0)))", *words)
     b.check(fits, "shape-mismatch", view.RESHAPE, total)
