@@ -22,15 +22,15 @@ _DTLN = [(1, 2, 128, 2)]
 _GTCRN = [(2, 1, 16, 16, 33), (2, 3, 1, 1, 16), (2, 1, 33, 16)]
 Shape = tuple[int, ...]
 # The file, and then its inputs: a frame's shape, the states' shapes, and constants.
-ROWS: tuple[tuple[str, Shape, list[Shape], list[np.ndarray]], ...] = (
+ROWS: tuple[tuple[str, Shape, Sequence[Shape], Sequence[np.ndarray]], ...] = (
     ("silero/silero_vad.onnx", *_SILERO),
     ("silero/silero_vad_6.2.3.onnx", *_SILERO),
-    ("dtln/model_1.onnx", (1, 1, 257), [*_DTLN], []),
-    ("dtln/model_2.onnx", (1, 1, 512), [*_DTLN], []),
-    ("gtcrn/gtcrn.onnx", (1, 257, 1, 2), [*_GTCRN], []),
+    ("dtln/model_1.onnx", (1, 1, 257), _DTLN, []),
+    ("dtln/model_2.onnx", (1, 1, 512), _DTLN, []),
+    ("gtcrn/gtcrn.onnx", (1, 257, 1, 2), _GTCRN, []),
     ("mnist_lstm/trained_lstm.tflite", (1, 28, 28), [], []),
-    ("dtln/model_1.tflite", (1, 1, 257), [*_DTLN], []),
-    ("dtln/model_2.tflite", (1, 1, 512), [*_DTLN], []),
+    ("dtln/model_1.tflite", (1, 1, 257), _DTLN, []),
+    ("dtln/model_2.tflite", (1, 1, 512), _DTLN, []),
 )
 
 

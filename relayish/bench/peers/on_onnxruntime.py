@@ -26,7 +26,7 @@ def export(job: Job) -> Job:
 
 def arrays(result: Any) -> list[np.ndarray]:
     """A sequence is stacked if it can be, as relayish's lists are."""
-    found = []
+    found: list[np.ndarray] = []
     for output in result:
         ragged = isinstance(output, list) and len({item.shape for item in output}) > 1
         found += output if ragged else [np.asarray(output)]

@@ -94,6 +94,9 @@ def _legacy(path: Path, contents: hdf5.Contents) -> Saved:
         if "layer_names" in root or {"vars", "layers"} & groups.keys():
             raise _weights_only(path)
         raise unreadable(path, "it is an HDF5 file, but holds no Keras model")
+    if root.get("backend") == "theano" and '"kernel_size"' in root["model_config"]:
+        hint = "load it in Keras 2 on TensorFlow, and save it again"
+        raise unreadable(path, "Keras on Theano wrote it, which flips convolution kernels", hint)
     version = root.get("keras_version") or groups["model_weights"]["keras_version"]
     return Saved(_release(version, path), root["model_config"], contents, True)
 

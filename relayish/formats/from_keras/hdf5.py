@@ -19,7 +19,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 _SKIPPED = ("optimizer", "optimizer_weights")
-_WANTED = ("model_config", "keras_version", "layer_names", "weight_names")
+_WANTED = ("model_config", "keras_version", "backend", "layer_names", "weight_names")
 _MOST_GROWTH, _SMALL = 1100, 1 << 20  # deflate's own limit is about 1032
 _SECONDS, _BYTES_A_SECOND = 2, 10**7  # of processor time, for each step of the reading
 

@@ -93,7 +93,8 @@ class _Network:
         call = Call(self.b, layer, self.release, self.apply, self.made)
         with self.b.at(f"layer `{layer.path}` ({layer.kind.removeprefix('op:')})"):
             if layer.kind in MODELS:
-                return self._model(call, *args, mask=kwargs.get("mask"))
+                inputs = args[0] if args else kwargs["inputs"]
+                return self._model(call, inputs, kwargs.get("mask"))
             rule = RULES[layer.kind]
             given = {k: v for k, v in (layer.options | kwargs).items() if k in rule.takes}
             if not layer.kind.startswith("op:") and layer.kind != "InputLayer":

@@ -61,7 +61,7 @@ def _problems(layer: Layer) -> Iterator[Problem]:
     elif layer.policy not in (*DTYPES, *_HALVES):
         yield f"the quantized dtype policy {layer.policy}", "save the model before quantizing it"
     rule = RULES.get(layer.kind)
-    takes = rule.takes if rule else {"mask"}
+    takes = rule.takes if rule else {"inputs", "mask"}
     for given in (layer.options, *(call.kwargs for call in layer.calls)):
         for key, value in given.items():
             if key in ("activation", "recurrent_activation") and key in takes:

@@ -64,6 +64,32 @@ def cells(k, L):
     )  # fmt: skip
 
 
+@model(formats=("keras",))
+def cell_call(k, L):
+    x, h, c = k.Input((3,)), k.Input((4,)), k.Input((4,))
+    y, state = L.LSTMCell(4)(x, [h, c])
+    return k.Model([x, h, c], [y, *state, L.GRUCell(4)(x, [h])[0]])
+
+
+@model(formats=("keras",))
+def odd_cells(k, L):
+    masked = L.Masking()(x := k.Input((None, 3)))
+    outputs = [
+        L.LSTM(3, activation="softmax", return_sequences=True, go_backwards=True)(masked),
+        L.GRU(3, activation="exponential", reset_after=False)(masked),
+        L.SimpleRNN(2, activation="softmax", return_sequences=True)(x),
+    ]
+    return k.Model(x, outputs)
+
+
+@model(formats=("keras",))
+def hierarchical(k, L):
+    words = [k.Input((5,), dtype="int32"), L.Embedding(6, 3, mask_zero=True)]
+    sentence = k.Sequential([*words, L.Bidirectional(L.GRU(2))])
+    x = k.Input((STEPS, 5), dtype="int32")
+    return k.Model(x, L.LSTM(2)(L.TimeDistributed(sentence)(x)))
+
+
 @model()
 def bidirectional(k, L):
     return each(

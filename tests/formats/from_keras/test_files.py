@@ -174,6 +174,11 @@ def test_what_is_unpacked_is_limited(edited, monkeypatch, extension):
         ry.load(edited(f"masking-3.16.{extension}", weights=pad))
 
 
+def test_convolutions_of_theano_are_refused(edited):
+    with pytest.raises(ry.Error, match="Theano"):
+        ry.load(edited("crnn-2.22.h5", weights=lambda file: file.attrs.update(backend="theano")))
+
+
 def test_other_kinds_of_file(tmp_path):
     path = tmp_path / "model.keras"
     for data, message in [

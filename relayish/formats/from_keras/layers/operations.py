@@ -18,14 +18,14 @@ from relayish.formats.from_keras.rules import DTYPES, Call, rule
 from relayish.formats.importing import Value
 
 _WIDTHS = ("bool", "int32", "int64", "float32", "float64")
-_UNARY: dict[str, Callable[[Any], Any]] = {
+_UNARY: dict[str, Callable[..., Any]] = {
     "abs absolute": ops.abs, "negative": ops.negative, "exp": ops.exp, "expm1": ops.expm1,
     "log": ops.log, "log1p": ops.log1p, "sqrt": ops.sqrt, "square": ops.square, "sin": ops.sin,
     "cos": ops.cos, "erf": ops.erf, "sign": ops.sign, "floor": ops.floor, "ceil": ops.ceil,
     "rsqrt": lambda x: 1 / ops.sqrt(x), "reciprocal": lambda x: 1 / x, "isnan": ops.isnan,
     "logicalnot": ops.logical_not, "identity stopgradient copy": lambda x: x,
 }  # fmt: skip
-_BINARY: dict[str, Callable[[Any, Any], Any]] = {
+_BINARY: dict[str, Callable[..., Any]] = {
     "add": ops.add, "subtract": ops.subtract, "multiply": ops.multiply, "pow power": ops.power,
     "maximum": ops.maximum, "minimum": ops.minimum, "floordiv floordivide": ops.floor_divide,
     "mod floormod": ops.remainder, "equal eq": ops.equal, "notequal ne": ops.not_equal,

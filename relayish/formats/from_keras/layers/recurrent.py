@@ -70,7 +70,8 @@ def _direction(
         bool(options.get(key)) for key in ("return_sequences", "go_backwards", "time_major")
     )
     fill = "zero" if zeros or mask is None else "repeat"
-    y, last, time = x, [], int(not major)
+    y, time = x, int(not major)
+    last: list[Any] = []
     for cell in stack:
         sweep = cells.Sweep(whole or cell is not stack[-1], major, backwards, fill)
         own = first[len(last) : len(last) + cells.state_count(cell.kind)]
@@ -117,7 +118,8 @@ def _bidirectional(
 def _one_step(call: Call, x: Any, states: Any, **_: Any) -> Any:
     """A cell that a model calls by itself."""
     sweep = cells.Sweep(return_sequences=False, time_major=True, reverse=False, fill="zero")
-    first, last = [call.floats(state) for state in flatten(states)], []
+    first = [call.floats(state) for state in flatten(states)]
+    last: list[Any] = []
     for cell in _cells(call.layer):
         own = first[len(last) : len(last) + cells.state_count(cell.kind)]
         x, after = cells.run(call.of(cell), ops.expand_dims(x, 0), own, None, sweep)
