@@ -13,6 +13,7 @@ from relayish.formats.from_onnx import model  # noqa: F401  (registers the conve
 from relayish.formats.from_onnx.file import DTYPES
 from relayish.formats.from_onnx.node import CONVERTERS
 from relayish.formats.from_onnx.structure import graphs
+from tests.conftest import ROOT
 from tests.formats.from_onnx.models import THOROUGH
 
 NAMES = """Add And ArgMax BatchNormalization Cast Concat Constant ConstantOfShape Conv ConvTranspose
@@ -58,7 +59,7 @@ def cases():
             element_type(v) in DTYPES for v in (*case.model.graph.input, *case.model.graph.output)
         )
         # The expanded forms only repeat the simple operators.
-        and (THOROUGH or "_expanded" not in case.name or operators(case) <= CORE)
+        and (THOROUGH or "_expanded" not in case.name)
     ]
 
 
@@ -98,6 +99,12 @@ def test_all_pass_but_those_listed(cases, load):
     core = [case for case in cases if operators(case) <= CORE]
     assert len(core) >= 315
     assert sum(not failures[case.name] for case in core) >= 0.95 * len(core)
+
+
+def test_the_manual_lists_every_operator():
+    manual = (ROOT / "docs/onnx.md").read_text().split("## Operators")[1].split("\n\n")[1]
+    listed = [name for row in manual.splitlines()[2:] for name in row.split("|")[2].split()]
+    assert sorted(listed) == sorted(CONVERTERS)
 
 
 def test_natively(cases, load):

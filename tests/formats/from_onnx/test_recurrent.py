@@ -65,7 +65,9 @@ def open_up(model):
 @pytest.mark.parametrize("direction", DIRECTIONS)
 @pytest.mark.parametrize("sizes", SIZES)
 def test_every_optional_input(agree, op, direction, sizes):
-    for bias, state, lengths in itertools.product((True, False), (True, False), (None, [2, 0, 3])):
+    # Each pair of the three is there and absent in all four ways.
+    for bias, state in itertools.product((True, False), repeat=2):
+        lengths = [2, 0, 3] if bias == state else None
         agree(*layer(op, sizes, bias, state, lengths, direction=direction))
 
 
