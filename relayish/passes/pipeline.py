@@ -19,6 +19,7 @@ from relayish.passes.loops import make_loops
 from relayish.passes.notes import Notes
 from relayish.passes.overlap import overlap
 from relayish.passes.patterns import flatten_patterns
+from relayish.passes.peel import peel
 from relayish.passes.simplify import simplify
 from relayish.passes.specialise import specialise
 from relayish.passes.trees import batch_trees
@@ -53,6 +54,7 @@ def steps(program: ir.Program, notes: Notes, threads: int = 1) -> Iterator[tuple
     if any(
         isinstance(let.expr, ir.Loop) or traits.is_op(let.expr, "matmul") for let in _lets(program)
     ):
+        yield "peel", (program := simplify(peel(program, notes)))  # loops of one step
         yield "hoist", (program := hoist(program, notes))  # invariant work
         yield "contract", (program := contract(program, notes))  # additions after products
         yield "simplify", (program := simplify(program))

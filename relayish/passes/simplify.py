@@ -18,10 +18,12 @@ from relayish.boundary.convert import pack
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
+from relayish.ir.dims import ONE
+from relayish.ir.lists import CONS, NIL
 from relayish.ir.prune import prune
 from relayish.ops.record import REGISTRY, Fault
 from relayish.passes import traits
-from relayish.passes.emit import integer
+from relayish.passes.emit import Emitter, integer
 
 _MOST_FOLDED = 1 << 16  # elements that a folded constant may have beyond those of its operands
 _DEEPEST_SINK = 12
@@ -166,6 +168,18 @@ class _Simplifier(walk.Renamer):
             same = ir.type_of(made.args[0]) == result and not expr.attrs["reverse"]
             if same and all(size.value is not None for size in ty.dims_in(result)):
                 return made.args[0]
+        if expr.op in ("reshape", "broadcast_to") and self.constant(expr.args[1]) is not None:
+            if ir.type_of(first) == result and not any(d.value is None for d in ty.dims_in(result)):
+                return first
+        if expr.op in ("unstack", "stack") and (only := self.only_item(first)) is not None:
+            if expr.op == "unstack":
+                return first
+            item, new = ir.tensor_of(only), Emitter(let.span)
+            row = new.prim(
+                "getitem", [only], ty.tensor((ONE, *item.shape), item.dtype), index=(None,)
+            )
+            out += new.lets
+            return row
         if expr.op == "shape":
             sizes = [size.value for size in ir.tensor_of(first).shape]
             return None if None in sizes else self.emit(tuple(map(np.int64, sizes)), "", let, out)  # type: ignore[arg-type]
@@ -197,6 +211,14 @@ class _Simplifier(walk.Renamer):
         ] != sizes:
             return None
         return self.emit(value, getattr(first, "name", "") or "constant", let, out)
+
+    def only_item(self, items: ir.Atom) -> ir.Atom | None:
+        """The item of a list that is known to be one tensor."""
+        cell = self.made.get(items)
+        if not isinstance(cell, ir.Construct) or cell.constructor is not CONS:
+            return None
+        alone = getattr(self.made.get(cell.args[1]), "constructor", None) is NIL
+        return cell.args[0] if alone and isinstance(cell.args[0].type, ty.TensorType) else None
 
     def constant(self, atom: ir.Atom) -> Any:
         if not isinstance(atom, ir.Var):

@@ -246,3 +246,13 @@ def test_elementwise_operators_fuse_across_transposes(normal):
     args = normal(2, 3, 4), normal(4, 5), normal(5), normal(2, 1)
     run = every_way(ry.function(model), *args, expected=model(*args))
     assert "one loop of 5 elementwise operators" in run.explain()
+
+
+def test_a_loop_of_one_step_is_written_out(normal):
+    @ry.function
+    def model(xs: ry.Tensor[1, 2, 5], p):
+        return ry.nn.gru(xs, p, reverse=True)
+
+    params = {"p": {"weight_ih": normal(21, 5), "weight_hh": normal(21, 7)}}
+    run = every_way(model, normal(1, 2, 5), params=params)
+    assert "while" not in run.source() and "stack" not in run.source()
