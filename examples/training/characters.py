@@ -40,7 +40,7 @@ def write(w, prompt, noise):
 
 
 def main(argv=None):
-    parser = runs.parser(__doc__, steps=800, batch=32, hidden=256)
+    parser = runs.parser(__doc__, steps=1500, batch=32, hidden=256)
     parser.add_argument("text", type=Path, help="the file to learn from")
     parser.add_argument("--write", type=runs.positive, default=500, help="characters to generate")
     args = parser.parse_args(argv)
