@@ -4,6 +4,7 @@ BIN := .venv/bin
 G2P := .downloads/g2p_en-2.1.0-py3-none-any.whl
 PROGRAMS ?= 2000
 NATIVE ?= 100
+FILES ?= 5000
 SEED ?= 1
 JOBS ?= 2
 
@@ -17,6 +18,7 @@ test: .venv/test $(G2P)
 
 fuzz: .venv/test
 	$(BIN)/python -m tests.generated.fuzz --programs $(PROGRAMS) --native $(NATIVE) --seed $(SEED) --jobs $(JOBS)
+	$(BIN)/python -m tests.damaged.fuzz --files $(FILES) --seed $(SEED)
 
 lint: .venv/lint
 	$(BIN)/ruff check .

@@ -27,7 +27,7 @@ class Rule(Job):
 
     __slots__ = (
         "attrs", "count", "early", "failed", "instance", "let", "made", "op", "reporter",
-        "result", "solver", "values",
+        "result", "solver", "statics", "values",
     )  # fmt: skip
 
     def __init__(
@@ -42,6 +42,8 @@ class Rule(Job):
         self.early: Element | None = None
         self.made: ty.DTypeVar | None = None
         self.failed = False
+        self.statics: dict[int, Static] | None = None
+        """While `value` runs. Were each operand found twice, a chain would take 2**n steps."""
 
     def run(self) -> None:
         if self.failed:
@@ -266,20 +268,29 @@ class Rule(Job):
         return quotient.at(self.origin(tuple(d.origin for d in (size, factor) if d.origin)))
 
     def static(self, operand: int) -> Static:
-        known = self.values[operand].static
-        return known() if known else None
+        if self.statics is not None and operand in self.statics:
+            return self.statics[operand]
+        find = self.values[operand].static
+        known = find() if find else None
+        if self.statics is not None:
+            self.statics[operand] = known
+        return known
 
     def value(self) -> Static:
         """The static value of this operator's result."""
         assert self.op.static is not None
         if self.failed:
             raise Wait(self.result)
-        known = self.op.static(self)
-        if isinstance(known, Dim) and known is not UNKNOWN and known.origin is None:
-            sizes = [self.static(i) for i in range(self.count)]
-            parents = tuple(s.origin for s in sizes if isinstance(s, Dim) and s.origin)
-            return known.at(self.origin(parents))
-        return known
+        self.statics = {}
+        try:
+            known = self.op.static(self)
+            if isinstance(known, Dim) and known is not UNKNOWN and known.origin is None:
+                sizes = [self.static(i) for i in range(self.count)]
+                parents = tuple(s.origin for s in sizes if isinstance(s, Dim) and s.origin)
+                return known.at(self.origin(parents))
+            return known
+        finally:
+            self.statics = None
 
     def _as_product(self, size: Dim) -> Dim:
         """A count of elements comes from every size that was multiplied to get it."""
