@@ -13,7 +13,7 @@ import numpy as np
 from relayish.backend import control as c
 from relayish.backend import host, layout
 from relayish.backend import words as w
-from relayish.backend.kernels import heap, pool
+from relayish.backend.kernels import heap, pool, shadow
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.matrix import Repeat
 from relayish.backend.kernels.strided import Map, Operand, Step, work_of
@@ -169,7 +169,7 @@ class Builder:
         unit = self.unit
         if key not in unit.constants:
             unit.constants[key] = (unit.constant_bytes, array := make())
-            unit.constant_bytes += -(-array.nbytes // heap.HEADER) * heap.HEADER
+            unit.constant_bytes += -(-array.nbytes // heap.HEADER) * heap.HEADER + shadow.GAP
         offset, array = unit.constants[key]
         return layout.dense(array.dtype.name, 0, w.add(w.named("constants"), offset), array.shape)
 

@@ -28,7 +28,8 @@ def folder() -> Path:
 @functools.cache
 def _toolchain() -> bytes:
     backend = Path(__file__).parent
-    digest = hashlib.sha256(repr((sys.version, llvmlite.__version__, host.processor())).encode())
+    settings = sys.version, llvmlite.__version__, host.processor(), host.DEBUG
+    digest = hashlib.sha256(repr(settings).encode())
     for file in [*sorted(backend.rglob("*.py")), backend.parent / "ops" / "elementwise.py"]:
         digest.update(file.read_bytes())
     return digest.digest()

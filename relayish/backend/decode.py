@@ -11,7 +11,7 @@ import numpy as np
 
 from relayish.backend import layout
 from relayish.backend.addresses import BYTES, WORDS, address_of, word_at
-from relayish.backend.kernels import heap, lists
+from relayish.backend.kernels import heap, lists, shadow
 from relayish.boundary.convert import NO_FUNCTIONS, Tally, no_rows, pack
 from relayish.boundary.describe import Misfit
 from relayish.ir import types as ty
@@ -42,7 +42,7 @@ def _stacked(item: ty.TensorType, cell: int, tally: Tally) -> np.ndarray | None:
         return None
     shape = (count, *WORDS[first : first + rank])
     tally.add(math.prod(shape) * np.dtype(item.element).itemsize)
-    rows = np.empty(shape, item.element)
+    rows = shadow.lent(np.empty(shape, item.element))
     stack(cell, lists.ITEM, rank, count, rows.nbytes // count, address_of(rows))
     return rows
 

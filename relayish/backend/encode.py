@@ -11,7 +11,7 @@ import numpy as np
 
 from relayish.backend import layout
 from relayish.backend.addresses import WORDS, address_of
-from relayish.backend.kernels import heap, lists
+from relayish.backend.kernels import heap, lists, shadow
 from relayish.boundary.convert import NO_FUNCTIONS, as_tensor
 from relayish.boundary.describe import Misfit, constructor_of, items_of, kind, tuple_fields
 from relayish.ir import types as ty
@@ -37,7 +37,7 @@ class Outbox:
     def cell(self, words: int) -> int:
         if words > self._free:
             self._free = max(words, 32 << min(len(self.held), 9))
-            self.held.append(block := array.array("q", bytes(8 * self._free)))
+            self.held.append(block := shadow.lent(array.array("q", bytes(8 * self._free))))
             self._block = block.buffer_info()[0]
         self._free -= words
         return self._block + 8 * self._free
@@ -117,7 +117,7 @@ def _tensor_encoder(type_: ty.TensorType) -> Encoder:
         return [layout.to_word(checked(value, box))]
 
     def tensor(value: Any, box: Outbox) -> list[int]:
-        box.held.append(value := checked(value, box))
+        box.held.append(value := shadow.enclosed(checked(value, box)))
         return [0, address_of(value), *value.shape]
 
     return tensor if type_.rank else scalar
@@ -135,7 +135,8 @@ def _list_encoder(type_: ty.DataType) -> Encoder:
         if not len(items):
             return [0]
         if checked and (scalars or isinstance(items, np.ndarray) or _are_small_rows(items)):
-            box.held += (rows := checked(items, box), run := array.array("q", run_cell(rows)))
+            rows = shadow.enclosed(checked(items, box))
+            box.held += (rows, run := shadow.lent(array.array("q", run_cell(rows))))
             return [run.buffer_info()[0]]
         address = 0
         for part in reversed(items):

@@ -10,6 +10,9 @@ import llvmlite.binding as llvm
 
 from relayish.diagnostics import error
 
+DEBUG = os.environ.get("RELAYISH_DEBUG", "0") not in ("", "0")
+"""Whether native code checks every access. It holds for the whole process."""
+
 
 @dataclass(frozen=True)
 class Vectors:

@@ -13,13 +13,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from relayish.backend.kernels import heap, signals
+from relayish.backend.kernels import heap, shadow, signals
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.strided import Step
 from relayish.backend.kernels.vectors import Value
 
 __all__ = [
-    "bound", "check", "element", "enter", "kernel", "leave", "load", "need", "pick", "poll",
+    "bound", "check", "element", "enter", "kernel", "leave", "load", "need", "pick", "planned", "poll",
     "position", "retain", "same", "scalar", "store", "tag", "times", "unless",
 ]  # fmt: skip
 
@@ -140,6 +140,13 @@ def times(k: Code, fail: Any, a: Value, b: Value) -> Value:
 @_define
 def pick(k: Code, fail: Any, condition: Value, yes: Value, no: Value) -> Value:
     return (condition != 0).select(yes, no)
+
+
+@_define
+def planned(k: Code, fail: Any, owner: Value, size: Value) -> Value:
+    """In the debug mode, where a temporary with a planned place begins its life."""
+    shadow.fresh(k, owner + heap.HEADER, size)
+    return owner
 
 
 @_define

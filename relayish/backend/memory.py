@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 
 from relayish.backend import control as c
-from relayish.backend.kernels import heap
+from relayish.backend.kernels import heap, shadow
 from relayish.backend.words import names_in
 from relayish.ir.nodes import Jump
 
@@ -25,13 +25,15 @@ def manage(procedure: c.Procedure, cycle: Collection[str], reserve: Callable[[in
     planned = {name: line for name, line in survey.fixed.items() if name not in survey.escaping}
     places: dict[str, tuple[int, int]] = {}
     for name, line in reversed(planned.items()):
-        size, start = -(-(line.size or 1) // heap.HEADER) * heap.HEADER, 0
+        size, start = -(-(line.size or 1) // heap.HEADER) * heap.HEADER + shadow.GAP, 0
         for low, high in sorted(places[other] for other in survey.beside[name] if other in places):
             start = start if low >= start + size else max(start, high)
         places[name] = (start, start + size)
     base = reserve(max((end for _, end in places.values()), default=0))
     for name, line in planned.items():
         line.text, line.pure = f"ws + {base + places[name][0] - heap.HEADER}", True
+        if shadow.GAP:
+            line.text = f"planned({line.text}, {line.size})"
     _Liveness(procedure, cycle, set(planned)).block(procedure.body, {}, edit=True)
 
 

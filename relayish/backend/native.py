@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from relayish import limits
-from relayish.backend import calling, intrinsics, jit, layout, threads
+from relayish.backend import calling, host, intrinsics, jit, layout, threads
 from relayish.backend.addresses import BYTES
 from relayish.backend.builder import NO_MEMORY, Unit
 from relayish.backend.decode import decoder
 from relayish.backend.encode import encoder
-from relayish.backend.kernels import heap, pool, signals
+from relayish.backend.kernels import heap, pool, shadow, signals
 from relayish.backend.lower import lower
 from relayish.boundary.describe import Misfit
 from relayish.diagnostics import error
@@ -45,6 +45,7 @@ class Workspace:
         memory = _aligned(unit.workspace_bytes + 8 * (heap.REGISTERS + unit.registers))
         self.words = memory[unit.workspace_bytes :].data.cast("q")
         self.address = memory.ctypes.data + unit.workspace_bytes
+        shadow.lent(memory)
         self.words[heap.CONSTANTS] = constants.ctypes.data
         self.words[heap.LIMIT] = limits.MEMORY.value
         self.words[heap.POOL] = threads.pool_address()
@@ -78,7 +79,7 @@ class Native:
         self._send = _words(ty.TupleType(tuple(self._types))).pack_into
         self._entry: Callable[[int, int], int] | None = None
         self.workspaces: dict[int, Workspace] = {}
-        self._first_idle = np.zeros(1, np.int64)
+        self._first_idle = shadow.lent(np.zeros(1, np.int64))
         self._idle = self._first_idle.ctypes.data
 
     def load(self, report: Callable[[str], None] = lambda step: None) -> None:
@@ -86,6 +87,8 @@ class Native:
             self._constants = _aligned(self.unit.constant_bytes)
             for offset, value in self.unit.constants.values():
                 self._constants[offset : offset + value.nbytes] = value.reshape(-1).view(np.uint8)
+                address = self._constants.ctypes.data + offset
+                shadow.allow(address, value.nbytes, shadow.READ, self._constants)
             self.unit.constants.clear()
             for number, kernel in enumerate(self.unit.kernels, 1):
                 report(f"kernel {number} of {len(self.unit.kernels)}")
@@ -94,6 +97,7 @@ class Native:
             self._take, self._rest = (k.from_python(keep_gil=True) for k in (heap.take, pool.rest))
             entry, addresses = jit.compile_source(self.source, ["main", *self.unit.tasks.values()])
             self._address, self._tasks = addresses[0], np.array(addresses[1:], np.int64)
+            shadow.lent(self._tasks, shadow.READ)
             self._rest(self._idle, self._workspace().address)
             self._entry = entry
 
@@ -114,6 +118,8 @@ class Native:
     def quick_call(self, examples: Sequence[Any]) -> calling.Quick | None:
         """A call with no Python in it, for arguments that need no converting and have the classes
         and shapes of `examples`. It gives None for others, and while no workspace is idle."""
+        if host.DEBUG:
+            return None  # arguments must be copied to where they can be watched
         return calling.quick_call(
             self._types, examples, self._result,
             main=self._address, idle=self._idle, fail=self._fail, decoder=self._decoder,

@@ -9,6 +9,7 @@ import math
 import os
 from pathlib import Path
 
+from relayish.backend.kernels import shadow
 from relayish.backend.kernels.pool import MOST_THREADS, SLOT_BYTES
 from relayish.diagnostics import error
 
@@ -40,5 +41,6 @@ def pool_address() -> int:
     calloc, size = ctypes.CDLL(None).calloc, MOST_THREADS * SLOT_BYTES
     calloc.restype = ctypes.c_int64
     address: int = (calloc(1, size + SLOT_BYTES) + SLOT_BYTES) & -SLOT_BYTES
+    shadow.allow(address, size)
     os.register_at_fork(after_in_child=lambda: ctypes.memset(address, 0, size))
     return address

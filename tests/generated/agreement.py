@@ -4,10 +4,12 @@ import linecache
 import sys
 import types
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 
 import relayish as ry
+from relayish.backend.kernels import pool
 from relayish.driver.callables import core_of, run_on
 from relayish.interp.machine import Machine
 from relayish.ir import nodes as ir
@@ -157,6 +159,7 @@ class Trial:
                     lambda m=machine: run_on(m, version.model, self.args, version.passed),
                 )
 
+    @mock.patch.object(pool, "LEAST_PART", 1)  # or nothing so small would be shared by two threads
     def native(self):
         for threads in (1, 2):
             run = ry.compile(self.main, self.params, threads)

@@ -28,7 +28,7 @@ def start(folder, text, *args, memory=None, **variables):
     return subprocess.Popen(command, cwd=folder, env=env, stdout=pipe, stderr=pipe, text=True)
 
 
-def finish(process, seconds=60):
+def finish(process, seconds=300):
     """What it printed. It must succeed."""
     try:
         out, errors = process.communicate(timeout=seconds)

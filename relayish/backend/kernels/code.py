@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir as ll
 
+from relayish.backend.host import DEBUG
 from relayish.backend.kernels.vectors import ITEMSIZE, WORD, Value, call, constant, llvm_type
 
 if TYPE_CHECKING:
@@ -40,6 +42,7 @@ class Code:
         self.part: Int = 0
         self.parts: Int = 1
         """Where threads share a kernel: which part of the work this is, and of how many."""
+        self.checked = DEBUG
         self._ends: list[Any] = []
 
     def number(self, value: Any, dtype: str = "int64", lanes: int = 0) -> Value:
@@ -156,7 +159,10 @@ class Code:
         with self.builder.goto_entry_block():
             room = self.builder.alloca(ll.ArrayType(_BYTE, size))
             room.align = 64
-        return self.word(self.builder.ptrtoint(room, WORD))
+        address = self.word(self.builder.ptrtoint(room, WORD))
+        if self.checked:
+            self.call(shadow().mark, address, size, shadow().WRITE)
+        return address
 
     def function(self, name: str, count: int) -> tuple[Code, list[Value]]:
         """Another function in this kernel, kept out of line."""
@@ -196,6 +202,8 @@ class Code:
         b, fixed = self.builder, stride if isinstance(stride, int) else None
         if lanes and fixed == 0:
             return self.load(address, offset, dtype).splat(lanes)
+        if self.checked:
+            shadow().check(self, shadow().READ, address, offset, dtype, lanes, mask, stride)
         pointer = self._pointer(address, offset, dtype, lanes)
         if not lanes or (mask is None and fixed == 1):
             raw = b.load(pointer, align=1)
@@ -216,6 +224,8 @@ class Code:
     ) -> None:
         b, value = self.builder, self.number(value)
         dtype, lanes, dense = value.dtype, value.lanes, isinstance(stride, int) and stride == 1
+        if self.checked:
+            shadow().check(self, shadow().WRITE, address, offset, dtype, lanes, mask, stride)
         pointer = self._pointer(address, offset, dtype, lanes)
         raw = b.zext(value.raw, pointer.type.pointee) if dtype == "bool" else value.raw
         if not lanes or (mask is None and dense):
@@ -235,6 +245,9 @@ class Code:
 
     def copy(self, target: Int, source: Int, size: Int) -> None:
         """`size` bytes."""
+        if self.checked:
+            shadow().check_bytes(self, source, size, shadow().READ)
+            shadow().check_bytes(self, target, size, shadow().WRITE)
         places = [self._pointer(address, 0, "bool") for address in (target, source)]
         args = [*places, self.number(size).raw, ll.IntType(1)(0)]
         call(self.builder, "llvm.memcpy.p0.p0.i64", ll.VoidType(), args)
@@ -248,6 +261,11 @@ class Code:
         """With `shared`, threads take parts of the outermost loop."""
         parted = [self.portion(size) for size in sizes[:shared]]
         return self.ranges([*parted, *((0, size) for size in sizes[shared:])])
+
+
+def shadow() -> Any:
+    """The debug mode's module, which is itself written in `Code`."""
+    return importlib.import_module("relayish.backend.kernels.shadow")
 
 
 def start(function: Any) -> tuple[Code, list[Value]]:

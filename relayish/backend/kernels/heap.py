@@ -12,6 +12,8 @@ A word below `SMALL` is no block: it is a constructor without fields, or the own
 
 from __future__ import annotations
 
+from relayish.backend.host import DEBUG
+from relayish.backend.kernels import shadow
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.kernel import routine
 from relayish.backend.kernels.vectors import Value, call
@@ -29,7 +31,7 @@ LARGEST = 1 << 46
 SATURATED = 1 << 58  # where a product of sizes stops growing, with room to be made bytes
 _FIRST_CHUNK = 1 << 18
 _SLOW_TO_FILL = 1 << 20
-_WORTH_ADOPTING = 1 << 15
+_WORTH_ADOPTING = SATURATED if DEBUG else 1 << 15
 _KEPT_BYTES = 64 << 20  # that an idle workspace may hold on to
 
 
@@ -50,7 +52,9 @@ def grow(k: Code, ws: Value, size: Value) -> None:
     chunk = k.call("malloc", room)
     with k.when(chunk == 0):
         k.give(0)
+    k.checked = False  # a chunk's first words, and a free block's, are the allocator's alone
     k.store(chunk, 0, k.load(ws, CHUNKS))
+    k.store(chunk, 1, room)
     k.store(ws, CHUNKS, chunk)
     k.store(ws, TOTAL, total + room)
     k.store(ws, WANTED, 0)
@@ -67,7 +71,8 @@ def allocate(k: Code, ws: Value, size: Value, bits: Value) -> None:
     with k.when(size > _SLOW_TO_FILL, False):
         k.store(ws, PASSES, -1)  # so that the next pass looks for signals
     # Whole cache lines up to 8 of them, and then four classes for each doubling.
-    last = (size - 1) >> 6
+    k.checked = False
+    last = (size + (shadow.GAP - 1)) >> 6
     zeros = call(
         k.builder, "llvm.ctlz.i64", last.raw.type, [(last | 4).raw, k.number(1, "bool").raw]
     )
@@ -84,6 +89,7 @@ def allocate(k: Code, ws: Value, size: Value, bits: Value) -> None:
                     k.give(-1)
             block.set(k.load(ws, BUMP))
             k.store(ws, BUMP, block.get() + rounded)
+    shadow.fresh(k, block.get(), size)
     k.store(block.get(), 0, 1)
     k.store(block.get(), 1, bits | size_class)
     k.give(block.get())
@@ -146,6 +152,7 @@ def release(k: Code, ws: Value, block: Value) -> None:
             drop(k.load(freed, slot + 2))
         k.store(freed, 0, k.load(ws, FREE_LISTS + (bits & 255)))
         k.store(ws, FREE_LISTS + (bits & 255), freed)
+        shadow.freed(k, freed)
 
 
 @routine(allocate, release)
@@ -161,9 +168,11 @@ def writable(k: Code, ws: Value, owner: Value, data: Value, size: Value) -> None
 
 
 def _free_chunks(k: Code, ws: Value, first: int) -> None:
+    k.checked = False
     with k.forever():
         k.leave_if((chunk := k.load(ws, first)) == 0)
         k.store(ws, first, k.load(chunk))
+        shadow.freed(k, chunk, k.load(chunk, 1))
         k.call("free", chunk)
 
 
@@ -201,8 +210,9 @@ def begin(k: Code, ws: Value) -> None:
     with k.when(k.load(ws, BEGUN) != 0):
         k.store(ws, BEGUN, 0)
         k.give()
-    chunk = k.load(ws, CHUNKS)
+    chunk, k.checked = k.load(ws, CHUNKS), False
     with k.when(chunk != 0):
+        shadow.freed(k, chunk, k.load(ws, BUMP) - chunk)
         k.store(ws, BUMP, (chunk + HEADER + 8) & -HEADER)
         with k.when(k.load(chunk) != 0):
             k.store(ws, WANTED, k.load(ws, TOTAL))
