@@ -10,8 +10,9 @@ from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ops.differential import GRADIENT
 from relayish.passes import traits
-from relayish.passes.gradient.code import Code, Invented, Library
+from relayish.passes.gradient.code import Code, Invented
 from relayish.passes.gradient.cotangents import held_types
+from relayish.passes.simplify import simplify
 
 
 def holds_function(type_: ty.Type) -> bool:
@@ -29,14 +30,13 @@ def defunctionalise(program: ir.Program) -> ir.Program:
     for let in made:
         converter.declare(let)
     functions = {name: converter.function(f) for name, f in program.functions.items()}
-    return ir.Program(functions | converter.library.functions, program.entry)
+    return simplify(ir.Program(functions, program.entry))
 
 
 class _Converter(walk.Renamer):
     def __init__(self, program: ir.Program, kept: set[ir.Atom]) -> None:
         super().__init__()
         self.program, self.kept = program, kept
-        self.library = Library(set(program.functions))
         self.invented: dict[ty.Type, Invented] = {}
         self.constructors: dict[tuple[str, int], ty.Constructor] = {}
 
@@ -108,4 +108,8 @@ class _Converter(walk.Renamer):
             for (name, _), constructor in self.constructors.items()
             if constructor.data is closure.type.data
         }
+        if not cases:
+            failure = ir.Exit(ir.Jump.RAISE, (), out.span, "no function of this type exists")
+            arm = ir.Arm(ir.Wildcard(out.span), ir.Block((), failure))
+            return out.let(ir.Match((closure,), (arm,)), result)
         return out.match(closure, [result], cases)[0]
