@@ -8,11 +8,15 @@ row a step becomes a product of many.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from relayish import ops
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
@@ -34,9 +38,9 @@ _NO_ITEM = "the loop has run past the end of its input"
 
 def batch(program: ir.Program, notes: Notes, whole: bool = False) -> ir.Program:
     """`whole` is for code that will be differentiated, and so keeps every step's values anyway: a
-    loop over all the rows of a tensor then has its per-element work done at once, before it."""
+    loop over known rows of a tensor then has its per-element work done at once, before it."""
 
-    def block(body: ir.Block, made: dict[ir.Atom, ir.Let]) -> ir.Block:
+    def block(body: ir.Block, made: dict[ir.Atom, ir.Let] | None) -> ir.Block:
         out = Emitter(body.exit.span)
         for let in body.lets:
             let = let if whole else unswitch(let, notes)
@@ -47,14 +51,14 @@ def batch(program: ir.Program, notes: Notes, whole: bool = False) -> ir.Program:
         return ir.Block(tuple(out.lets), body.exit)
 
     def change(function: ir.Function) -> ir.Function:
-        made = traits.definitions(function.body) if whole else {}
+        made = traits.definitions(function.body) if whole else None
         return replace(function, body=prune(block(function.body, made), traits.is_pure))
 
     return walk.map_functions(program, change)
 
 
 def _batch_loop(
-    before: Emitter, loop: ir.Loop, notes: Notes, made: dict[ir.Atom, ir.Let]
+    before: Emitter, loop: ir.Loop, notes: Notes, made: dict[ir.Atom, ir.Let] | None
 ) -> ir.Loop:
     tried: set[ir.Var] = set()
     plenty: set[ir.Let] = set()
@@ -64,15 +68,17 @@ def _batch_loop(
         if cursor is None:
             break
         tried.add(cursor.param)
-        batcher, source = (
-            _Batcher(variance, cursor, notes),
-            loop.args[loop.params.index(cursor.param)],
-        )
-        whole = batcher.at_once(before, made[source]) if source in made else None
-        loop = whole or batcher.apply() or loop
+        batcher = _Batcher(variance, cursor, notes)
+        if made is None:
+            loop = batcher.apply() or loop
+        elif at_once := batcher.at_once(before, made):
+            loop = at_once
+        elif variance.visits_all(cursor):
+            # Not otherwise: a NaN in an item that is read ahead but never used would spoil a sum.
+            loop = batcher.apply() or loop
         plenty |= batcher.plenty
     spine = {inner for _, inner in variance.spine}
-    for block in loops.outside_loops(loop.body) if variance.again else ():
+    for block in loops.outside_loops(loop.body) if variance.again and made is None else ():
         if any(traits.is_op(inner.expr, "lookahead", "rows_ahead") for inner in block.lets):
             continue
         for inner in block.lets:
@@ -105,10 +111,9 @@ class _Batcher(Lifter):
         read = atom in self.cursor.paths or atom in self.cursor.rows
         return read and isinstance(atom.type, ty.TensorType)
 
-    def products(self) -> list[tuple[ir.Block, ir.Let]]:
+    def products(self, certain: bool) -> list[tuple[ir.Block, ir.Let]]:
         """Those to batch: all that certainly run once the first of them does."""
         found: list[tuple[ir.Block, ir.Let]] = []
-        certain = self.variance.visits_all(self.cursor)
         for block, let in self.variance.spine:
             if found and (walk.blocks_of(let.expr) or isinstance(let.expr, ir.Call | ir.Apply)):
                 inner = ir.Block((let,), ir.Exit(ir.Jump.NONE))
@@ -134,7 +139,7 @@ class _Batcher(Lifter):
 
     def apply(self) -> ir.Loop | None:
         self.never_empty, self.made = True, {}
-        products = self.products()
+        products = self.products(self.variance.visits_all(self.cursor))
         if not products:
             return None
         loop, (block, first) = self.variance.loop, products[0]
@@ -208,22 +213,34 @@ class _Batcher(Lifter):
                 uses.subtract(let.expr.args)
         return results[::-1] or [products[-1].targets[0]], gone
 
-    def at_once(self, before: Emitter, source: ir.Let) -> ir.Loop | None:
-        """The loop, walking lists of results that `before` computes from the tensor it walked."""
-        rows, loop = source.expr, self.variance.loop
-        if not traits.is_op(rows, "unstack") or not isinstance(rows.args[0].type, ty.TensorType):
-            return None
-        if not self.variance.visits_all(self.cursor) or not (products := self.products()):
+    def at_once(self, before: Emitter, made: dict[ir.Atom, ir.Let]) -> ir.Loop | None:
+        """The loop, walking lists of results that `before` computes for all its steps."""
+        loop, cursor, stop = self.variance.loop, self.cursor, self.variance.bound(self.cursor)
+        start = loop.args[loop.params.index(cursor.param)]
+        rows = made[start].expr if start in made else None
+        walks = rows and traits.is_op(rows, "unstack") and type(rows.args[0].type) is ty.TensorType
+        walks = walks and self.variance.visits_all(cursor)
+        if not (walks or stop) or not (products := self.products(certain=True)):
             return None
         work = [let for let in self.made.values() if _is_work(let)]
         needed, uses = self.needed(work), walk.use_counts(loop.body)
         # The loop may have no steps, so only work that is empty with it may fail.
         if not all(map(traits.is_pure, self.steady(needed))):
             return None
-        assert isinstance(rows, ir.Prim)
-        before.span, key = source.span, ((False, False, -1 if rows.attrs["reverse"] else 1),)
-        items = before.prim("getitem", rows.args, ir.type_of(rows.args[0]), index=key)
-        self.chunks.update(dict.fromkeys(self.cursor.paths, items))
+        before.span = products[0][1].span
+        for item in dict.fromkeys(
+            arg for let in needed for arg in let.expr.args if self.is_item(arg)
+        ):
+            if stop is not None:
+                table, axis = cursor.rows[item]
+                build = partial(_rows_between, axis=axis, step=cursor.step)
+                found = before.inferred(build, [table, start, stop])
+            else:
+                assert isinstance(rows, ir.Prim)
+                order = slice(None, None, -1 if rows.attrs["reverse"] else 1)
+                found = before.inferred(operator.itemgetter(order), rows.args)
+            assert found is not None
+            self.chunks[item] = found
         self.compute(before, needed)
 
         changed: dict[ir.Let, list[ir.Let]] = {}
@@ -316,6 +333,11 @@ class _Batcher(Lifter):
                 "getitem", [chunk, length], ir.type_of(chunk), index=((False, True, 1),)
             )
         return length
+
+
+def _rows_between(x: Any, start: Any, stop: Any, axis: int, step: int) -> Any:
+    rows = ops.take(x, ops.arange(start, stop, step), axis)
+    return ops.transpose(rows, [axis, *(i for i in range(x.atom.type.rank) if i != axis)])
 
 
 def _elements(tensor: ir.Atom) -> int:

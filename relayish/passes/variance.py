@@ -120,6 +120,22 @@ class Variance:
         leaving = walk.exits(self.loop.body, ir.Jump.BREAK, ir.Jump.RETURN)
         return cursor.step is None and len(list(leaving)) == 1
 
+    def bound(self, cursor: Cursor) -> ir.Atom | None:
+        """Where a counter stops, if testing it comes first and is the only way out of the loop."""
+        test, branch, *_ = (*self.loop.body.lets, None, None)
+        leaving = list(walk.exits(self.loop.body, ir.Jump.BREAK, ir.Jump.RETURN))
+        if cursor.step is None or not test or not branch or not isinstance(branch.expr, ir.If):
+            return None
+        counts = traits.is_op(test.expr, "less" if cursor.step > 0 else "greater")
+        if (
+            not counts
+            or branch.expr.args != test.targets
+            or leaving != [branch.expr.otherwise.exit]
+        ):
+            return None
+        counter, stop = test.expr.args
+        return stop if counter is cursor.param and stop not in self.inside else None
+
 
 def _step(let: ir.Let | None, param: ir.Var) -> int:
     if let is None or not traits.is_op(let.expr, "add", "subtract") or param.type != ty.INT:

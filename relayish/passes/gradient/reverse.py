@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from relayish.diagnostics import error
+from relayish.diagnostics import Error, error
 from relayish.ir import graph, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -227,8 +227,13 @@ class Reverse:
         # Last operand first: an update reads the cotangent for its values, then writes into it.
         for position, operand in reversed(list(enumerate(operands))):
             if operand in self.active:
-                with graph.staging(let.span):
-                    sums.contribute(operand, RULES[expr.op](pull, position))
+                try:
+                    with graph.staging(let.span):
+                        sums.contribute(operand, RULES[expr.op](pull, position))
+                except Error as failure:
+                    # Folding can show an index to be wrong in code that never gets this far.
+                    if failure.diagnostics[0].code != "index-out-of-range":
+                        raise
         return None
 
     def _construct(self, sums: Sums, expr: ir.Construct, cotangent: ir.Atom) -> None:

@@ -163,6 +163,19 @@ def writes_rows(xs, w):
     return ops.sum(ys * ys)
 
 
+@case(normal(2, 6, 3), W)
+@ry.function
+def counts_through_rows(xs, w):
+    h = xs[:, 0]
+    for t in range(1, xs.shape[1] - 1):
+        h = ops.tanh(xs[:, t] @ w + h @ w) * xs[:, t]
+    for t in range(-1, -6, -2):
+        h = ops.tanh(xs[:, t] @ w + h)
+    for t in range(9, 2):
+        h = ops.tanh(xs[t] @ w)[:2] + h
+    return ops.sum(h)
+
+
 @case(normal(7, 3), W, np.array([1, 6, 1, 0, -1]))
 @ry.function
 def embeds(table, w, tokens):
@@ -318,6 +331,21 @@ def test_against_finite_differences(name):
     f, args, native = CASES[name]
     gradients = check_gradient(f, *args, native=native)
     assert len(gradients) == sum(not isinstance(x, int) for x in args) - (name == "embeds")
+
+
+def test_what_lies_past_an_early_exit_is_not_read():
+    @ry.function
+    def f(w, xs, count):
+        h = w[0]
+        for t, x in enumerate(xs):
+            if t == count:
+                break
+            h = ops.tanh(x @ w + h)
+        for t in range(count):
+            h = ops.tanh(xs[t] @ w + h)
+        return ops.sum(h)
+
+    check_gradient(f, W, np.concatenate([XS, XS * np.nan]), len(XS), argnums=(0,))
 
 
 TWICE = {

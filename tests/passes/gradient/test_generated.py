@@ -48,6 +48,8 @@ def scoring(result):
 def problem(seed):
     """A loss and its arguments, or None if it fails, or is not finite and smooth there."""
     source = Program(np.random.default_rng(seed).bytes(800)).text().replace("float32", "float64")
+    # Zero times infinity is NaN in any gradient, wherever the infinity lies.
+    source = source.replace(", 0.1)", ", 0)").replace("math.inf", "9").replace("math.nan", "7")
     try:
         file = load(source)
         args = (*file.ARGS, *file.PARAMS.values())

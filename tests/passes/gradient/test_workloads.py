@@ -151,6 +151,18 @@ def test_a_step_has_one_product_each_way(name):
     assert name not in ("lstm", "bilstm") or not any("reduction" in loop for loop in loops)
 
 
+def test_a_loop_on_a_counter_too(normal):
+    @ry.function
+    def f(w, xs):
+        h = xs[0]
+        for t in range(1, len(xs)):
+            h = ops.tanh(xs[t] @ w.input + h @ w.state)
+        return ops.sum(h)
+
+    w = ry.Record(input=normal(3, 3), state=normal(3, 3))
+    assert [x["contraction"] for x in loops_of(ry.grad(f, (0, 1)), w, normal(5, 2, 3))] == [1, 1]
+
+
 class Parse(ry.Data): ...
 
 
