@@ -29,7 +29,8 @@ _FEATURES = {
 class Call:
     """`call[name]` is a tensor or an option; one that was left out is None.
 
-    `is_read(*path)` says whether a field of the result is used. A rule for a recurrent layer sets
+    `is_read(*path)` says whether a field of the result is used; with `last=(axis, position)`,
+    for more than that one row. A rule for a recurrent layer sets
     `written` to the name of its operator, and may add `warnings`.
     """
 

@@ -85,6 +85,13 @@ def _carried(value: Value) -> Value:
     return values.opened(value)
 
 
+def _is_size(x: Tensor) -> bool:
+    """Whether this is read from a tensor's shape."""
+    while made := x.source("take", "astype"):
+        x = made.inputs[0]
+    return x.source("sizes") is not None
+
+
 class _Emitter:
     def __init__(self, g: Tensors, body: Body, template: Variant, fixed: values.Fixed) -> None:
         self.g, self.body, self.template, self.fixed = g, body, template, fixed
@@ -145,9 +152,12 @@ class _Emitter:
             return None
         if rise.inputs[0] is not counter or plain(rise.inputs[1]) != 1:
             return None
-        left = g.counted("subtract", bound, self.first[counter])
-        if known(left) is not None or not bound.source("take") or left is not bound:
-            left = g.counted("maximum", left, 0)
+        start = self.first[counter]
+        left = bound if plain(start) == 0 else g.each("subtract", bound, start)
+        if not _is_size(left):
+            left = g.each("maximum", left, 0)
+            if left.dtype == "int64" != g.target.counter:
+                left = g.each("minimum", left, 2**31 - 1)
         return g.cast(left, g.target.counter)
 
     def _node(
@@ -178,7 +188,7 @@ class _Emitter:
         """Carry the rows in a tensor: made beforehand if its size is known, and else growing."""
         g, sizes = self.g, [size or 0 for size in row.shape]
         # A count that is no tensor's size may well be 0, and some runtimes cannot carry no rows.
-        whole = count is not None and (count.value is not None or count.source("take") is not None)
+        whole = count is not None and (count.value is not None or _is_size(count))
         whole = whole and None not in row.shape
         empty = g.zeros([count if count and whole else 0, *sizes], row.dtype)
         param = Tensor(row.dtype, (empty.shape[0] if whole else None, *row.shape))

@@ -67,7 +67,7 @@ def lower(
     """Fill `g.main`. `opens` says which sizes stay open although an example has them."""
     made, attrs = Lowered(module.name), module._program.main.attrs
     program, guessed = signature.typed(module, request.inputs)
-    examples = _shapes(tuple(request.inputs)) or attrs.get("examples", ())
+    examples = _shapes(tuple(request.inputs)) if request.inputs else attrs.get("examples", ())
     if guessed:
         pairs = zip(module.inputs, program.main.params, strict=True)
         made.report.notes.append(

@@ -14,7 +14,7 @@ from relayish.formats.exporting.calls import RECURRENT
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
-from relayish.ir.dims import UNKNOWN, Dim, Symbol
+from relayish.ir.dims import UNKNOWN, Dim
 from relayish.ir.lists import element_of
 from relayish.ir.module import Module
 from relayish.passes import traits
@@ -147,9 +147,7 @@ def with_examples(program: ir.Program, examples: Examples, free: set[Any]) -> li
         if not isinstance(type_, ty.TensorType):
             return ty.map_children(type_, fixed)
         pairs = zip(type_.shape, next(shapes), strict=True)
-        sizes = [
-            d if isinstance(d.factor, Symbol) and d.factor in free else Dim.of(n) for d, n in pairs
-        ]
+        sizes = [d if d.value is not None or d.factor in free else Dim.of(n) for d, n in pairs]
         return ty.tensor(sizes, type_.dtype)
 
     return list(map(fixed, params))

@@ -240,7 +240,7 @@ def _shared_order(inputs: Sequence[Tensor], rank: int) -> tuple[int, ...] | None
 
 def is_zero(x: Tensor) -> bool:
     """Whether every element is known to be 0."""
-    views = ("broadcast_to", "reshape", "expand_dims", "squeeze", "transpose", "slice", "take")
-    while made := x.source(*views):
+    reshapes = ("broadcast_to", "reshape", "expand_dims", "squeeze", "transpose")
+    while made := x.source(*reshapes, "slice", "split", "take"):
         x = made.inputs[0]
     return x.value is not None and not x.value.any()

@@ -7,7 +7,6 @@ so `break`, `continue` and `return` need nothing from the target but branches an
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -17,6 +16,7 @@ from relayish.formats.exporting.calls import RECURRENT, Call, title_of
 from relayish.formats.exporting.graph import Tensor, next_serial
 from relayish.formats.exporting.loops import BREAK, CONTINUE, RETURN, YIELD
 from relayish.formats.exporting.operators import operate, spec_of
+from relayish.formats.exporting.readers import Readers
 from relayish.formats.exporting.report import Outcome
 from relayish.formats.exporting.tensors import Tensors
 from relayish.formats.exporting.values import Seq, Value, Variant
@@ -44,15 +44,13 @@ class Walker:
         self._env: dict[ir.Atom, Value] = {}
         self._calls: list[ir.Function] = []
         self._forced: dict[ir.Let, int] = {}
-        self._readers: dict[ir.Atom, list[ir.Let | None]] = defaultdict(list)
+        self._readers = Readers()
         self._opened: dict[ir.Function, ir.Program] = {}
         self._closures: list[tuple[str, int]] = []
-        self._noted: set[ir.Function] = set()
 
     def run(self, args: Sequence[Value]) -> Value:
         main = self.program.main
         result = ir.Var("", main.result)
-        self._readers[result].append(None)
         return self._call(ir.Let((result,), ir.Call((), main.name), main.span), main.name, args)
 
     def _value(self, atom: ir.Atom) -> Value:
@@ -168,7 +166,9 @@ class Walker:
             hint = "loops and recursion along a list can be exported; a .rly file holds any model"
             raise self.g.refuse(f"this recursion of `{title}`, which is not a simple chain", hint)
         if is_composite(function):
-            call = Call.of(function, args, let, functools.partial(self._is_read, let.targets[0]))
+            call = Call.of(
+                function, args, let, functools.partial(self._readers.is_read, let.targets[0])
+            )
             if (value := self._fused(let, call)) is not None:
                 return value
             if function not in self._opened:
@@ -176,7 +176,7 @@ class Walker:
                 self._opened[function] = flatten(alone, lambda f: f.name != name)
             self.program = self._opened[function]
         callee = self.program.functions[name]
-        self._note_readers(callee)
+        self._readers.note(callee)
         self._bind(callee.params, args)
         self._calls.append(function)
         ending = self._block(callee.body)
@@ -199,25 +199,6 @@ class Walker:
                 title_of(call.function), let.span, written, why, tuple(call.warnings)
             )
         return value
-
-    def _note_readers(self, function: ir.Function) -> None:
-        if function not in self._noted:
-            self._noted.add(function)
-            for block in walk.all_blocks(function.body):
-                for reader, args in (
-                    *((x, x.expr.args) for x in block.lets),
-                    (None, block.exit.args),
-                ):
-                    for atom in args:
-                        self._readers[atom].append(reader)
-
-    def _is_read(self, var: ir.Var, *path: int) -> bool:
-        """Whether anything reads this field of a tuple."""
-        return any(
-            not (path and let and isinstance(let.expr, ir.Unpack))
-            or self._is_read(let.targets[path[0]], *path[1:])
-            for let in self._readers[var]
-        )
 
     def _test(self, expr: ir.Expr, side: int) -> Tensor:
         """Whether a side is taken, given that none before it is. The last is never asked."""

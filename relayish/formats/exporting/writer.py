@@ -126,6 +126,8 @@ class Writer:
             made = self.target.rules[op](self, result, *inputs, **attrs)
             if isinstance(made, Tensor) and made.serial > mark and made.value is None:
                 made.made, made.shape = Made(op, inputs, attrs), sharpest(made.shape, result.shape)
+            for part in made if isinstance(made, list) else ():
+                part.made = Made(op, inputs, attrs)
         self.bodies[-1].seen[key] = made
         return made
 

@@ -39,6 +39,7 @@ class _Sequence:
         self.given = int(self.batched and not call["time_major"])
         xs = g.move(call["xs"] if self.batched else g.expand(call["xs"], 1), self.given, self.time)
         self.xs = g.flip(xs, self.time) if call["reverse"] else xs
+        self.end = (self.given, 0 if call["reverse"] else -1)
         self.batch = xs.shape[1 - self.time]
         if xs.shape[self.time] == 0:
             raise Declined("the sequence is empty")
@@ -139,7 +140,7 @@ def gru(g: Tensors, call: Call) -> Value:
     if call["activation"] == "linear":
         raise Declined(f"{operator} takes no activation to mean tanh")
     steps = _Sequence(g, call, time_major=True)
-    sequences = bool(call["return_sequences"] and call.is_read(0))
+    sequences = bool(call["return_sequences"] and call.is_read(0, last=steps.end))
     state, sizes = call.state("h"), [g.size(steps.xs, 1), hidden]
     given = {
         "xs": steps.xs,

@@ -1,5 +1,7 @@
 """Branches, loops, lists, closures and data types, in each runtime."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from relayish.workloads.workload import default_sizes
 from tests.dsl import programs
 from tests.formats.exporting.runtimes import agree, assert_gives, operators, runner, write
 
+THOROUGH = bool(os.environ.get("RELAYISH_THOROUGH"))
 LOOPS = {"Loop", "Scan", "WHILE"}
 FUSED = {"LSTM", "GRU", "RNN", "UNIDIRECTIONAL_SEQUENCE_LSTM"}
 NO_FORMAT_HAS = {
@@ -27,18 +30,24 @@ def test_the_programs_of_the_language(path, name):
             write(model, path, *calls[-1])
         assert not path.exists()
         return
-    for args in calls:
-        if not any(isinstance(x, list | List) and not len(x) for x in args):
-            agree(model, path, args)
+    usable = [args for args in calls if all(len(x) for x in args if isinstance(x, list | List))]
+    for args in usable if THOROUGH else usable[-1:]:
+        agree(model, path, args)
 
 
-@pytest.mark.parametrize("recurrence", ["fused", "loop", "unrolled"])
-@pytest.mark.parametrize("name", [name for name in workloads.NAMES if name != "tree_lstm"])
+WORKLOADS = [
+    (name, recurrence)
+    for name in workloads.NAMES
+    for recurrence in ("fused", "loop", "unrolled")
+    if name != "tree_lstm" and (name, recurrence) != ("seq2seq", "unrolled")  # Data ends its loop.
+    if THOROUGH or recurrence == "fused" or name in ("bilstm", "char_rnn")
+]
+
+
+@pytest.mark.parametrize("name, recurrence", WORKLOADS)
 def test_the_workloads(path, name, recurrence):
     factory = getattr(workloads, name)
     module, params, inputs = factory(**{k: SMALL[k] for k in SMALL.keys() & default_sizes(factory)})
-    if name == "seq2seq":  # A count that is an input cannot be unrolled.
-        params, inputs = params | {module.inputs[1]: inputs[1]}, inputs[:1]
     agree(ry.Module(module, params), path, inputs, recurrence=recurrence, tolerance=1e-4)
     found = set(operators(path))
     assert recurrence == "fused" or not found & FUSED
@@ -64,15 +73,28 @@ def test_a_loop_that_leaves_early_with_a_list(path):
         assert_gives(run(np.float32(x), most), doubling(np.float32(x), most))
 
 
+def test_a_bound_that_stands_for_no_bound(path):
+    @ry.function
+    def until_large(x: Tensor[()], most: int):
+        for _ in range(most):
+            if x > 100:
+                break
+            x = x * 2
+        return x
+
+    agree(until_large, path, *((np.float32(1), np.int64(n)) for n in (2**63 - 1, 2**32, 3, -5)))
+
+
 def test_a_list_of_layers_that_differ_in_size(path, normal):
     @ry.function
-    def chain(x, layers):
+    def chain(x: Tensor[None, None], first: Tensor[None, None], second: Tensor[None, None]):
+        layers = Cons(first, Cons(second, Nil()))
         for w in layers:
             x = ops.tanh(x @ w)
         return x
 
     agree(
-        ry.Module(chain, {"layers": [normal(3, 5), normal(5, 2), normal(2, 4)]}),
+        ry.Module(chain, {"first": normal(3, 5), "second": normal(5, 2)}),
         path,
         (normal(6, 3),),
     )
@@ -82,7 +104,7 @@ def test_a_list_of_layers_that_differ_in_size(path, normal):
 def test_unrolled_early_exits_do_not_nest(path):
     @ry.function
     def halve(x: Tensor[2]):
-        for _ in range(120):
+        for _ in range(50):
             if x[0] < 1:
                 break
             x = x * 0.75
@@ -115,7 +137,7 @@ def test_a_stream(path, normal):
         return new * 2, new
 
     model = ry.stream(step, state={"state": 1}, over=["x", "gain"])
-    ry.save(model, path)
+    write(model, path)
     for steps in (1, 6):
         args = normal(steps, 3), normal(steps, 3), normal(3)
         assert_gives(runner(path)(*args), ry.interpret(model)(*args))

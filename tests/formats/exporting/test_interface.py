@@ -37,7 +37,7 @@ def test_a_model_with_no_annotation(path, normal, recurrence):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         ry.save(model, path, recurrence)
-    assert any("were taken to be xs: List[Tensor[None, 4]]" in str(w.message) for w in caught)
+    assert any("were taken to be xs: List[Tensor[n0, 4]]" in str(w.message) for w in caught)
     assert ("LSTM" in operators(path)) == ((path.suffix, recurrence) == (".onnx", "fused"))
     for steps, batch in ((5, 3), (1, 1)):
         args = normal(steps, batch, 4), normal(batch, 6), normal(batch, 6)
@@ -80,7 +80,9 @@ def fib(n: int):
 
 @ry.function
 def ragged(x: Tensor[4]):
-    return Cons(x[:1], Cons(x[:2], Nil()))
+    short: Tensor[None] = x[:1]
+    long: Tensor[None] = x[:2]
+    return Cons(short, Cons(long, Nil()))
 
 
 @ry.function

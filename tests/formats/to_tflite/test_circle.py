@@ -71,7 +71,10 @@ def test_two_stacked_whiles_with_input_equal_to_hidden(tmp_path):
     assert operators(loops)["WHILE"] == 2
     saved(ry.load(loops), path := tmp_path / "m.circle")
     assert (operators(path)["GRU"], len(flatbuffer(path).subgraphs)) == (2, 1)
-    saved(ry.from_torch(net, (x,)), path)
+    told = saved(ry.from_torch(net, (x,)), path)
+    grus = flatbuffer(path).subgraphs[0].operators[:2]
+    assert [gru.builtinOptions.returnSequences for gru in grus] == [True, False]
+    assert "not a batch of 4" in told
     assert_gives([as_ones_kernel(path, x.numpy())[-1]], net(x))
 
 

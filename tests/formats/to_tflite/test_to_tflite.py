@@ -70,6 +70,21 @@ def test_a_while_says_why(tmp_path, kind, states, why):
     assert_gives(runner(path)(*args), layer(*args))
 
 
+@pytest.mark.filterwarnings("ignore:.*keeps its state")
+@pytest.mark.parametrize("last", [lambda y, h: y[:, -1], lambda y, h: h[-1]])
+def test_the_last_step_and_zero_states_need_no_loop(tmp_path, last):
+    class Classifier(Tagger):
+        def forward(self, x):
+            zeros = torch.zeros(2, x.size(0), 6)
+            y, (h, _) = self.lstm(x, (zeros, zeros))
+            return self.head(last(y, h))
+
+    net, x = Classifier(4, 6, num_layers=2, batch_first=True), torch.randn(3, 5, 4)
+    ry.save(ry.from_torch(net, (x,)), path := tmp_path / "m.tflite")
+    assert operators(path) == {LSTM: 2, "STRIDED_SLICE": 1, "FULLY_CONNECTED": 1}
+    assert_gives(runner(path)(x), net(x))
+
+
 def test_weights_are_aligned(tmp_path):
     ry.save(
         ry.from_torch(Tagger(3, 5), (torch.randn(2, 2, 3),)), path := tmp_path / "m.tflite", "loop"
