@@ -165,7 +165,7 @@ class _Emitter:
     ) -> dict[Tensor, Tensor]:
         """Add the node, and give each parameter's last value."""
         g, body = self.g, self.body
-        length = count and known(count)
+        length = None if count is None else known(count)
         before = {column: self.first.pop(column) for column in rows}
         finals = {param: Tensor(*param.spec) for param in self.first}
         stacks = {column: Tensor(row.dtype, (length, *row.shape)) for column, row in rows.items()}

@@ -88,7 +88,8 @@ def lower(
     if unrolls:
         made.report.outcomes += layers_in(program, "separate steps")
         program = _unroll(program, request.length, counts)
-    elif request.recurrence == "fused" and repeats(program, program.entry):
+    elif repeats(program, program.entry):
+        # Also for a loop: a layer's own is plainer than what a converter wrote.
         program = recurrence.with_recurrence(program, "fused")
     program = walk.map_functions(flatten(program, lambda composite: True), _without_unused_calls)
     walker = Walker(g, program, fuse=request.recurrence == "fused")

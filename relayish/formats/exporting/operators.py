@@ -129,7 +129,7 @@ def _stack(g: Tensors, op: str, result: ty.TensorType, seq: Seq, axis: int) -> V
 def _concatenate(g: Tensors, op: str, result: ty.TensorType, parts: Value, axis: int) -> Value:
     axis %= result.rank
     if isinstance(parts, tuple) or (parts.front and not parts.table):
-        return g.concatenate(getattr(parts, "front", parts), axis)
+        return g.concatenate(parts if isinstance(parts, tuple) else parts.front, axis)
     rows = g.move(lists.stacked(g, parts, result), 0, axis)
     sizes = g.sizes(rows)
     sizes[axis : axis + 2] = [g.counted("multiply", sizes[axis], sizes[axis + 1])]

@@ -241,7 +241,8 @@ class Walker:
         g, state = self.g, list(map(self._value, loop.args))
         steps, ending = self._steps(loop), None
         # A list of layers of different sizes fits no tensor, so its passes are written out.
-        while ending is None and any(isinstance(v, Seq) and values.is_ragged(g, v) for v in state):
+        ragged = any(isinstance(value, Seq) and values.is_ragged(g, value) for value in state)
+        while ragged and ending is None:
             if steps.leave is None or (go := steps.test(state)).value is None:
                 break
             made = steps.step(state) if go.value else steps.leave(state)

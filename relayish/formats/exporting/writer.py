@@ -104,7 +104,7 @@ class Writer:
         self, op: str, inputs: Sequence[Tensor | None], results: Sequence[Spec], **attrs: Any
     ) -> list[Tensor]:
         """Add one of the target's own nodes."""
-        if any(x.dtype == self.target.lacks for x in (*filter(None, inputs), *results)):
+        if self.target.lacks in {x.dtype for x in inputs if x} | {x.dtype for x in results}:
             raise self.refuse(f"arithmetic in {self.target.lacks}", "cast it to float32")
         outputs = [Tensor(*spec) for spec in results]
         self.bodies[-1].nodes.append(Node(op, list(inputs), outputs, attrs))

@@ -49,7 +49,7 @@ for _table, _rule in (
     (_REDUCTIONS, reduction),
     ({"argmax": "ArgMax", "argmin": "ArgMin"}, _position),
 ):
-    ONNX.rules.update({name: functools.partial(_rule, op) for name, op in _table.items()})  # type: ignore[arg-type]
+    ONNX.rules.update({name: functools.partial(_rule, op) for name, op in _table.items()})
 
 
 @ONNX.rule("relu")
@@ -172,7 +172,7 @@ def _scatter(
     g: Tensors, out: Spec, x: Tensor, at: Tensor, new: Tensor, axis: int, mode: str
 ) -> Tensor:
     at = g.broadcast_to(g.expand(at, *range(1, x.rank - axis)), g.sizes(new))
-    return _put_along_axis(g, out, x, at, new, axis=axis, mode=mode)  # type: ignore[no-any-return]
+    return _put_along_axis(g, out, x, at, new, axis=axis, mode=mode)
 
 
 @ONNX.rule("cumsum")

@@ -28,7 +28,7 @@ _PER_DIRECTION = ("activations", "activation_alpha", "activation_beta")
 def _activations(call: Call, op: str) -> dict[str, Any]:
     cell = call["activation"]
     given = [call["recurrent_activation"], cell, call["output_activation"] or cell]
-    names, alphas, betas = [], [], []
+    names, alphas, betas = list[str](), list[float](), list[float]()
     for activation in [cell] if call.name == "rnn" else given[: len(_DEFAULTS[call.name])]:
         name, *numbers = (activation,) if isinstance(activation, str) else activation
         name = "affine" if name == "linear" else name
@@ -46,7 +46,10 @@ def _activations(call: Call, op: str) -> dict[str, Any]:
 
 
 def _attributes(call: Call, op: str, hidden: int) -> dict[str, Any]:
-    attrs = {"hidden_size": hidden, "direction": "reverse" if call["reverse"] else "forward"}
+    attrs: dict[str, Any] = {
+        "hidden_size": hidden,
+        "direction": "reverse" if call["reverse"] else "forward",
+    }
     if call["clip"] is not None:
         attrs["clip"] = float(call["clip"])
     if call["coupled"] == "i=1-f":

@@ -19,7 +19,12 @@ _TFLITE = replace(
     rules=arithmetic.TFLITE.rules | structure.RULES,
     composites=layers.RULES | {"lstm": recurrent.lstm, "rnn": recurrent.rnn},
 )
-_CIRCLE = replace(_TFLITE, name="Circle", composites=_TFLITE.composites | {"gru": recurrent.gru})
+_CIRCLE = replace(
+    _TFLITE,
+    name="Circle",
+    rules=_TFLITE.rules | {"write_row": structure.rebuild_rows},
+    composites=_TFLITE.composites | {"gru": recurrent.gru},
+)
 
 
 def save(module: Module, path: Path, recurrence: str) -> None:

@@ -86,7 +86,7 @@ for _table, _rule in (
     (_REDUCTIONS, reduction),
     ({"argmax": "ARG_MAX", "argmin": "ARG_MIN"}, _position),
 ):
-    TFLITE.rules.update({name: functools.partial(_rule, op) for name, op in _table.items()})  # type: ignore[arg-type]
+    TFLITE.rules.update({name: functools.partial(_rule, op) for name, op in _table.items()})
 
 
 @TFLITE.rule("add")

@@ -70,7 +70,7 @@ def _close_loop(g: Tensors, node: Node) -> None:
     outer = captured(step)
     outer += [count] if count and count.value is None and count not in outer else []
     test, going = Body(), Tensor("bool", ())
-    added = [(x, x, x) for x in outer]
+    added: list[tuple[Tensor | None, Tensor, Tensor]] = [(x, x, x) for x in outer]
     if count is None or plain(start) is not True or plain(go) is not True:
         added.insert(0, (start, going, go))
         test.outputs = [going]

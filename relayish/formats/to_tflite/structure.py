@@ -174,6 +174,15 @@ def _write_row(g: Tensors, out: Spec, rows: Tensor, number: Tensor, row: Tensor)
     return g.node("DYNAMIC_UPDATE_SLICE", [rows, g.expand(row, 0), start], out)
 
 
+def rebuild_rows(g: Tensors, out: Spec, rows: Tensor, number: Tensor, row: Tensor) -> Tensor:
+    """`_write_row` by copying, for ONE's runtime, which has no DYNAMIC_UPDATE_SLICE."""
+    zeros, rest = [0] * row.rank, [-1] * row.rank
+    part, after = Spec(rows.dtype, (None, *row.shape)), g.each("add", number, 1)
+    ends = (([0, *zeros], [number, *rest]), ([after, *zeros], [-1, *rest]))
+    first, last = (g.node("SLICE", [rows, *map(g.vector, end)], part) for end in ends)  # type: ignore[arg-type]
+    return g.node("CONCATENATION", [first, g.expand(row, 0), last], out, axis=0)
+
+
 def _sizes(g: Tensors, out: Spec, x: Tensor) -> Tensor:
     return g.node("SHAPE", [x], out, outType=tensor_type("int32"))
 

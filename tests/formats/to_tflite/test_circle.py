@@ -90,3 +90,12 @@ def test_a_reset_before_the_product_stays_a_while(assets, tmp_path):
     source = ry.load(assets / "keras_cases" / "k3_gru_reset_before.tflite")
     assert "reset gate after" in saved(source, path := tmp_path / "m.circle")
     assert (operators(path)["GRU"], operators(path)["WHILE"]) == (0, 1)
+
+
+@pytest.mark.parametrize("case", ["k3_gru_last.tflite", "k3_bilstm_seq.keras"])
+def test_loops_run_in_ones_runtime(assets, tmp_path, normal, case):
+    infer = pytest.importorskip("onert.infer", reason="onert has no build for this platform")
+    source = ry.load(assets / "keras_cases" / case)
+    ry.save(source, path := tmp_path / "m.circle", "loop")
+    x = normal(*(size.value for size in ry.infer(source).params[0].shape))
+    assert_gives(infer.session(str(path), "cpu").infer([x]), ry.interpret(source)(x))
