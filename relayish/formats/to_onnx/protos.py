@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-import relayish
 from relayish.diagnostics import error
 from relayish.formats.exporting.graph import Body, Node, Tensor, all_nodes, reads
 from relayish.formats.exporting.lowering import Lowered, Port
@@ -33,7 +32,6 @@ def serialised(onnx: Any, main: Body, lowered: Lowered) -> bytes:
         ir_version=_IR_VERSION,
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
         producer_name="relayish",
-        producer_version=relayish.__version__,
     )
     return bytes(model.SerializeToString())
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-import relayish
 from relayish.diagnostics import error
 from relayish.formats.exporting.graph import Body, Node, Tensor
 from relayish.formats.exporting.lowering import Lowered, Port
@@ -61,7 +60,7 @@ def model(main: Body, lowered: Lowered, extension: str) -> Any:
     return _table(
         "Model",
         version=0 if extension == ".circle" else 3,
-        description=f"relayish {relayish.__version__}",
+        description="relayish",
         operatorCodes=codes,
         subgraphs=tables.subgraphs,
         buffers=tables.buffers,

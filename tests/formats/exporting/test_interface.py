@@ -65,8 +65,10 @@ def test_names_structures_and_results_that_nothing_computes(path, normal):
 
 
 def test_a_record_gives_its_names(path, normal):
+    both = ry.Record[{"a": Tensor[2], "b": Tensor[3]}]
+
     @ry.function
-    def swap(pair: ry.Record[{"a": Tensor[2], "b": Tensor[3]}]):
+    def swap(pair: both):
         return ry.Record(first=pair.b * 2, second=-pair.a)
 
     ry.save(swap, path)

@@ -1,4 +1,4 @@
-"""Circle's GRU. No runtime at hand has it, so the file is read back and computed as ONE defines it."""
+"""Circle files. No runtime here has the GRU, so it is read back and computed as ONE defines it."""
 
 import warnings
 
