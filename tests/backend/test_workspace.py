@@ -56,3 +56,11 @@ def test_calls_reuse_the_workspace(normal):
         run(*args)
         totals.append(workspace(run)[1].words[heap.TOTAL])
     assert len(set(totals)) == 1
+
+
+def test_a_large_workspace_is_kept_only_while_calls_need_it():
+    run, kept = ry.compile(ry.function(lambda n: ry.ops.cumsum(ry.ops.arange(n))[-1])), []
+    for n in (5_000_000, 5_000_000, 5_000_000, 10):
+        assert run(n) == n * (n - 1) // 2
+        kept.append(workspace(run)[1].words[heap.TOTAL] > 64 << 20)
+    assert kept == [False, True, True, False]

@@ -22,6 +22,7 @@ BUMP, END, CHUNKS, TOTAL, LIMIT, WANTED, CONSTANTS, DEPTH, FAULT, FAULT_A, FAULT
 PASSES, CLOCK, EXCEPTION = 11, 12, 13  # the exception takes three words
 BEGUN, NEXT_IDLE, APART, APART_BYTES = range(16, 20)
 POOL, WORK, PARTNER, TASKS, TASK, OFFERED, ROLE, FAILED = range(20, 28)  # see `pool`
+WAS_LARGE = 31
 FREE_LISTS, CLASSES = 32, 192
 REGISTERS = FREE_LISTS + CLASSES
 HEADER = 64
@@ -197,7 +198,12 @@ def trim(k: Code, ws: Value) -> None:
     """Free what an idle workspace should not hold on to, once its results have been read."""
     _free_chunks(k, ws, APART)
     k.store(ws, APART_BYTES, 0)
-    with k.when(k.load(ws, TOTAL) > (k.load(ws, LIMIT) >> 1).minimum(_KEPT_BYTES)):
+    # Where one large call follows another, as in training, asking again would take long.
+    total = k.load(ws, TOTAL)
+    large = 2 * (total - k.load(ws, END) + k.load(ws, BUMP)) > total.maximum(_KEPT_BYTES)
+    habit = large & (k.load(ws, WAS_LARGE) != 0)
+    k.store(ws, WAS_LARGE, large.to_word())
+    with k.when((total > k.load(ws, LIMIT) >> 1) | (total > _KEPT_BYTES) & ~habit):
         k.call(discard, ws)
 
 
