@@ -19,8 +19,8 @@ from relayish.backend.kernels.strided import Step
 from relayish.backend.kernels.vectors import Value
 
 __all__ = [
-    "bound", "check", "element", "enter", "kernel", "leave", "load", "need", "pick", "planned", "poll",
-    "position", "retain", "same", "scalar", "store", "tag", "times", "unless",
+    "bound", "check", "element", "enter", "kernel", "leave", "load", "need", "pick", "planned",
+    "poll", "position", "retain", "same", "scalar", "store", "tag", "times", "unless",
 ]  # fmt: skip
 
 

@@ -115,6 +115,6 @@ def test_the_debug_mode_catches_planted_faults(tmp_path):
             print("status", os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
     """
     overrun, written, unset, _ = processes.run(tmp_path, script, RELAYISH_DEBUG="1").split("status")
-    assert "map_" in overrun and "reads 4 bytes" in overrun
+    assert "the kernel " in overrun and "reads 4 bytes" in overrun
     assert written.startswith(f" {-signal.SIGABRT}") and "writes 4 bytes" in written
     assert "gives [nan nan nan nan nan nan]" in unset
