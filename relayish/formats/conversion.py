@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 from relayish import formats, recurrence
+from relayish.diagnostics import Error
 from relayish.formats import rly
 from relayish.formats.exporting import Report, Request, signature
-from relayish.formats.exporting.report import layers_in
+from relayish.formats.exporting.report import STEPS, layers_in
 from relayish.ir import nodes as ir
 from relayish.ir import walk
 from relayish.ir.module import Module
 from relayish.passes.forms.flatten import is_composite
 
-_FORMS = {"fused": "one call", "loop": "a loop", "unrolled": "separate steps"}
+_FORMS = {"fused": ("one call", "a loop"), "loop": ("a loop",) * 2, "unrolled": (STEPS, STEPS)}
+"""What a .rly file holds of a layer, and of any other loop."""
 
 
 def write(module: Module, path: Path, request: Request) -> Report:
@@ -24,16 +26,19 @@ def write(module: Module, path: Path, request: Request) -> Report:
         return report
     form, given = request.recurrence, [x for x in request.inputs if x is not None]
     examples = given if len(given) == len(module.inputs) else []
-    before, _ = recurrence.core(module, examples, exact=False)
-    if before is not None or form != "fused":
-        module = recurrence.in_form(module, form, *examples, length=request.length)
-    rly.save(module, path, "fused")
-    # With open ranks nothing is recognised, and a guess serves only to list the layers.
-    after = module._program if before is not None else signature.typed(module, ())[0]
-    outcomes = layers_in(after if form == "fused" or before is None else before, _FORMS[form])
-    if form == "fused":
-        outcomes = [replace(x, written="a loop") if x.what.islower() else x for x in outcomes]
-    return Report(outcomes, operators=_in_program(module._program))
+    typed, _ = recurrence.core(module, examples, exact=False)
+    saved = module
+    if typed is not None or form != "fused":
+        saved = recurrence.in_form(module, form, *examples, length=request.length)
+    rly.save(saved, path, "fused")
+    if typed is None:
+        # With open ranks nothing is recognised, and a guess serves only to list the layers.
+        with contextlib.suppress(Error):
+            typed, _ = signature.typed(module, ())
+    elif form == "fused":
+        typed, _ = recurrence.core(saved, (), exact=False)
+    outcomes = layers_in(typed, *_FORMS[form]) if typed else []
+    return Report(outcomes, operators=_in_program(saved._program))
 
 
 def operators_of(path: Path | None, module: Module) -> Counter[str]:

@@ -16,7 +16,7 @@ from relayish.formats.exporting.branches import Failure, variant
 from relayish.formats.exporting.calls import is_tree
 from relayish.formats.exporting.graph import Tensor, prune
 from relayish.formats.exporting.operators import spec_of
-from relayish.formats.exporting.report import Report, layers_in
+from relayish.formats.exporting.report import STEPS, Report, layers_in
 from relayish.formats.exporting.tensors import Tensors
 from relayish.formats.exporting.values import Value
 from relayish.formats.exporting.walker import Walker
@@ -86,7 +86,7 @@ def lower(
     main, program = program.main, _with_whole_operators(program)
     counts = _list_lengths(main, examples, request.length) if unrolls or opens == "none" else {}
     if unrolls:
-        made.report.outcomes += layers_in(program, "separate steps")
+        made.report.outcomes += layers_in(program, STEPS, STEPS)
         program = _unroll(program, request.length, counts)
     elif repeats(program, program.entry):
         # Also for a loop: a layer's own is plainer than what a converter wrote.

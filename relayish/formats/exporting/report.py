@@ -12,6 +12,7 @@ from relayish.ir import walk
 from relayish.passes import traits
 from relayish.passes.forms.flatten import flatten
 
+STEPS = "separate steps"
 _MODEL_FILES = (".onnx", ".tflite", ".circle", ".keras", ".h5")
 
 
@@ -61,13 +62,13 @@ class Report:
         return list(dict.fromkeys([*self.notes, *own]))
 
 
-def layers_in(program: ir.Program, written: str) -> list[Outcome]:
-    """The recurrent layers and the loops of a core program, all with one fate."""
+def layers_in(program: ir.Program, layer: str, loop: str) -> list[Outcome]:
+    """The recurrent layers and the other loops of a core program, each kind with one fate."""
     flat, found = flatten(program, lambda composite: True), []
     for let in walk.all_lets(flat.main.body):
         if isinstance(let.expr, ir.Loop) and let.expr.params:
-            found.append(Outcome.of_loop(let, let.expr, written, fuse=False))
+            found.append(Outcome.of_loop(let, let.expr, loop, fuse=False))
         elif isinstance(let.expr, ir.Call):
             if (callee := flat.functions[let.expr.function]).attrs.get("composite") in RECURRENT:
-                found.append(Outcome(title_of(callee), let.span, written))
+                found.append(Outcome(title_of(callee), let.span, layer))
     return found

@@ -68,6 +68,9 @@ class Tensors(Writer):
         return self._tensor(op, Spec("bool" if op in TESTS else dtype, shape), *inputs)
 
     def _tensor(self, op: str, result: Spec, *inputs: Tensor, **attrs: Any) -> Tensor:
+        if count_of(result.shape) == 0:
+            # Runtimes fail on many operators that have nothing to do.
+            return self.constant(np.zeros([n or 0 for n in result.shape], result.dtype))
         made: Tensor = self.apply(op, result, *inputs, **attrs)
         return made
 
@@ -221,6 +224,8 @@ class Tensors(Writer):
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         columns = b.shape[-1:] if b.rank > 1 else ()
         shape = (*broadcast(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns)
+        if a.shape[-1] == 0 and None not in shape:
+            return self.zeros([n or 0 for n in shape], a.dtype)
         return self._tensor("matmul", Spec(a.dtype, shape), a, b)
 
     def reduce(self, op: str, x: Tensor, axes: Sequence[int], keepdims: bool = False) -> Tensor:

@@ -68,6 +68,16 @@ def test_derived_functions_keep_their_precision(path):
     np.testing.assert_allclose(runner(path)(x), [np.log1p(x), np.expm1(x)], rtol=3e-6)
 
 
+def test_products_with_an_empty_side(path, normal):
+    write(
+        traced(lambda x, w: (x @ w[:, :0], x[:, :0] @ w[:0] + 1), 2),
+        path,
+        Tensor[2, 3],
+        Tensor[3, 4],
+    )
+    assert_gives(runner(path)(normal(2, 3), normal(3, 4)), (normal(2, 0), np.ones((2, 4), "f")))
+
+
 def test_tests_for_special_numbers(path):
     x = np.float32([np.nan, np.inf, -np.inf, 0, 3e38])
     check(lambda x: (ops.isnan(x), ops.isinf(x), ops.isfinite(x)), path, x)

@@ -92,3 +92,16 @@ def test_weights_are_aligned(tmp_path):
     data = path.read_bytes()
     weights = [b.data.tobytes() for b in flatbuffer(path).buffers if b.data is not None]
     assert {data.index(w) % 16 for w in weights if len(w) > 40} == {0}
+
+
+@pytest.mark.filterwarnings("ignore:.*written as WHILE")
+@pytest.mark.parametrize("version", ["k2", "k3"])
+def test_outputs_keep_their_signature_names_and_order(assets, tmp_path, normal, version):
+    source = assets / "keras_cases" / f"{version}_lstm_state.tflite"
+    ry.save(model := ry.load(source), path := tmp_path / "m.tflite")
+    x = normal(*(size.value for size in ry.infer(model).params[0].shape))
+    old, new = (Interpreter(str(file)).get_signature_runner() for file in (source, path))
+    wanted, got = (call(**{model.inputs[0]: x}) for call in (old, new))
+    assert len(wanted) == 3 and got.keys() == wanted.keys()
+    assert_gives([got[name] for name in wanted], tuple(wanted.values()))
+    assert_gives(runner(path)(x), ry.interpret(model)(x))
