@@ -6,13 +6,14 @@ They link to one operator on a closure. `passes.gradient` replaces that once typ
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from relayish.diagnostics import Label, error
+from relayish.dsl.functions import Wrapper
 from relayish.dsl.statics import at_read_time
 from relayish.ir import graph
 from relayish.ir import nodes as ir
@@ -52,12 +53,7 @@ def _differentiated(kind: str, f: Any, argnums: Argnums, has_aux: bool) -> Any:
         Gradient, kind, tuple(map(int, positions)), not _is_position(argnums), has_aux
     )
     if isinstance(f, graph.Node):
-        # A function value shows how many arguments it takes only where it is called.
-        def call(*args: Any) -> Any:
-            names = ["f", *(f"x{i}" for i in range(len(args)))]
-            return make(Macro(lambda g, *xs: g(*xs), "f", names), hidden=1)(f, *args)
-
-        return at_read_time(call)
+        return _OfValue(make, f)
     if isinstance(f, functools.partial) and (inner := as_definition(f.func)):
         return make(_Partial(inner, inner.parameters.bind(f.args, f.keywords, partial=True)))
     return make(definition_of(f))
@@ -67,7 +63,7 @@ def _is_position(value: Any) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
-class Gradient(Definition):
+class Gradient(Definition, Wrapper):
     """It has the parameters of `inner`, of which `argnums` does not count the `hidden` first."""
 
     def __init__(
@@ -99,7 +95,8 @@ class Gradient(Definition):
         return replace(given, function=self.name, defaults=defaults)
 
     def captures(self) -> Sequence[graph.Node]:
-        return self.inner.captures()
+        captured: Sequence[graph.Node] = self.inner.captures()
+        return captured
 
     @property
     def key(self) -> Hashable:
@@ -147,6 +144,18 @@ class Gradient(Definition):
 
     def __repr__(self) -> str:
         return f"<ry.{self.kind} of {self.inner.name}>"
+
+
+@at_read_time
+class _OfValue(Wrapper):
+    """A function value shows how many arguments it takes only where it is called."""
+
+    def __init__(self, make: Callable[..., Gradient], inner: graph.Node) -> None:
+        self.make, self.inner, self.__name__ = make, inner, "grad"
+
+    def __call__(self, *args: Any) -> Any:
+        names = ["f", *(f"x{i}" for i in range(len(args)))]
+        return self.make(Macro(lambda f, *xs: f(*xs), "f", names), hidden=1)(self.inner, *args)
 
 
 class _Partial(Macro):

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import relayish as ry
 from relayish import Cons, Nil, Tensor, nn, ops
 from relayish.ir.printer import Printer
 from tests.compare import assert_same
 from tests.dsl.oracles import define
+from tests.repl.transcripts import say
 
 X, Y = np.float32([1, 2, 3]), np.float32([4, -5, 6])
 
@@ -75,6 +77,16 @@ def test_an_inner_gradient_is_not_confused_with_an_outer_one():
     assert ry.grad(f)(3.0) == 1 + 4 * 3
 
 
+def test_a_gradient_can_be_captured_and_passed():
+    @ry.function
+    def both(f, x):
+        of_value, of_lambda = ry.grad(f), ry.grad(lambda v: v * v * x)
+        slopes = ry.prelude.map(lambda v: of_value(v) + of_lambda(v), Cons(x, Nil()))
+        return ry.prelude.head(ry.prelude.map(of_lambda, slopes))
+
+    assert ry.function(lambda x: both(lambda v: v * x, x))(3.0) == 2 * (3 + 18) * 3
+
+
 def test_a_whole_descent_is_one_function():
     @ry.function
     def descend(loss, w, steps):
@@ -105,6 +117,8 @@ def test_it_is_ordinary_ir(normal, tmp_path):
     args, slope = (normal(3, 3), normal(4, 3)), ry.grad(running)
     expected = slope(*args)
     assert str(ry.infer(slope, *args).result) == "Tensor[3, 3]"
+    general = ry.infer(ry.grad(product))
+    assert general.result == general.params[0]
     assert_same(ry.parse(str(ry.Module(slope)))(*args), expected)
     core = Printer(ry.compile(slope).program(*args, stage="core"))
     assert "value_and_grad" not in core.text() and "tape" in core.text()
@@ -112,6 +126,13 @@ def test_it_is_ordinary_ir(normal, tmp_path):
     ry.save(slope, tmp_path / "slope.rly")
     assert_same(ry.load(tmp_path / "slope.rly")(*args), expected)
     assert_same(pickle.loads(pickle.dumps(ry.interpret(slope)))(*args), expected)
+
+
+def test_the_debugger_steps_forward_and_then_back():
+    source = "@ry.function\ndef f(x):\n    y = x * x\n    z = ops.sin(y)\n    return z + 1\n\n"
+    out = say(source + "g = ry.grad(f)\n:debug g(2.0)\n" + "step\n" * 7)
+    stops = re.findall(r"^in (\w+) at .*\n-> +\d+ \| +([yz]) =", out, re.M)
+    assert stops == [("f", "y"), ("f", "z"), ("f_backward", "z"), ("f_backward", "y")]
 
 
 def test_100000_steps_in_linear_memory(normal, monkeypatch):
@@ -158,6 +179,18 @@ def test_a_modules_weights_can_be_trained(normal):
     }.items():
         with pytest.raises(ry.Error, match=message):
             attempt()
+
+
+def test_an_imported_model_is_fine_tuned_as_torch_would(normal):
+    torch.manual_seed(0)
+    layer, xs = torch.nn.GRU(3, 4), normal(5, 2, 3)
+    module = ry.from_torch(layer, (torch.tensor(xs),))
+    model, weights = module.trainable()
+    slope = ry.grad(ry.function(lambda w, xs: ops.sum(model(w, xs)[0] ** 2)))(weights, xs)
+    tuned = module.with_weights({name: weights[name] - slope[name] / 8 for name in weights.keys()})
+    layer(torch.tensor(xs))[0].square().sum().backward()
+    torch.optim.SGD(layer.parameters(), 1 / 8).step()
+    assert_same(tuned(xs)[0], layer(torch.tensor(xs))[0].detach().numpy())
 
 
 @ry.function

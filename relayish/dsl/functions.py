@@ -7,6 +7,7 @@ parameters. Captures are looked up where the function is used, which is Python's
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -137,6 +138,19 @@ def from_python(
     return made
 
 
+class Wrapper:
+    """Something made of a function, `inner`, which may use values that the model computes."""
+
+    inner: Any
+
+    def around(self, inner: Any) -> Wrapper:
+        if inner is self.inner:
+            return self
+        other = copy.copy(self)
+        other.inner = inner
+        return other
+
+
 class _Local(Definition):
     """A nested function, with what it captures as that stands at one use."""
 
@@ -195,6 +209,8 @@ def _replace_nodes(value: Any, change: Callable[[Node], Any]) -> Any:
         return DTypeOf(_replace_nodes(value.tensor, change))
     if isinstance(value, _Local):
         return _Local(value.text, {k: _replace_nodes(v, change) for k, v in value.env.items()})
+    if isinstance(value, Wrapper):
+        return value.around(_replace_nodes(value.inner, change))
     if type(value) in (tuple, list):
         return type(value)(_replace_nodes(item, change) for item in value)
     return value

@@ -231,9 +231,13 @@ class Inference:
         for let in block.lets:
             expr = let.expr
             args = instance.operands[let] = [self.value(instance, atom) for atom in expr.args]
-            if isinstance(expr, ir.Prim):
-                if expr.op == GRADIENT and args:
-                    yield from self._apply(instance, let, args, ty.TypeVar())
+            if isinstance(expr, ir.Prim) and expr.op == GRADIENT and args:
+                yield from self._apply(instance, let, args, value := ty.TypeVar())
+                results = [self.prim(instance, let, args)]
+                # The rule waits for the loss's rank, but the gradients' types need not.
+                known = ty.TupleType((value, *(arg.type for arg in args[1:])))
+                self._flow(known, results[0].type, "result", instance, let.span)
+            elif isinstance(expr, ir.Prim):
                 results = [self.prim(instance, let, args)]
             elif isinstance(expr, ir.If | ir.Match | ir.Loop):
                 yield from self._control(instance, let, args, joins)

@@ -70,7 +70,7 @@ def breaks_and_continues(w, h, xs):
     return total + ops.sum(h * h)
 
 
-@case(W, V, XS, 2, native=True)
+@case(W, V, XS, 2)
 @ry.function
 def returns_from_nested_loops(w, h, xs, stop):
     for i in range(len(xs)):
@@ -212,7 +212,7 @@ def encode_fixed(t, table: Tensor[5, 3, ry.float64], w: Tensor[3, 3, ry.float64]
     return encode(t, table, w)
 
 
-@case([tree(n, lambda: int(random.integers(5))) for n in (7, 1, 4)], normal(5, 3), W, native=True)
+@case([tree(n, lambda: int(random.integers(5))) for n in (7, 1, 4)], normal(5, 3), W)
 @ry.function
 def forest(trees, table, w):
     total = w[0, 0]
@@ -286,7 +286,7 @@ def scaling(by):
     return lambda x: ops.tanh(x * by)
 
 
-@case(XS, V, native=True)
+@case(XS, V)
 @ry.function
 def chain_of_closures(xs, v):
     f = scaling(v)

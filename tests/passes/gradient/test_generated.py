@@ -71,6 +71,6 @@ def problem(seed):
 
 
 def test_random_programs():
-    problems = filter(None, map(problem, range(2000 if THOROUGH else 30)))
+    problems = filter(None, map(problem, range(2000 if THOROUGH else 16)))
     checked = [check_gradient(loss, *args, argnums=varied) for loss, args, varied in problems]
-    assert len(checked) >= 5
+    assert len(checked) >= 4

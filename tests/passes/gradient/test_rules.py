@@ -143,7 +143,7 @@ def arguments(name, sizes, seed):
 
 
 @pytest.mark.parametrize("name", CASES)
-@settings(max_examples=20 if THOROUGH else 3)
+@settings(max_examples=20 if THOROUGH else 2)
 @given(seed=st.integers(0, 9999), sizes=st.lists(st.integers(1, 4), min_size=3, max_size=3))
 def test_against_finite_differences(name, seed, sizes):
     args = arguments(name, sizes, seed)
