@@ -48,7 +48,8 @@ def _into_convolution(n: Node, scale: Value, shift: Value) -> Any:
     feeder = n.feeder()
     if feeder is None or feeder.op not in ("Conv", "ConvTranspose") or scale.rank != 1:
         return None
-    x, weight, bias = [*feeder.inputs, None][:3]
+    x, weight, *rest = feeder.inputs
+    bias = rest[0] if rest else None
     if any(v is not None and v.constant is None for v in (weight, bias, scale, shift)):
         return None
     if scale.dims[0] != n.inputs[0].dims[1]:

@@ -55,10 +55,13 @@ class Node:
         names = self.proto.output
         return output < len(names) and self.scope.model.uses[names[output]] > 0
 
+    def maker(self, position: int) -> Node | None:
+        """The node of this graph that gives an input."""
+        return self.scope.makers.get(self.proto.input[position])
+
     def feeder(self) -> Node | None:
         """The node that gives the first input, if nothing else reads that."""
-        name = self.proto.input[0]
-        return self.scope.makers.get(name) if self.scope.model.uses[name] == 1 else None
+        return self.maker(0) if self.scope.model.uses[self.proto.input[0]] == 1 else None
 
     def invalid(self, message: str) -> Error:
         return self.b.error("bad-attribute", message)

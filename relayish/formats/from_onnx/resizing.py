@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from relayish import ops
 from relayish.formats.from_onnx.node import Node, converts
 from relayish.formats.importing import Value
@@ -61,7 +59,7 @@ def _resize(
     if sizes is not None and _is_given(sizes):
         targets = n.items(sizes)
     else:
-        targets = n.b.items(n.b.value(np.float32(scales) if isinstance(scales, list) else scales))
+        targets = n.b.items(scales) if isinstance(scales, Value) else scales
     if len(targets) != len(named):
         raise n.b.error("shape-mismatch", f"there are {len(targets)} numbers for {len(named)} axes")
     for axis, target in zip(named, targets, strict=True):

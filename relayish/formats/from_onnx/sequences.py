@@ -162,5 +162,5 @@ def _map(n: Node, first: Any, *others: Any, body: Any) -> Any:
         grown = [_prepended(n, *pair) for pair in zip(results, done, strict=True)]
         return [i + 1, *map(prelude.tail, left), *grown]
 
-    initial = [0, *lists, *([] for _ in body.output)]
+    initial: list[Any] = [0, *lists, *([] for _ in body.output)]
     return n.b.loop(initial, lambda i, *_: i < length, step)[1 + len(lists) :]

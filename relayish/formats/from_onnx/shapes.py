@@ -145,14 +145,6 @@ def _tile(n: Node, x: Value, repeats: Value) -> Any:
     return n.reshape(copies, [count * size for count, size in pairs])
 
 
-@converts("Concat")
-def _concat(n: Node, *parts: Value, axis: int) -> Any:
-    axis = n.axis(axis, parts[0].rank)
-    # onnxruntime leaves an empty part out, whatever its other sizes.
-    full = [part for part in parts if part.rank != parts[0].rank or part.dims[axis] != 0]
-    return full[0] if len(full) == 1 else ops.concatenate(full or parts, axis)
-
-
 @converts("DepthToSpace", mode=("DCR", "CRD"))
 def _depth_to_space(n: Node, x: Value, *, blocksize: int, mode: str = "DCR") -> Any:
     batch, channels, height, width = n.b.sizes(x)

@@ -1,4 +1,4 @@
-"""Slicing, splitting and padding, with bounds that are constant or computed."""
+"""Slicing, joining, splitting and padding, with bounds that are constant or computed."""
 
 from __future__ import annotations
 
@@ -64,13 +64,20 @@ def _positions(size: Any, start: Any, end: Any, step: Any) -> Any:
     return ops.arange(ops.clip(first, 0, size - back), ops.clip(last, -back, size - back), step)
 
 
-@converts("Slice")
-def _slice(n: Node, x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
+def _bounds(
+    n: Node, x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None
+) -> list[list[Any]]:
+    """The starts, the ends and the steps of a Slice, each for every axis."""
     starts, ends = n.items(starts), n.items(ends)
     axes = list(range(len(starts))) if axes is None else n.items(axes)
     steps = [1] * len(starts) if steps is None else n.items(steps)
     columns = zip((starts, ends, steps), (0, _ENDLESS[1], 1), strict=True)
-    bounds = [_for_each_axis(n, x.rank, axes, given, default) for given, default in columns]
+    return [_for_each_axis(n, x.rank, axes, given, default) for given, default in columns]
+
+
+@converts("Slice")
+def _slice(n: Node, x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
+    bounds = _bounds(n, x, starts, ends, axes, steps)
     key, whole = [], slice(None, None, 1)
     for axis, (size, start, end, step) in enumerate(zip(n.b.sizes(x), *bounds, strict=True)):
         if not isinstance(step, int):
@@ -83,6 +90,49 @@ def _slice(n: Node, x: Value, starts: Any, ends: Any, axes: Any = None, steps: A
     while key and key[-1].start is None and key[-1].stop is None and key[-1].step == 1:
         key.pop()
     return x[tuple(key)] if key else x
+
+
+@converts("Concat")
+def _concat(n: Node, *parts: Value, axis: int) -> Any:
+    axis = n.axis(axis, parts[0].rank)
+    if n.b.nested and len(parts) == 3 and (written := _as_write(n, parts[1], axis)) is not None:
+        return written
+    # onnxruntime leaves an empty part out, whatever its other sizes.
+    full = [part for part in parts if part.rank != parts[0].rank or part.dims[axis] != 0]
+    return full[0] if len(full) == 1 else ops.concatenate(full or parts, axis)
+
+
+def _as_write(n: Node, rows: Value, axis: int) -> Value | None:
+    """`x[:i], rows, x[j:]` as a write, so that a loop which fills `x` does not copy it each step.
+
+    The running model checks that the slices leave out exactly the place of `rows`.
+    """
+    before, after = n.maker(0), n.maker(2)
+    if before is None or after is None or not before.op == after.op == "Slice":
+        return None
+    x = before.inputs[0]
+    if x.atom is not after.inputs[0].atom or x.rank != rows.rank:
+        return None
+    first, last = (_bounds(node, *node.inputs, **node.attributes) for node in (before, after))
+    start, end, steps = first[1][axis], last[0][axis], first[2] + last[2]
+    if isinstance(start, int) or not are_fixed(steps) or set(steps) != {1}:
+        return None
+    sizes, given = n.b.sizes(x), n.b.sizes(rows)
+    tests = [start >= 0, start + given[axis] == end, ops.less_equal(end, sizes[axis])]
+    for i, size in enumerate(sizes):
+        tests += [ops.equal(first[0][i], 0), ops.greater_equal(last[1][i], size)]
+        if i != axis:
+            tests += [ops.equal(last[0][i], 0), ops.greater_equal(first[1][i], size)]
+            tests.append(ops.equal(given[i], size))
+
+    def rebuilt() -> list[Any]:
+        head, tail = (_slice(node, *node.inputs, **node.attributes) for node in (before, after))
+        return [ops.concatenate([head, rows, tail], axis)]
+
+    def written() -> list[Any]:
+        return [ops.scatter(x, start + ops.arange(given[axis]), rows, axis)]
+
+    return n.b.branch(functools.reduce(ops.logical_and, tests), written, rebuilt)[0]
 
 
 def pieces(n: Node, x: Value, axis: int, lengths: Sequence[Any]) -> list[Value]:

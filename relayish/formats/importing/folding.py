@@ -118,7 +118,8 @@ class Folder(Lowering):
     def bind(self, expr: ir.Expr, span: Span) -> ir.Atom:
         if self.hidden_from and not (isinstance(expr, ir.Prim) and expr.op in MEASURES):
             args = tuple(self._visible(arg, span) for arg in expr.args)
-            expr = type(expr)(args, *(getattr(expr, name) for name in expr.__match_args__[1:]))
+            fields: tuple[str, ...] = expr.__match_args__
+            expr = type(expr)(args, *(getattr(expr, name) for name in fields[1:]))
         let = self.emit(expr, span)
         (var,) = let.targets
         measures = isinstance(expr, ir.Prim) and expr.op in MEASURES
@@ -164,7 +165,7 @@ class Folder(Lowering):
         if count > MOST_ITEMS or (items := self._follow(let, expr, args, type_)) is None:
             return None
         if not type_.rank:
-            return items.item()  # type: ignore[no-any-return]
+            return items.item()
         if all(isinstance(item, ir.Const) for item in items.flat):
             numbers = np.array([item.value for item in items.flat], type_.element)
             return ir.constant(numbers.reshape(items.shape), span=let.span)

@@ -78,6 +78,24 @@ def test_the_first_step_may_change_a_rank(agree, normal):
     agree(model, [normal(4, 3)], [normal(1, 3)])
 
 
+def test_a_loop_that_rebuilds_its_output_writes_rows(agree, load, normal):
+    model = parse("""(float[T, 4] x, float[N, 4] blank) => (y) {
+        steps = Shape <end = 1> (x)
+        y = Loop(steps, "", blank) <body = step (int64 i, bool c, float[?, 4] v) => (c, u) {
+            here = Unsqueeze(i, zero)
+            next = Add(here, one)
+            row = Slice(x, here, next)
+            head = Slice(v, zero, here)
+            tail = Slice(v, next, far)
+            u = Concat <axis = 0> (head, row, tail)
+        }>
+    }""", zero=[ZERO], one=[ONE], far=[2**63 - 1])  # fmt: skip
+    agree(model, *([normal(3, 4), normal(rows, 4)] for rows in (3, 5, 1)))
+    # Copying the buffer at each step would move four terabytes.
+    x = normal(500_000, 4)
+    assert_same(ry.compile(load(model))(x, np.zeros_like(x)), x, 0)
+
+
 def test_nested_loops_read_values_from_around_them(agree, normal):
     model = parse("""(float[T, 3] x, int64 count) => (ys) {
         steps = Shape <end = 1> (x)
