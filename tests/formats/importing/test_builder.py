@@ -33,7 +33,8 @@ def test_shape_arithmetic_becomes_sizes(b, normal):
 
 def test_folded_weights_keep_their_names(b, normal):
     w, x = normal(3, 4), normal(2, 4)
-    y = b.input("x", "float32", [None, 4]) @ b.constant(w, "fc/w").T + ops.zeros(3)
+    with b.at("fc"):
+        y = b.input("x", "float32", [None, 4]) @ b.constant(w, "fc/w").T + ops.zeros(3)
     module = finish(b, y)
     assert list(module.weights) == ["fc/w"]
     assert_same(module(x), x @ w.T)
