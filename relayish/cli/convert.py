@@ -45,7 +45,7 @@ def run(args: argparse.Namespace, resolve: Resolve) -> int:
     for outcome in report.outcomes:
         print(outcome)
     if not report.outcomes:
-        print("no recurrent layers")
+        print("no recurrent layer, and no loop")
     print("\n".join(_table(before, report.operators)))
     sys.stdout.flush()
     for warning in report.warnings:

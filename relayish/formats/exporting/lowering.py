@@ -73,7 +73,7 @@ def lower(
         made.report.notes.append(
             "the model leaves ranks open, so its inputs were taken to be "
             + ", ".join(f"{name}: {param.type}" for name, param in pairs)
-            + "; annotate them to choose others"
+            + "; annotate them to choose others, and bind any that are weights"
         )
     _refuse_trees(g, program)
     unrolls = request.recurrence == "unrolled" and repeats(program, program.entry)

@@ -40,7 +40,7 @@ class Outcome:
         if span.in_library or not span.line:
             return ""
         if span.source and span.file.lower().endswith(_MODEL_FILES):
-            return f" from {span.source.line(span.line)}"
+            return f" from {span.source.line(span.line).partition(' gives ')[0]}"
         return "" if span.file == "<command line>" else f" at {span.short_file}:{span.line}"
 
     def __str__(self) -> str:

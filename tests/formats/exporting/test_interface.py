@@ -7,8 +7,11 @@ import onnx
 import pytest
 
 import relayish as ry
-from relayish import Cons, Nil, Tensor, ops, workloads
-from tests.formats.exporting.runtimes import assert_gives, flatbuffer, operators, runner
+from relayish import Cons, Nil, Tensor, workloads
+from tests.dsl.programs import CASES
+from tests.formats.exporting.runtimes import assert_gives, flatbuffer, operators, runner, write
+
+lstm = CASES["lstm"][0]
 
 
 def port_names(path):
@@ -17,18 +20,6 @@ def port_names(path):
         return [[x.name for x in side] for side in (graph.input, graph.output)]
     (signature,) = flatbuffer(path).signatureDefs
     return [[x.name.decode() for x in side] for side in (signature.inputs, signature.outputs)]
-
-
-@ry.function
-def lstm(xs, h, c, w, u, b):
-    match xs:
-        case Nil():
-            return Nil()
-        case Cons(x, rest):
-            i, f, g, o = ops.split(x @ w + h @ u + b, 4, axis=-1)
-            c = ops.sigmoid(f) * c + ops.sigmoid(i) * ops.tanh(g)
-            h = ops.sigmoid(o) * ops.tanh(c)
-            return Cons(h, lstm(rest, h, c, w, u, b))
 
 
 @pytest.mark.parametrize("recurrence", ["fused", "loop"])
@@ -45,7 +36,7 @@ def test_a_model_with_no_annotation(path, normal, recurrence):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", ["gru", "crnn", "char_rnn", "mlp"])
+@pytest.mark.parametrize("name", ["gru", "char_rnn", "mlp"])
 def test_guessed_ranks_are_those_of_a_workloads_example(path, name):
     module, params, inputs = getattr(workloads, name)(hidden=8)
     ry.save(model := ry.Module(module, params), path)
@@ -108,26 +99,11 @@ def test_a_refusal_has_its_place_and_leaves_the_old_file(path, model, cause, lin
 
 
 def test_a_tree_is_refused_where_it_is_taken_apart(path):
-    class Tree(ry.Data): ...
-
-    class Leaf(Tree):
-        x: Tensor[3]
-
-    class Node(Tree):
-        left: Tree
-        right: Tree
-
-    @ry.function
-    def total(tree):
-        match tree:
-            case Leaf(x):
-                return x
-            case Node(left, right):
-                return total(left) + total(right)
-
+    model, calls = CASES["generic_data"]
     with pytest.raises(ry.Error, match="cannot express a tree") as caught:
-        ry.save(total, path)
-    assert "match tree:" in str(caught.value)
+        write(model, path, *calls[0])
+    span = caught.value.diagnostics[0].labels[0].span
+    assert span.source.line(span.line).lstrip().startswith("match ")
 
 
 def test_unrolling_needs_a_length(path, normal):

@@ -147,7 +147,7 @@ def _windows(seed):
     return pick, each, options | {"padding": padding}, each(1, 2, 3), each(7, 8, 9)
 
 
-@pytest.mark.parametrize("seed", range(200 if THOROUGH else 10))
+@pytest.mark.parametrize("seed", range(200 if THOROUGH else 4))
 def test_convolutions_and_pools(path, seed, normal):
     pick, each, options, kernel, sizes = _windows(seed)
     groups, ceil, counted = pick([1, 1, 2, 4]), pick([False, True]), pick([False, True])

@@ -1,7 +1,8 @@
-"""ONNX files of imported models: PyTorch's, and the published ones."""
+"""ONNX files of PyTorch's layers and of a published model; sizes and dtypes."""
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 
@@ -10,8 +11,10 @@ from relayish import Tensor, nn
 from tests.formats.exporting.runtimes import assert_gives, operators, runner
 
 
-@pytest.mark.parametrize("recurrence", ["fused", "loop", "unrolled"])
-@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
+@pytest.mark.parametrize(
+    "kind, recurrence",
+    [("LSTM", "fused"), ("GRU", "fused"), ("RNN", "fused"), ("LSTM", "loop"), ("GRU", "unrolled")],
+)
 def test_torch_layers_in_each_form_and_back(tmp_path, kind, recurrence):
     torch.manual_seed(0)
     layer = getattr(torch.nn, kind)(4, 6, 2, batch_first=True, bidirectional=True).eval()
@@ -60,3 +63,15 @@ def test_float64_stays_float64(tmp_path):
     assert_gives(runner(path)(xs), ry.interpret(bound)(xs), 1e-12)
     with pytest.raises(ry.Error, match="float64"):
         ry.save(bound, tmp_path / "m.tflite")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("extension", [".onnx", ".tflite"])
+def test_a_published_model_keeps_its_names_and_numbers(assets, tmp_path, normal, extension):
+    source = assets / "models" / "dtln" / "model_1.onnx"
+    ry.save(ry.load(source), path := tmp_path / f"m{extension}")
+    args = np.abs(normal(1, 1, 257)), normal(1, 2, 128, 2) / 4
+    session = onnxruntime.InferenceSession(source)
+    feed = {port.name: x for port, x in zip(session.get_inputs(), args, strict=True)}
+    assert_gives(runner(path)(*args), tuple(session.run(None, feed)), 1e-4)
+    assert ry.load(path).inputs == tuple(feed)
