@@ -158,6 +158,18 @@ def test_100000_steps_in_linear_memory(normal, monkeypatch):
     np.testing.assert_allclose(dw, np.array(hs[:-1]).T @ inner, rtol=1e-3, atol=0.05)
 
 
+def test_a_table_that_is_read_and_written_is_not_kept_for_each_step(monkeypatch):
+    @ry.function
+    def fill(rate, table):
+        for t in range(1, len(table)):
+            table = ops.scatter(table, t, table[t - 1] * rate)
+        return ops.sum(table[-1])
+
+    table = np.ones((20_000, 4), np.float32)
+    monkeypatch.setenv("RELAYISH_MEMORY_LIMIT", str(2000 * len(table)))
+    assert ry.compile(ry.grad(fill))(1.0, table) == 4 * (len(table) - 1)
+
+
 def test_a_modules_weights_can_be_trained(normal):
     w, xs = normal(3, 3), normal(4, 3)
 

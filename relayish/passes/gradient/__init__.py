@@ -70,6 +70,7 @@ def _replaced(
     primal = defunctionalise(prepare.looped(primal, notes or Notes()))
     if notes is not None:
         primal = prepare.batched(primal, notes)
+    primal = walk.map_functions(primal, prepare.copy_rows)
     added = _renamed(_gradient(primal, let, notes or Notes()), set(program.functions))
     call = replace(let, expr=ir.Call((*closure.args, *let.expr.args[1:]), added.entry))
 

@@ -93,6 +93,12 @@ class Forward:
         known = [size.value for size in ir.tensor_of(tensor).shape]
         if None not in known:
             return [integer(size or 0) for size in known]
+        # An operand of the same shape will do, so that no work is done only to be measured.
+        let = self._made.get(tensor)
+        while let and traits.family(let) is Family.ELEMENTWISE and tensor not in self._sizes:
+            shape = ir.tensor_of(tensor).shape
+            alike = [arg for arg in let.expr.args if ir.tensor_of(arg).shape == shape]
+            tensor, let = (alike[0], self._made.get(alike[0])) if alike else (tensor, None)
         if tensor not in self._sizes:
             out = Code(tensor.span)
             self._sizes[tensor] = (out.lets, out.sizes(tensor))
