@@ -233,7 +233,7 @@ class _Batcher(Lifter):
         ):
             if stop is not None:
                 table, axis = cursor.rows[item]
-                build = partial(_rows_between, axis=axis, step=cursor.step)
+                build = partial(_rows_between, axis=axis, step=cursor.step or 1)
                 found = before.inferred(build, [table, start, stop])
             else:
                 assert isinstance(rows, ir.Prim)

@@ -19,9 +19,11 @@ from relayish.ir import types as ty
 from relayish.ir.graph import wrap
 from relayish.ops.create import typed
 from relayish.ops.indexing import keyed
+from relayish.ops.padding import pad_axis
 from relayish.ops.record import normal_axes
 from relayish.ops.view import along, permutation
 
+_MOST_SHIFTS = 7
 FLAT = frozenset({"stop_gradient", "floor", "ceil", "rint", "sign", "max_or_lowest"})
 """No gradient passes through these. The last is softmax's shift, which cancels from its result."""
 
@@ -246,7 +248,15 @@ def _concatenate(p: Pull, i: int) -> Any:
 
 @rule("sliding_window_view")
 def _windows(p: Pull, i: int) -> Any:
-    positions = ops.arange(p.g.shape[p.axis])[:, None] + ops.arange(p.attrs["window_shape"])
+    width, zero = p.attrs["window_shape"], p.zeros(())
+    if width <= _MOST_SHIFTS and not p.is_shared(p.operands[0]):
+        # Shifted copies keep the layout, so a convolution's are summed along its channels.
+        shape = [p.g.shape[axis] for axis in range(p.type(0).rank)]
+        taps = (
+            pad_axis(p.g[..., t], [*shape], p.axis, t, width - 1 - t, zero) for t in range(width)
+        )
+        return functools.reduce(operator.add, taps)
+    positions = ops.arange(p.g.shape[p.axis])[:, None] + ops.arange(width)
     return Rows(positions, ops.moveaxis(p.g, -1, p.axis + 1), p.axis)
 
 

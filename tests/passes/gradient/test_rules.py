@@ -76,7 +76,7 @@ CASES = {
         ],
         "abc",
     ),
-    "windows": (lambda x: [ops.sliding_window_view(x, 3, 1)], "a5b"),
+    "windows": (lambda x: [ops.sliding_window_view(x, n, 1) for n in (1, 3, 8)], "a9b"),
     "pads": (
         lambda x, s: [
             ops.pad(x, (1, 2), constant_values=s), ops.full((2, 2), s),
