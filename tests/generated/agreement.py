@@ -118,7 +118,7 @@ class Trial:
         try:
             self.model, typed = ry.interpret(self.main, self.params)._check(self.args, {})
         except ry.Error as failure:
-            if {problem.code for problem in failure.diagnostics} == {"index-out-of-range"}:
+            if _is_a_wrong_index(failure):
                 raise LeftOut("inference proves an index wrong") from None
             raise
         self.core = core_of(typed)
@@ -151,7 +151,13 @@ class Trial:
             # The same code would only give the same answers again.
             if before != (before := _spelling(program)):
                 self.totals[f"changed by {name}"] += 1
-                check(program)
+                try:
+                    check(program)
+                except ry.Error as failure:
+                    # Folding can show an index to be wrong, in code that may never run.
+                    if not _is_a_wrong_index(failure):
+                        raise
+                    self.totals["stages with an index that is provably wrong"] += 1
                 assert _signature(program) == signature, f"{name} changes the type"
                 machine = Patient(program)
                 self.agrees(
@@ -167,6 +173,10 @@ class Trial:
                 self.agrees(f"native code with threads={threads}", lambda r=run: r(*self.args))
         given = (*self.args, *self.params.values())
         self.agrees("unoptimised native code", lambda: unoptimised(self.main, *given))
+
+
+def _is_a_wrong_index(failure):
+    return {problem.code for problem in failure.diagnostics} == {"index-out-of-range"}
 
 
 def _signature(program):
