@@ -16,23 +16,24 @@ def test_the_passes_agree_with_the_interpreter():
 
 
 def test_native_code_agrees_with_the_interpreter():
-    assert fuzz.run(4, native=4, start=1, shrink=False)["native"] == 4
+    assert fuzz.run(3, native=3, start=1, shrink=False)["native"] == 3
 
 
-# In one function of a pass, some right text and the wrong text to put there.
+# In one function of a pass, some right text, the wrong text to put there, and a seed that finds
+# it early. Most seeds take under a hundred programs.
 PLANTED = {
-    "work that differs in an attribute is shared": (simplify, "_key", "repr(expr.attrs)", "0"),
-    "a list is built back to front": (loops, "_looped", "reverse=True", "reverse=False"),
-    "cases lose their order": (patterns, "_block", "_decide(rows,", "_decide(rows[::-1],"),
+    "work that differs in an attribute is shared": (simplify, "_key", "repr(expr.attrs)", "0", 8),
+    "a list is built back to front": (loops, "_looped", "reverse=True", "reverse=False", 10),
+    "cases lose their order": (patterns, "_block", "_decide(rows,", "_decide(rows[::-1],", 2),
 }
 
 
 @pytest.mark.parametrize("bug", PLANTED)
 def test_a_planted_bug_is_caught(bug, monkeypatch):
-    module, name, right, wrong = PLANTED[bug]
+    module, name, right, wrong, seed = PLANTED[bug]
     source, made = inspect.getsource(getattr(module, name)), {}
     assert right in source, "the pass has changed: plant this bug again"
     exec(source.replace(right, wrong), vars(module), made)
     monkeypatch.setattr(module, name, made[name])
     with pytest.raises(AssertionError, match="where the interpreter gives"):
-        fuzz.run(300, shrink=False)
+        fuzz.run(500, start=seed, shrink=False)

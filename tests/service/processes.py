@@ -24,6 +24,8 @@ def start(folder, text, *args, memory=None, **variables):
     script = folder / f"script{len(list(folder.glob('script*.py')))}.py"
     script.write_text(OPENING + (_CAP.format(memory) if memory else "") + textwrap.dedent(text))
     env = os.environ | {"PYTHONPATH": str(ROOT), "OPENBLAS_NUM_THREADS": "1"} | variables
+    if memory:
+        env["RELAYISH_DEBUG"] = "0"  # its map of memory would not fit
     command, pipe = [sys.executable, script, *map(str, args)], subprocess.PIPE
     return subprocess.Popen(command, cwd=folder, env=env, stdout=pipe, stderr=pipe, text=True)
 

@@ -156,7 +156,7 @@ def test_memory_is_flat_over_a_million_calls(tmp_path):
     assert after[0] - before[0] < 2 << 20 and after[1] - before[1] < 3000, (before, after)
     works(run)
     """
-    processes.run(tmp_path, MODEL + script)
+    processes.run(tmp_path, MODEL + script, memory=1 << 30)
 
 
 def test_processes_share_a_cache_and_one_dies_in_mid_write(tmp_path):
