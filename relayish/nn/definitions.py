@@ -40,6 +40,9 @@ class _Public(Definition):
     def __repr__(self) -> str:
         return f"<nn.{self.name}>"
 
+    def __reduce__(self) -> Any:
+        return self.__dict__["__qualname__"]
+
 
 class _Layer(_Public):
     def __init__(self, body: Callable[..., Any]) -> None:

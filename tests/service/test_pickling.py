@@ -94,6 +94,12 @@ def test_defaults_and_options(normal):
     assert_same(bound(x), np.exp(2 * x.max(0)))
 
 
+def test_a_layer_takes_a_state_that_it_was_not_pickled_with(normal):
+    w, xs, h = {"weight_ih": normal(6, 3), "weight_hh": normal(6, 2)}, normal(4, 1, 3), normal(1, 2)
+    run = again(ry.interpret(nn.gru, {"w": w}))
+    assert_same(run(xs, h, reverse=True), nn.gru(xs, w, h, reverse=True), 0)
+
+
 def test_other_options_never_meet_other_weights(monkeypatch):
     sent = pickle.dumps(ry.interpret(pool))
     other = define("@ry.function\ndef pool(x, scale=2.0, *, how='mean', then=0):\n    return x")
@@ -126,7 +132,7 @@ def test_a_stranger_with_another_processor_compiles_once(tmp_path):
         host.processor = lambda: (triple, "generic", "")
         made, written, write, load = [], [], cache.write, native.Native.load
         cache.write = lambda name, content: (written.append(name), write(name, content))
-        native.Native.load = lambda self: (made.append(self), load(self))
+        native.Native.load = lambda self, *rest: (made.append(self), load(self, *rest))
         for task in range(3):
             run, chain = (pickle.loads(Path(name).read_bytes()) for name in ("model", "chain"))
             result = run(chain, 1)

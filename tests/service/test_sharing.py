@@ -119,9 +119,9 @@ def test_fork_and_spawn(tmp_path):
         # Fork while another thread is compiling, and so holds our locks and numba's.
         run, compiling = ry.compile(lookup, weights()), threading.Event()
         original = jit.compile_source
-        jit.compile_source = lambda source: (compiling.set(), original(source))[1]
+        jit.compile_source = lambda *given: (compiling.set(), original(*given))[1]
         threading.Thread(target=run, args=(np.arange(7),)).start()
-        compiling.wait()
+        assert compiling.wait(60)
         in_child("fork", works, run)
         in_child("spawn", works, run)
         works_in_parallel(parallel := ry.compile(large, threads=2))
