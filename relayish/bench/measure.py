@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import platform
 import tempfile
 import time
+import timeit
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import numpy as np
 
 from relayish.bench import own, reference
 from relayish.bench.cases import Case
@@ -19,7 +19,7 @@ from relayish.bench.peers import PEERS, Engine, Job
 from relayish.bench.processes import Refused, Worker, current_core, usable_cores
 from relayish.bench.results import Entry, Report, Result
 
-_PEAK_SIZES, _PEAK_TRIES = (384, 1024), 10
+_PEAK_PASSES, _PEAK_TRIES = 500_000, 50
 _NO_PEER = "No peer has this model, so relayish is timed alone."
 _NO_PEER_RAN = "No peer ran this model, so relayish is timed alone."
 
@@ -52,7 +52,7 @@ def measure(
             run.report.results.append(run.case(case, say))
         if any(result.flops and result.own.median for result in run.report.results):
             progress(len(cases), "measuring the machine's peak")
-            run.report.peak_flops = run.peak()
+            run.report.peak_flops = _peak(settings.threads)
         return run.report
 
 
@@ -202,17 +202,14 @@ class Run:
                 break
         return passes
 
-    def peak(self) -> float | None:
-        """The best rate of a square float32 product, in NumPy's BLAS or in torch's."""
-        rates: list[float] = []
-        for engine in PEERS:
-            if engine.name not in ("numpy", "torch") or engine.missing:
-                continue
-            for size in _PEAK_SIZES:
-                x = np.random.default_rng(0).standard_normal((size, size), np.float32)
-                job = {"model": "product", "weights": {"w": x}, "options": {}, "examples": [(x,)]}
-                with contextlib.suppress(Refused):
-                    worker = self.worker(engine)
-                    worker.ask("load", job)
-                    rates += [2 * size**3 / worker.ask("time", 1)[0] for _ in range(_PEAK_TRIES)]
-        return max(rates, default=None)
+
+def _peak(threads: int) -> float:
+    """The best rate of float32 multiply-adds in registers on one core, times the cores used."""
+    from relayish.backend import host
+    from relayish.backend.kernels.peak import Peak
+    from relayish.backend.threads import thread_count
+
+    kernel = Peak(host.vectors())
+    run = functools.partial(kernel.from_python(), _PEAK_PASSES)
+    seconds = min(timeit.repeat(run, number=1, repeat=_PEAK_TRIES))
+    return thread_count(threads) * kernel.operations * _PEAK_PASSES / seconds

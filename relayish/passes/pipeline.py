@@ -24,6 +24,7 @@ from relayish.passes.simplify import simplify
 from relayish.passes.specialise import specialise
 from relayish.passes.trees import batch_trees
 from relayish.passes.turn import turn
+from relayish.passes.widen import widen
 
 STAGES = ("source", "core", "loops", "optimised")
 _MOST_ROUNDS = 8
@@ -59,6 +60,7 @@ def steps(program: ir.Program, notes: Notes, threads: int = 1) -> Iterator[tuple
         yield "contract", (program := contract(program, notes))  # additions after products
         yield "simplify", (program := simplify(program))
         yield "hoist", (program := hoist(program, notes))  # sums of biases, now that they meet
+        yield "widen", (program := widen(program, notes))  # products of one tensor
         yield "defer", (program := defer(program, notes))  # products that only outputs need
         yield "batch", (program := batch(program, notes))  # per-element products
         yield "batch_trees", (program := batch_trees(program, notes))  # per-node products

@@ -1,3 +1,4 @@
+import math
 import re
 
 import llvmlite.binding as llvm
@@ -35,6 +36,25 @@ def test_the_activations_error_bounds():
         assert np.isinf(got[~finite]).all()
         got, wanted = got[finite], wanted[finite]
         assert (abs(got - wanted) <= np.where(abs(wanted) < TINY, TINY, bound * abs(wanted))).all()
+
+
+def test_the_other_functions_error_bounds_and_special_values():
+    @ry.function
+    def others(x):
+        return ops.expm1(x), ops.log(x), ops.log1p(x), ops.erf(x), ops.sin(x), ops.cos(x)
+
+    x = np.arange(0, 0x7F800000, 5003, dtype=np.int32).view(np.float32)
+    x = np.concatenate([x, np.float32([np.nan, np.inf, 1, *(np.pi / 2 * np.arange(1, 9999))])])
+    x, run = np.concatenate([x, -x]), ry.compile(others)
+    exact = (np.expm1, np.log, np.log1p, np.vectorize(math.erf), np.sin, np.cos)
+    for got, function in zip(run(x), exact, strict=True):
+        with np.errstate(all="ignore"):
+            wanted = function(x.astype(np.float64))
+            wanted = np.where(np.isinf(wanted.astype(np.float32)), wanted * np.inf, wanted)
+        np.testing.assert_allclose(got, wanted, rtol=4e-7, atol=TINY)
+        assert (np.signbit(got) == np.signbit(wanted))[~np.isnan(wanted)].all()
+    for scalar in np.float32([0.7, 3e9]):
+        assert_same(run(scalar), ry.interpret(others)(scalar))
 
 
 def test_the_activations_special_values():

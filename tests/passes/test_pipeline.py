@@ -256,3 +256,17 @@ def test_a_loop_of_one_step_is_written_out(normal):
     params = {"p": {"weight_ih": normal(21, 5), "weight_hh": normal(21, 7)}}
     run = every_way(model, normal(1, 2, 5), params=params)
     assert "while" not in run.source() and "stack" not in run.source()
+
+
+def test_separate_gates_become_one_product(normal):
+    @ry.function
+    def model(xs, h, w, u, b):
+        for x in xs:
+            z, n = ops.sigmoid(x @ w[0] + h @ u[0] + b[0]), ops.tanh(x @ w[1] + h @ u[1] + b[1])
+            h = z * n + h @ u[2] * ops.sum(h @ u[3])
+        return h
+
+    u = (*normal(3, 7, 7) / 4, normal(7, 2) / 4)
+    params = {"w": tuple(normal(2, 5, 7)), "u": u, "b": tuple(normal(2, 7))}
+    run = every_way(model, normal(4, 3, 5), normal(3, 7), params=params)
+    assert run.explain().count("one of 2 products joined") == 6

@@ -133,6 +133,8 @@ def first_word(k: Code, cell: Value, slot: Value, default: Value) -> None:
 @routine()
 def alike(k: Code, cell: Value, slot: Value, rank: Value, most: Value) -> None:
     """How many items, up to `most`, have the shape of the first, before one does not."""
+    with k.when(cell != 0), k.when(k.load(cell, TAIL) == RUN):
+        k.give((k.load(cell, rank + LEFT) + 1).minimum(most))
     count = k.variable(0)
     with _items(k, cell, slot, rank) as (_, sizes):
         k.leave_if((count.get() == most) | _differs(k, sizes, cell + (slot + 1) * 8, rank))
@@ -156,6 +158,10 @@ def stack(
     k: Code, cell: Value, slot: Value, rank: Value, count: Value, size: Value, out: Value
 ) -> None:
     """Copy `count` items of `size` bytes each, one after another."""
+    with k.when(cell != 0), k.when(k.load(cell, TAIL) == RUN):
+        with k.when(k.load(cell, rank + STEP) == size):
+            k.copy(out, k.load(cell, rank + ADDRESS), count * size)
+            k.give()
     done = k.variable(0)
     with _items(k, cell, slot, rank) as (item, _):
         k.leave_if(done.get() == count)

@@ -59,8 +59,10 @@ def _intrinsic(name: str) -> Callable[..., Value]:
     return lambda self, *others: self.intrinsic(name, *others)
 
 
-def _from_libm(name: str) -> Callable[[Value], Value]:
-    return lambda self: self.libm(name)
+def _function(name: str) -> Callable[[Value], Value]:
+    """Ours for float32, and the C library's for float64."""
+    ours = getattr(activations, name)
+    return lambda self: ours(self) if self.dtype == "float32" else self.libm(name)
 
 
 class Value:
@@ -132,9 +134,10 @@ class Value:
     truncated_remainder = _arithmetic("srem", "frem")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     __eq__, __ne__ = _comparison("=="), _comparison("!=")
-    sqrt, log, sin, cos = map(_intrinsic, ("sqrt", "log", "sin", "cos"))
+    sqrt = _intrinsic("sqrt")
     floor, ceil, rint, copysign = map(_intrinsic, ("floor", "ceil", "rint", "copysign"))
-    erf, expm1, log1p = map(_from_libm, ("erf", "expm1", "log1p"))
+    exp, expm1, log, log1p = map(_function, ("exp", "expm1", "log", "log1p"))
+    erf, sin, cos, tanh = map(_function, ("erf", "sin", "cos", "tanh"))
 
     def __rsub__(self, other: Any) -> Value:
         return self.of(other) - self
@@ -207,8 +210,15 @@ class Value:
             base = base * base
         return result
 
-    def exp(self) -> Value:
-        return activations.exp(self) if self.dtype == "float32" else self.intrinsic("exp")
+    def unless(self, rare: Value, otherwise: Callable[[], Value]) -> Value:
+        """In the lanes of `rare`, a value that is computed only if there are any."""
+        usual = self.builder.block
+        with self.builder.if_then(rare.any().raw, False):
+            mended, side = rare.select(otherwise(), self), self.builder.block
+        either = self.builder.phi(self.raw.type)
+        either.add_incoming(self.raw, usual)
+        either.add_incoming(mended.raw, side)
+        return self.like(either)
 
     def scaled(self, power: Value) -> Value:
         """Times 2 to a whole `power`, for 16 float32 lanes with AVX-512."""
@@ -216,9 +226,6 @@ class Value:
         args = [self.raw, power.raw, self.raw, every, current_rounding]
         name = "llvm.x86.avx512.mask.scalef.ps.512"
         return self.like(call(self.builder, name, self.raw.type, args))
-
-    def tanh(self) -> Value:
-        return activations.tanh(self) if self.dtype == "float32" else self.libm("tanh")
 
     def sigmoid(self) -> Value:
         return activations.sigmoid(self) if self.dtype == "float32" else 1 / (1 + (-self).exp())

@@ -79,7 +79,7 @@ def _of_sizes(b: Builder, op: str, words: Sequence[Word]) -> Word | None:
         return last
     if op in ("add", "subtract") and isinstance(last, int) and b.is_size(first):
         result = w.add(first, last if op == "add" else -last)
-        return result if abs(getattr(result, "offset", result)) < 2**31 else None
+        return result if abs(result if isinstance(result, int) else result.offset) < 2**31 else None
     return None
 
 

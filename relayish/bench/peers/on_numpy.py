@@ -1,4 +1,4 @@
-"""Plain NumPy: recursion over a tree, and the product that measures the machine's peak."""
+"""Plain NumPy: recursion over a tree."""
 
 from __future__ import annotations
 
@@ -41,11 +41,6 @@ def tree_lstm(w: Any) -> Model:
     return lambda tree: head["weight"] @ state(tree)[0] + head["bias"]
 
 
-def product(w: Any) -> Model:
-    out = np.empty_like(w["w"])
-    return lambda x: np.matmul(x, w["w"], out=out)
-
-
 def load(job: Job, threads: int, cache: str | None) -> tuple[Model, list[Any]]:
-    model = choose({"tree_lstm": tree_lstm, "product": product}, job)
+    model = choose({"tree_lstm": tree_lstm}, job)
     return model(job["weights"]), job["examples"]

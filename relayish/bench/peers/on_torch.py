@@ -237,11 +237,6 @@ def resnet(w: Any, sizes: Any) -> Model:
     return run
 
 
-def product(w: Any, sizes: Any) -> Model:
-    weight, out = _tensors((w["w"], w["w"]))
-    return lambda x: (torch.mm(x, weight, out=out),)
-
-
 MODELS: dict[str, Callable[[Any, Any], Model]] = {
     "lstm": functools.partial(_last_step, torch.nn.LSTM),
     "gru": functools.partial(_last_step, torch.nn.GRU),
@@ -250,7 +245,7 @@ MODELS: dict[str, Callable[[Any, Any], Model]] = {
         model.__name__: model
         for model in (
             recursive_lstm, bilstm, layernorm_lstm, crnn, tree_lstm, char_rnn, seq2seq, attention,
-            mlp, resnet, product,
+            mlp, resnet,
         )
     },
 }  # fmt: skip
