@@ -147,7 +147,7 @@ class Trial:
     def passes(self):
         version = ry.compile(self.main, self.params)._version(self.args, {})
         before, signature = None, _signature(version.core)
-        for name, program in pipeline.steps(version.core, Notes()):
+        for name, program in pipeline.steps(version.core, Notes(), threads=2):
             # The same code would only give the same answers again.
             if before != (before := _spelling(program)):
                 self.totals[f"changed by {name}"] += 1

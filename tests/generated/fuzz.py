@@ -15,10 +15,10 @@ from tests.generated.agreement import LeftOut, Trial
 from tests.generated.programs import programs
 
 
-def run(count, native=0, start=0, shrink=True):
+def run(count, native=0, start=0, shrink=True, report=None):
     """Check `count` programs, `native` of them as native code too. Gives the totals.
 
-    A failure is raised with its program as a note.
+    A failure is raised with its program as a note, or is given to `report` and counted.
     """
     totals, phases = Counter(), [Phase.generate] + [Phase.shrink] * shrink
     passed, failed_natively = set(), False
@@ -51,7 +51,10 @@ def run(count, native=0, start=0, shrink=True):
             reject()
         except Exception as failure:
             failure.add_note(f"The program:\n\n{source}")
-            raise
+            if report is None:
+                raise
+            report(failure)
+            totals["disagreements"], failed_natively = totals["disagreements"] + 1, False
         passed.add(source)
         totals["programs"] += 1
 
@@ -60,14 +63,18 @@ def run(count, native=0, start=0, shrink=True):
 
 
 def _share(count, native, start, shrink):
-    began = time.process_time()
-    try:
-        totals = run(count, native, start, shrink)
-        print(f"seed {start}: {count} programs agree", flush=True)
-    except Exception as failure:
+    def report(failure):
         notes = [note for note in getattr(failure, "__notes__", []) if note.startswith("The prog")]
         print(f"seed {start}: {type(failure).__name__}: {failure}", *notes, sep="\n", flush=True)
+
+    began = time.process_time()
+    try:
+        totals = run(count, native, start, shrink, None if shrink else report)
+    except Exception as failure:
+        report(failure)
         totals = Counter({"disagreements": 1})
+    done = ", ".join(f"{totals[name]} {name}" for name in ("programs", "native", "disagreements"))
+    print(f"seed {start}: {done}", flush=True)
     return totals + Counter({"CPU seconds": round(time.process_time() - began)})
 
 

@@ -147,6 +147,8 @@ class Statements(Expressions):
         item, count = Name(self.fresh("e"), items.item), Name(self.fresh("i"), INT)
         source, bound = self.expression(items, scope, 1), f"{self.leaf(INT, scope)} % 4"
         typed = [f"{count.text} = ry.int64({count.text})"]
+        if source.startswith("["):  # a loop over a display is written out, and has no `continue`
+            source = f"prelude.reverse({source})"
         header, opening, names = self.pick(
             [
                 ([f"for {item.text} in {source}:"], [], [item]),
