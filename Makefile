@@ -13,7 +13,9 @@ JOBS ?= 2
 demo: .venv/base $(G2P)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python examples/g2p.py $(G2P)
 
+# Many tests start Python afresh, which is slow without bytecode, and the workers use every core.
 test: .venv/test $(G2P)
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 fuzz: .venv/test

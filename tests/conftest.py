@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -28,6 +29,12 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="relayish-tests-")
         os.environ["RELAYISH_CACHE"] = folder.name
         config.add_cleanup(folder.cleanup)
+
+
+def pytest_collection_finish():
+    """With torch and JAX imported, a full collection takes longer than most tests."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 50)
 
 
 @pytest.fixture(scope="session")

@@ -150,11 +150,13 @@ class Builder:
         assert len(args) == kernel.arity, kernel
         return w.formula(f"{self.unit.kernel(kernel)}({', '.join(['{}'] * len(args))})", *args)
 
-    def shared(self, kernel: Kernel, work: Word, *args: Word) -> Term:
+    def shared(self, kernel: Kernel, work: Word, *args: Word, pieces: int = 1) -> Term:
         """A call that threads take parts of, if `work` multiply-adds or the like are worth it."""
         if self.unit.threads == 1 or (isinstance(work, int) and work < 2 * pool.LEAST_PART):
             return self.call(kernel, *args)
-        return self.call(pool.Shared(kernel, pool.LEAST_PART), *args, WS, work, self.unit.threads)
+        return self.call(
+            pool.Shared(kernel, pool.LEAST_PART, pieces), *args, WS, work, self.unit.threads
+        )
 
     def new(self, call: Term, **effects: Any) -> Term:
         """The reference that a kernel gives, unless it ran out of memory."""

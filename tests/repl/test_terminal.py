@@ -1,6 +1,8 @@
 """The prompt, through a real pseudo-terminal."""
 
+import functools
 import os
+import signal
 import sys
 
 import pytest
@@ -22,7 +24,11 @@ class Terminal:
         env = {k: v for k, v in os.environ.items() if k != "NO_COLOR"}
         env |= {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1", "RELAYISH_HISTORY": str(history)}
         command = ["-m", "relayish", "repl", *args]
-        self.child = pexpect.spawn(sys.executable, command, env=env, encoding="utf-8", timeout=120)
+        # A job that a shell starts in the background ignores Ctrl-C, and so would its children.
+        hear = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        self.child = pexpect.spawn(
+            sys.executable, command, env=env, encoding="utf-8", timeout=120, preexec_fn=hear
+        )
         self.child.expect_exact(READY)
 
     def enter(self, keys):

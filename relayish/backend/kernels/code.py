@@ -127,12 +127,18 @@ class Code:
         pointer, raw = self._word(address, offset), self.number(value).raw
         return self.word(self.builder.atomic_rmw("xchg", pointer, raw, "seq_cst"))
 
+    def count(self, address: Int, offset: Int) -> Value:
+        """Adds 1 to a word that other threads add to, and gives what it held."""
+        return self.word(
+            self.builder.atomic_rmw("add", self._word(address, offset), WORD(1), "seq_cst")
+        )
+
     def change(self, address: Int, offset: int, old: int, new: int) -> Value:
         """Writes `new` only in place of `old`, as one step, and gives whether it did."""
         pair = self.builder.cmpxchg(self._word(address, offset), WORD(old), WORD(new), "seq_cst")
         return Value(self.builder, self.builder.extract_value(pair, 1), "bool")
 
-    def _word(self, address: Int, offset: int) -> Any:
+    def _word(self, address: Int, offset: Int) -> Any:
         return self.builder.inttoptr((self.number(address) + 8 * offset).raw, WORD.as_pointer())
 
     def give(self, result: Int = 0) -> None:

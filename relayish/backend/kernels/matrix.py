@@ -95,7 +95,9 @@ class Product(_Typed):
         tiles = [self._tile(k, m, v) for m, v in shapes]
         panels = (columns + (self.width - 1)) / self.width
         (low, high), (begin, end) = k.portion(panels), k.portion(rows, most_rows)
-        by_panels = (panels >= k.number(k.parts) * 4) | (rows < k.number(k.parts) * most_rows)
+        parts = k.number(k.parts)
+        evenly = (panels >= parts * 4) | (panels.truncated_remainder(parts) == 0)
+        by_panels = evenly | (rows < parts * most_rows)
         low, high = by_panels.select(low, 0), by_panels.select(high, panels)
         begin, end = (~by_panels).select(begin, 0), (~by_panels).select(end, rows)
         nearest, onward = in_turn(k, turn, low, high)

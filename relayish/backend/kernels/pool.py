@@ -17,6 +17,7 @@ from relayish.backend.kernels.vectors import Value
 MOST_THREADS, SLOT_BYTES = 64, 128
 # Work is counted in multiply-adds, or what else takes as long.
 LEAST_PART = 200_000
+_LONG = 30  # least parts
 _WORTH_WAKING = 8_000_000
 _LOOKS, _ROUNDS = 512, 500  # between two offers to give up the core, and offers before sleeping
 
@@ -94,23 +95,40 @@ def _slot(k: Code, ws: Value, part: Int) -> Value:
     return k.load(ws, heap.POOL) + (k.number(part) - 1) * SLOT_BYTES
 
 
-@routine(offer)
-def share(k: Code, ws: Value, function: Value, args: Value, parts: Value, work: Value) -> None:
+@routine()
+def drain(k: Code, job: Value, own: Value, threads: Value) -> None:
+    """Runs a thread's own run of parts, and then what the others have left of theirs.
+
+    After the function, its arguments and the number of parts, the job has a cache line for each
+    thread, with the next part of its run.
+    """
+    function, args, parts = (k.load(job, word) for word in range(3))
+    with k.loop(threads) as offset, k.forever():
+        thread = (own + offset).truncated_remainder(threads)
+        k.leave_if((part := k.count(job, (thread + 1) * 8)) >= parts * (thread + 1) / threads)
+        k.call_address(function, args, part, parts)
+
+
+@routine(offer, drain)
+def share(
+    k: Code, ws: Value, function: Value, args: Value, parts: Value, threads: Value, work: Value
+) -> None:
     """Runs `function(args, part, parts)` for each part, and returns when all have ended."""
     wake, offered = _worth_waking(k, ws, work), k.variable(0)
-    with k.loop(parts, 1) as part:
-        taken = k.call(offer, _slot(k, ws, part), wake, function, args, part, parts)
-        offered.set(offered.get() | taken << part)
-    with k.loop(parts) as part, k.when((offered.get() >> part & 1) == 0):
-        k.call_address(function, args, part, parts)
-    with k.loop(parts, 1) as part, k.when((offered.get() >> part & 1) != 0):
-        slot = _slot(k, ws, part)
-        with k.either(k.change(slot, _STATE, _OFFERED, _CLAIMED)) as (taken_back, begun):
-            with taken_back:
-                _run(k, slot)
-            with begun, k.forever():
-                k.leave_if(_look_for(k, slot, _DONE))
-                k.call("sched_yield")
+    job = k.stack(64 * (MOST_THREADS + 1))
+    for word, value in enumerate((function, args, parts)):
+        k.store(job, word, value)
+    with k.loop(threads) as thread:
+        k.store(job, (thread + 1) * 8, parts * thread / threads)
+    with k.loop(threads, 1) as thread:
+        taken = k.call(offer, _slot(k, ws, thread), wake, k.address_of(drain), job, thread, threads)
+        offered.set(offered.get() | taken << thread)
+    k.call(drain, job, 0, threads)
+    with k.loop(threads, 1) as thread, k.when((offered.get() >> thread & 1) != 0):
+        slot = _slot(k, ws, thread)
+        with k.when(~k.change(slot, _STATE, _OFFERED, _CLAIMED)), k.forever():
+            k.leave_if(_look_for(k, slot, _DONE))
+            k.call("sched_yield")
         k.swap(slot, _STATE, _FREE)
 
 
@@ -118,12 +136,14 @@ def share(k: Code, ws: Value, function: Value, args: Value, parts: Value, work: 
 class Shared(Kernel):
     """`inner`, in as many parts as its work is worth. It finds its own by `Code.portion`.
 
-    Three more arguments are the workspace, the work, and the most parts. The parts depend on these
-    alone, and not on which workers are free, so results are the same from call to call.
+    Three more arguments are the workspace, the work, and the most threads. The parts depend on
+    these alone, not on which workers are free, so results are the same from call to call. Long work
+    has up to `pieces` parts for each thread, so that a faster core can take more of them.
     """
 
     inner: Kernel
     least: int
+    pieces: int
 
     @property
     def arity(self) -> int:
@@ -150,8 +170,10 @@ class Shared(Kernel):
             with alone:
                 k.call("part", words, 0, 1)
             with together:
-                parts = (work / self.least).minimum(most)
-                k.call(share, ws, k.address_of("part"), words, parts, work)
+                threads = (work / self.least).minimum(most)
+                each = (work / (threads * self.least * 2)).minimum(self.pieces)
+                parts = (work < _LONG * self.least).select(threads, threads * each.maximum(1))
+                k.call(share, ws, k.address_of("part"), words, parts, threads, work)
 
 
 @routine()

@@ -21,6 +21,7 @@ from relayish.ir import nodes as ir
 
 Axes = list[tuple[Word, Word]]
 _INNER = "the inner sizes of this product differ: {} and {}"
+_PIECES = 8  # of a general product, for each thread
 _LONG_WORK = 10_000_000
 _FEW_COLUMNS = 4  # below this a panel is mostly padding, and dot products win
 _MANY_ROWS = 24  # from here on, packing a matrix for one use pays
@@ -89,7 +90,7 @@ def _start(use: Use, shape: Sequence[Word]) -> tuple[Tensor, Word]:
 
 
 def _turn(b: Builder) -> Word:
-    return w.add(WS, b.unit.reserve(TURN_BYTES * b.unit.threads))
+    return w.add(WS, b.unit.reserve(TURN_BYTES * b.unit.threads * _PIECES))
 
 
 def _work(b: Builder, rows: Word, depth: Word, columns: Word) -> Word:
@@ -196,5 +197,8 @@ def _matmul(use: Use) -> Value:
             kernel = Repeat(kernel, (3, 5, place))
             moves = (steps[0][axis], steps[1][axis], out.strides[axis])
             args += [batch[axis], *(w.scale(step, out.itemsize) for step in moves)]
-    b.do(b.shared(kernel, work, *args), [left.owner, held.owner, start.owner, out.owner])
+    b.do(
+        b.shared(kernel, work, *args, pieces=_PIECES),
+        [left.owner, held.owner, start.owner, out.owner],
+    )
     return b.result(out)
