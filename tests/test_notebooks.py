@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 SHOWS = {
     "lstm_to_native_code": ["List[Tensor[16, 64]]", "while True:", "<details", "compiled: median"],
+    "training_curves": ["test accuracy at the root: relayish", "held-out loss", "read right"],
     "shape_bug_and_nan": [
         "error[shape-mismatch]", "weight `w`", "`divide` made a NaN", "at step 6 of the recursion",
         "no operation made a NaN", "native code agree",
