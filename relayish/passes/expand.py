@@ -19,6 +19,9 @@ from relayish.ops.record import REGISTRY
 from relayish.passes.emit import Emitter
 from relayish.passes.leafwise import take_apart
 
+Unpacked = dict[ir.Atom, tuple[ir.Var, ...]]
+"""The fields of each tuple in scope that has been read, so that reading all takes linear time."""
+
 
 def expand(
     program: ir.Program, for_backend: bool = False, keep: Collection[str] = ()
@@ -44,6 +47,13 @@ class _Expander(walk.Renamer):
     def __init__(self, kept: set[str]) -> None:
         super().__init__()
         self.kept = kept
+        self.unpacked: Unpacked = {}
+
+    def block(self, block: ir.Block) -> ir.Block:
+        count, copied = len(self.unpacked), super().block(block)
+        while len(self.unpacked) > count:
+            self.unpacked.popitem()
+        return copied
 
     def bind(self, var: ir.Var) -> ir.Var:
         self.mapping[var] = fresh = ir.Var(var.name, _unnamed(ir.type_of(var)), var.span)
@@ -52,17 +62,17 @@ class _Expander(walk.Renamer):
     def let(self, let: ir.Let) -> Iterable[ir.Let]:
         (copied,) = super().let(let)
         stays = isinstance(let.expr, ir.Prim) and let.expr.op in self.kept
-        return [copied] if stays else _expanded(copied)
+        return [copied] if stays else _expanded(copied, self.unpacked)
 
 
-def _expanded(let: ir.Let) -> list[ir.Let]:
+def _expanded(let: ir.Let, unpacked: Unpacked) -> list[ir.Let]:
     expr = let.expr
     if not isinstance(expr, ir.Prim):
         return [let]
     out, op, (target,) = Emitter(let.span), REGISTRY[expr.op], let.targets
     types = [ir.type_of(arg) for arg in expr.args]
     if op.name == "field" or (op.name == "getitem" and isinstance(types[0], ty.TupleType)):
-        out.copy(target, _projection(out, expr, ir.type_of(target)))
+        out.copy(target, _projection(out, expr, ir.type_of(target), unpacked))
         return out.lets
     if op.expand is None:
         return [let]
@@ -72,10 +82,10 @@ def _expanded(let: ir.Let) -> list[ir.Let]:
     if result is None:
         return [let]
     out.copy(target, result)
-    return [new for inner in out.lets for new in _expanded(inner)]
+    return [new for inner in out.lets for new in _expanded(inner, unpacked)]
 
 
-def _projection(out: Emitter, expr: ir.Prim, result: ty.Type) -> ir.Atom:
+def _projection(out: Emitter, expr: ir.Prim, result: ty.Type, unpacked: Unpacked) -> ir.Atom:
     whole = expr.args[0]
     type_ = ir.type_of(whole)
     if isinstance(type_, ty.DataType):
@@ -86,7 +96,7 @@ def _projection(out: Emitter, expr: ir.Prim, result: ty.Type) -> ir.Atom:
         return out.let(
             ir.Match((whole,), (ir.Arm(ir.Destructure(constructor, fields), body),)), result
         )
-    fields = out.unpack(whole)
+    fields = unpacked[whole] = unpacked.get(whole) or out.unpack(whole)
     if expr.op == "field":
         assert isinstance(type_, ty.TupleType) and type_.names
         return fields[type_.names.index(expr.attrs["key"])]

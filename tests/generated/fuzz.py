@@ -1,6 +1,7 @@
 """Checks many generated programs: `python -m tests.generated.fuzz`, or `make fuzz`."""
 
 import argparse
+import gc
 import multiprocessing
 import os
 import sys
@@ -67,6 +68,7 @@ def _share(count, native, start, shrink):
         notes = [note for note in getattr(failure, "__notes__", []) if note.startswith("The prog")]
         print(f"seed {start}: {type(failure).__name__}: {failure}", *notes, sep="\n", flush=True)
 
+    gc.set_threshold(20_000, 20, 50)
     began = time.process_time()
     try:
         totals = run(count, native, start, shrink, None if shrink else report)

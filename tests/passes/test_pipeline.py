@@ -270,3 +270,11 @@ def test_separate_gates_become_one_product(normal):
     params = {"w": tuple(normal(2, 5, 7)), "u": u, "b": tuple(normal(2, 7))}
     run = every_way(model, normal(4, 3, 5), normal(3, 7), params=params)
     assert run.explain().count("one of 2 products joined") == 6
+
+
+def test_a_tuple_is_taken_apart_once_however_many_fields_are_read(normal):
+    ws = ry.var("ws")
+    model = ry.Function([ws], sum((ws[i] for i in range(1, 30)), ws[0]))
+    core = ry.compile(model).program(tuple(normal(30, 2)), stage="core")
+    lets = pipeline.required(core).main.body.lets
+    assert sum(isinstance(let.expr, ir.Unpack) for let in lets) == 1

@@ -10,6 +10,8 @@ from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.vectors import ITEMSIZE, Value
 
+_BAND = 128  # rows at a time, so that each row of the target is written in a long run
+
 
 @dataclass(frozen=True)
 class Transpose(Kernel):
@@ -22,7 +24,11 @@ class Transpose(Kernel):
     def emit(self, k: Code, *args: Value) -> None:
         rows, columns, source, step, target, target_step = args
         dtype, lanes = self.dtype, self.vectors.lanes(ITEMSIZE[self.dtype])
-        with k.loop(rows, step=lanes) as top, k.loop(columns, step=lanes) as left:
+        with (
+            k.loop(rows, step=_BAND) as band,
+            k.loop(columns, step=lanes) as left,
+            k.loop(rows.minimum(band + _BAND), band, lanes) as top,
+        ):
             height, width = (rows - top).minimum(lanes), (columns - left).minimum(lanes)
             with k.either((height == lanes) & (width == lanes)) as sides:
                 for side, whole in zip(sides, (True, False), strict=True):
