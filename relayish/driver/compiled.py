@@ -6,6 +6,9 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from relayish.boundary.convert import pack
 from relayish.boundary.describe import Misfit
 from relayish.diagnostics import Error, error
 from relayish.driver import progress
@@ -14,7 +17,7 @@ from relayish.driver.model import Model, is_type
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.data import Data
-from relayish.ir.lists import List
+from relayish.ir.lists import List, NoRows, element_of, from_items
 from relayish.passes import bind, pipeline
 from relayish.passes.notes import Notes
 from relayish.typeinfer.entry import Typed
@@ -130,6 +133,9 @@ class Compiled(Runnable):
     def _prepare(self, model: Model, inputs: Sequence[Any]) -> Runner:
         self._latest = version = self._version_for(model, inputs)
         general = version.runner
+        if any(map(_is_empty, inputs)):
+            exact = model.check(inputs).signature().result
+            return lambda inputs: _with_sizes(general(inputs), exact)
         quick = version.native.quick_call(inputs) if version.passed == model.inputs else None
         return general if quick is None else Eager(quick, general)
 
@@ -189,6 +195,23 @@ class Compiled(Runnable):
         )
         heading = f"{self._definition.name}: {version.signature}"
         return "\n".join(filter(None, [heading, str(version.notes), summary]))
+
+
+def _is_empty(x: Any) -> bool:
+    return not x.size if isinstance(x, np.ndarray) else isinstance(x, list | List) and not x
+
+
+def _with_sizes(result: Any, type_: ty.Type) -> Any:
+    """An empty list has no item to tell its open sizes, so it takes them from the call's type."""
+    if isinstance(type_, ty.TupleType):
+        return pack(type_.names, list(map(_with_sizes, result, type_.fields)))
+    item = element_of(type_)
+    if isinstance(result, NoRows) and isinstance(item, ty.TensorType):
+        if isinstance(item.extent, ty.Shape) and item.rank == result.items.ndim - 1:
+            sizes = zip(item.shape, result.items.shape[1:], strict=True)
+            shape = [0, *(size.value or known for size, known in sizes)]
+            return from_items(np.zeros(shape, result.items.dtype))
+    return result
 
 
 def _with_rank(type_: ty.Type, rank: int) -> ty.Type:

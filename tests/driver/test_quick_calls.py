@@ -151,3 +151,10 @@ def test_no_reference_leaks_even_from_failures(normal):
 
     before, after = calls(), calls()
     assert after[0] == before[0] and after[1] < before[1] + 100
+
+
+def test_an_empty_list_stacks_to_the_sizes_of_its_call(normal):
+    run = ry.compile(ry.function(lambda xs, h: (ry.prelude.map(lambda x: x + h, xs), h)))
+    for steps, batch in ((2, 3), (0, 3), (0, 5), (0, 5)):
+        ys, _ = run(normal(steps, batch, 4), normal(batch, 4))
+        assert np.asarray(ys).shape == (steps, batch, 4)
