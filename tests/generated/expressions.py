@@ -175,7 +175,7 @@ class Expressions:
             lambda: f"prelude.filter({e(Arrow((item,), BOOL))}, {e(same)})",
             lambda: f"prelude.scanl({e(Arrow((item, other), item))}, {e(item)}, {e(Many(other))})",
         ]
-        if isinstance(item, Array) and item != RAGGED and len(item.shape) < 2:
+        if isinstance(item, Array) and item not in (RAGGED, BOOL) and len(item.shape) < 2:
             rows = Array((self.pick(self.sizes), *item.shape), item.dtype)
             forms += [lambda: f"ops.unstack({e(rows)})"] * 2
         return forms
