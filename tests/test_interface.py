@@ -26,6 +26,7 @@ def signature(thing):
     parameters = [
         p.replace(annotation=p.empty, default=getattr(p.default, "name", p.default))
         for p in found.parameters.values()
+        if not p.name.startswith("_")
     ]
     return str(found.replace(parameters=parameters, return_annotation=found.empty))
 

@@ -6,7 +6,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ParamSpec
 
 import numpy as np
@@ -34,7 +34,7 @@ class Workload:
     params: dict[str, Any]
     examples: Sequence[tuple[Any, ...]]
     sizes: dict[str, int] = field(default_factory=dict)
-    _build: Callable[[], Module] | None = None
+    _build: Callable[[], Module] | None = field(default=None, kw_only=True)
     """Makes `module` again, and can be sent to another process."""
 
     @property
@@ -59,7 +59,7 @@ def checked(
     build = functools.partial(Module, function, options)
     module = build()
     Interpreted(module, params)._check(examples[0], {})
-    return Workload(module.name, module, params, examples, dict(sizes or {}), build)
+    return Workload(module.name, module, params, examples, dict(sizes or {}), _build=build)
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: float = _LARGEST_SIZE) -> int:
@@ -97,9 +97,7 @@ def factory(make: Callable[P, Workload]) -> Callable[P, Workload]:
                 kwargs[key] = whole_number(key, value)
         made = make(*args, **kwargs)
         sizes: dict[str, Any] = {key: kwargs.get(key, size) for key, size in defaults.items()}
-        return Workload(
-            name, made.module, made.params, made.examples, sizes | made.sizes, made._build
-        )
+        return replace(made, name=name, sizes=sizes | made.sizes)
 
     return checking
 
