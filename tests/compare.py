@@ -5,7 +5,7 @@ import numpy as np
 import relayish as ry
 from relayish.backend.native import Native
 from relayish.driver.callables import core_of, run_on
-from relayish.driver.compiled import native_runner
+from relayish.driver.compiled import native_runners
 from relayish.interp.machine import Machine
 from relayish.ir.data import fields_of
 from relayish.passes import pipeline
@@ -38,7 +38,7 @@ def unoptimised(f, *args):
     """Native code after only the passes that the backend needs."""
     model, typed = ry.interpret(f)._check(args, {}, general=True)
     native = Native(pipeline.required(core_of(typed)))
-    return native_runner(native, model, model.names)(args)
+    return native_runners(native, model, model.names)(native.result)(args)
 
 
 def every_way(f, *args, params=None, expected=None, plain=False):

@@ -23,6 +23,7 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.passes import frames
 
+Reader = Callable[[int], Any]
 _REGISTERS = 8 * heap.REGISTERS
 
 
@@ -33,6 +34,24 @@ def _aligned(size: int) -> np.ndarray:
 
 def _words(type_: ty.Type) -> struct.Struct:
     return struct.Struct(f"{len(layout.references(type_))}q")
+
+
+def reader(type_: ty.Type, word: int = 0) -> Reader:
+    """Reads the part of a workspace's result that starts at `word`.
+
+    An empty list has no item to tell its sizes, so it takes them from `type_`.
+    """
+    decode, receive = decoder(type_), _words(type_).unpack_from
+
+    def read(ws: int) -> Any:
+        try:
+            return decode(receive(BYTES, ws - 8 + _REGISTERS + 8 * word), ws)
+        except MemoryError:
+            raise error("limit", NO_MEMORY) from None
+        except Misfit as cause:
+            raise error(cause.code, cause.message) from None
+
+    return read
 
 
 def _discard(kernel: Callable[[int], int], address: int, memory: np.ndarray) -> None:
@@ -74,8 +93,7 @@ class Native:
         self.source = "\n".join([*opening, *kernels, *helpers, *functions]) + "\n"
         self._types = [ir.type_of(param) for param in self.main.params]
         self.encoders = [encoder(type_) for type_ in self._types]
-        self._result = self.main.result or ty.NEVER
-        self._decode = self._decoder(self._result, 0)
+        self.result = self.main.result or ty.NEVER
         self._send = _words(ty.TupleType(tuple(self._types))).pack_into
         self._entry: Callable[[int, int], int] | None = None
         self.workspaces: dict[int, Workspace] = {}
@@ -101,28 +119,28 @@ class Native:
             self._rest(self._idle, self._workspace().address)
             self._entry = entry
 
-    def run(self, words: Sequence[int]) -> Any:
+    def run(self, words: Sequence[int], read: Reader) -> Any:
         """Call it on its arguments' words."""
         assert self._entry is not None
         ws = self._workspace()
         try:
             self._send(ws.words, _REGISTERS, *words)
             self._entry(ws.address, 0)
-            return self._decode(ws.address)
+            return read(ws.address)
         except intrinsics.Failure:
             failure = self._failure(ws)
         finally:
             self._rest(self._idle, ws.address)
         raise failure
 
-    def quick_call(self, examples: Sequence[Any]) -> calling.Quick | None:
+    def quick_call(self, examples: Sequence[Any], result: ty.Type) -> calling.Quick | None:
         """A call with no Python in it, for arguments that need no converting and have the classes
         and shapes of `examples`. It gives None for others, and while no workspace is idle."""
         if host.DEBUG:
             return None  # arguments must be copied to where they can be watched
         return calling.quick_call(
-            self._types, examples, self._result,
-            main=self._address, idle=self._idle, fail=self._fail, decoder=self._decoder,
+            self._types, examples, result,
+            main=self._address, idle=self._idle, fail=self._fail, decoder=reader,
         )  # fmt: skip
 
     def _workspace(self) -> Workspace:
@@ -135,20 +153,6 @@ class Native:
             ws.words[heap.TASKS] = self._tasks.ctypes.data
         self.workspaces[ws.address] = ws
         return ws
-
-    def _decoder(self, type_: ty.Type, word: int) -> Callable[[int], Any]:
-        """Reads the part of a workspace's result that starts at `word`."""
-        decode, receive = decoder(type_), _words(type_).unpack_from
-
-        def read(ws: int) -> Any:
-            try:
-                return decode(receive(BYTES, ws - 8 + _REGISTERS + 8 * word), ws)
-            except MemoryError:
-                raise error("limit", NO_MEMORY) from None
-            except Misfit as cause:
-                raise error(cause.code, cause.message) from None
-
-        return read
 
     def _fail(self, ws: int) -> None:
         raise self._failure(self.workspaces[ws])

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from relayish.boundary.convert import pack
 from relayish.boundary.describe import Misfit
 from relayish.diagnostics import Error, error
 from relayish.driver import progress
@@ -17,14 +14,14 @@ from relayish.driver.model import Model, is_type
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.data import Data
-from relayish.ir.lists import List, NoRows, element_of, from_items
+from relayish.ir.lists import List
 from relayish.passes import bind, pipeline
 from relayish.passes.notes import Notes
 from relayish.typeinfer.entry import Typed
 from relayish.typeinfer.solver import candidates
 
 if TYPE_CHECKING:
-    from relayish.backend.native import Native
+    from relayish.backend.native import Native, Reader
 
 _LIKELY_RANKS = (2, 1, 0, 3)
 
@@ -59,20 +56,21 @@ class _Version:
         return Native(pipeline.advance(self.core, "optimised", self.notes, threads), threads)
 
     @functools.cached_property
-    def runner(self) -> Runner:
+    def runners(self) -> Callable[[ty.Type], Runner]:
         with progress.compiling(self.model.program.main.name) as report:
             self.native.load(report)
-        return native_runner(self.native, self.model, self.passed)
+        return native_runners(self.native, self.model, self.passed)
 
 
-def native_runner(
+def native_runners(
     native: Native, model: Model, passed: Sequence[str], otherwise: Runner | None = None
-) -> Runner:
-    """Calls `native`, whose parameters are `passed`, on the model's inputs.
+) -> Callable[[ty.Type], Runner]:
+    """For a result's type, what calls `native`, whose parameters are `passed`, on the inputs.
 
     With `otherwise`, inputs that do not have exactly its types are handed to that.
     """
     from relayish.backend.encode import Outbox
+    from relayish.backend.native import reader
 
     native.load()
     run, kept = native.run, Outbox()
@@ -85,7 +83,7 @@ def native_runner(
         else:
             plan.append((name, model.inputs.index(name), encode))
 
-    def runner(inputs: Sequence[Any]) -> Any:
+    def runner(read: Reader, inputs: Sequence[Any]) -> Any:
         box = Outbox(otherwise is not None)
         words: list[int] = []
         for name, position, encode in plan:
@@ -97,9 +95,9 @@ def native_runner(
                 if otherwise is not None:
                     return otherwise(inputs)
                 raise model.misfit(name, cause) from None
-        return run(words)
+        return run(words, read)
 
-    return runner
+    return lambda result: functools.partial(runner, reader(result))
 
 
 def _always(words: list[int], kept: object) -> Any:
@@ -122,7 +120,7 @@ class Compiled(Runnable):
         super().__init__(function, params)
 
     def _version_for(self, model: Model, inputs: Sequence[Any]) -> _Version:
-        given = [model.describe(name, x) for name, x in zip(model.inputs, inputs, strict=True)]
+        given = _described(model, inputs)
         versions = [version for version in self._versions if version.model is model]
         version = next((v for v in versions if v.guard.accepts(given)), None)
         if version is None:
@@ -132,11 +130,10 @@ class Compiled(Runnable):
 
     def _prepare(self, model: Model, inputs: Sequence[Any]) -> Runner:
         self._latest = version = self._version_for(model, inputs)
-        general = version.runner
-        if any(map(_is_empty, inputs)):
-            exact = model.check(inputs).signature().result
-            return lambda inputs: _with_sizes(general(inputs), exact)
-        quick = version.native.quick_call(inputs) if version.passed == model.inputs else None
+        runners, native = version.runners, version.native
+        result = version.guard.sized(version.signature.result, _described(model, inputs))
+        general = runners(result)
+        quick = native.quick_call(inputs, result) if version.passed == model.inputs else None
         return general if quick is None else Eager(quick, general)
 
     def _shortcut(self, model: Model, inputs: Sequence[Any]) -> Runner | None:
@@ -150,10 +147,11 @@ class Compiled(Runnable):
             is_data = isinstance(x, Data) and not isinstance(x, List)
             if not is_data or any(size.value is None for size in ty.dims_in(types[name])):
                 return None
-        checking = native_runner(
-            version.native, model, version.passed, lambda args: self._find(model, args)(args)
-        )
-        quick = version.native.quick_call(inputs)
+        native = version.native
+        checking = native_runners(
+            native, model, version.passed, lambda args: self._find(model, args)(args)
+        )(native.result)
+        quick = native.quick_call(inputs, native.result)
         return checking if quick is None else Eager(quick, checking)
 
     def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Version:
@@ -197,21 +195,8 @@ class Compiled(Runnable):
         return "\n".join(filter(None, [heading, str(version.notes), summary]))
 
 
-def _is_empty(x: Any) -> bool:
-    return not x.size if isinstance(x, np.ndarray) else isinstance(x, list | List) and not x
-
-
-def _with_sizes(result: Any, type_: ty.Type) -> Any:
-    """An empty list has no item to tell its open sizes, so it takes them from the call's type."""
-    if isinstance(type_, ty.TupleType):
-        return pack(type_.names, list(map(_with_sizes, result, type_.fields)))
-    item = element_of(type_)
-    if isinstance(result, NoRows) and isinstance(item, ty.TensorType):
-        if isinstance(item.extent, ty.Shape) and item.rank == result.items.ndim - 1:
-            sizes = zip(item.shape, result.items.shape[1:], strict=True)
-            shape = [0, *(size.value or known for size, known in sizes)]
-            return from_items(np.zeros(shape, result.items.dtype))
-    return result
+def _described(model: Model, inputs: Sequence[Any]) -> list[ty.Type]:
+    return [model.describe(name, x) for name, x in zip(model.inputs, inputs, strict=True)]
 
 
 def _with_rank(type_: ty.Type, rank: int) -> ty.Type:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from relayish.diagnostics import Diagnostic, Error, Origin, Span, provenance
@@ -206,7 +206,7 @@ class Typed:
         pairs = [(solver.size(e.given), solver.size(e.wanted)) for e in solver.equations]
         given = [a.type for a in self.arguments if a and not a.fixed]
         sizes = [solver.size(size) for size in self.free]
-        return Guard(given, sizes if self._keep is not None else None, pairs)
+        return Guard(given, sizes if self._keep is not None else None, pairs, self._symbols)
 
 
 @dataclass
@@ -216,27 +216,47 @@ class Guard:
     forms: list[ty.Type]
     sizes: list[Dim] | None
     equations: list[tuple[Dim, Dim]]
+    symbols: Mapping[DimVar, Dim]
+    """What each open size is called in the code."""
 
     def accepts(self, given: Sequence[ty.Type]) -> bool:
+        return self._solved(given) is not None
+
+    def sized(self, type_: ty.Type, given: Sequence[ty.Type]) -> ty.Type:
+        """A type in the code, with the sizes that these accepted arguments decide."""
+        solver = self._solved(given)
+        assert solver is not None
+        solved = {name: solver.size(Dim.of(variable)) for variable, name in self.symbols.items()}
+
+        def size(open_size: Dim) -> Dim:
+            found = open_size.substitute(lambda symbol: solved.get(Dim.of(symbol)))
+            return open_size if found.value is None else found
+
+        def fill(part: ty.Type) -> ty.Type:
+            return ty.map_dims(ty.map_children(part, fill), size)
+
+        return fill(type_)
+
+    def _solved(self, given: Sequence[ty.Type]) -> Solver | None:
         expected = [size for form in self.forms for size in ty.dims_in(form)]
         sizes = iter(expected if self.sizes is None else self.sizes)
         pairs: list[tuple[Dim, Dim]] = []
         if not all(
             _align(g, form, sizes, pairs) for g, form in zip(given, self.forms, strict=True)
         ):
-            return False
+            return None
         solver = Solver()
         try:
             for actual, pattern in pairs:
                 if actual.unknown and not pattern.unknown:
-                    return False
+                    return None
                 solver.equate(actual, pattern)
             for left, right in self.equations:
                 solver.equate(left, right)
             solver.settle()
         except Clash:
-            return False
-        return True
+            return None
+        return solver
 
 
 def _align(

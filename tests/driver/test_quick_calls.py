@@ -158,3 +158,18 @@ def test_an_empty_list_stacks_to_the_sizes_of_its_call(normal):
     for steps, batch in ((2, 3), (0, 3), (0, 5), (0, 5)):
         ys, _ = run(normal(steps, batch, 4), normal(batch, 4))
         assert np.asarray(ys).shape == (steps, batch, 4)
+
+
+@pytest.mark.parametrize("threshold", [1e9, -1e9])
+def test_a_list_that_comes_out_empty_has_the_sizes_of_its_call(normal, threshold):
+    @ry.function
+    def large(pair, count):
+        xs, h = pair
+        kept = ry.prelude.filter(lambda x: ops.sum(x) > threshold, xs)
+        return ry.Some(kept), ry.prelude.repeat(ops.concatenate([h, h]), count)
+
+    run, count = ry.compile(large), int(threshold < 0)
+    for steps, batch in ((2, 4), (2, 5), (2, 5), (0, 6), (3, 7), (2, 4)):
+        kept, repeated = run((normal(steps, batch, 3), normal(batch, 3)), count)
+        assert np.asarray(kept.value).shape == (steps * count, batch, 3)
+        assert np.asarray(repeated).shape == (count, 2 * batch, 3)
