@@ -1,4 +1,8 @@
-"""The names that printed IR uses beyond the public ones. This is not a stable interface."""
+"""The names that printed IR uses beyond the public ones.
+
+They are not for users' programs, but saved files hold them: none may go, or change its meaning.
+Every operator is registered by `import relayish`, so that any process can read any file.
+"""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from relayish.diagnostics import error, suggest
-from relayish.formats.files import as_path
+from relayish.formats.files import as_path, within_memory
 from relayish.ir.module import Module
 
 RECURRENCES = ("fused", "loop", "unrolled")
@@ -28,7 +28,8 @@ _WRITERS = {".rly": "rly", ".onnx": "to_onnx", ".tflite": "to_tflite", ".circle"
 
 def load(path: str | os.PathLike[str]) -> Module:
     file = as_path(path)
-    module: Module = _format(file, "read").load(file)
+    with within_memory("read", file):
+        module: Module = _format(file, "read").load(file)
     return module
 
 
@@ -37,7 +38,8 @@ def save(module: Module, path: str | os.PathLike[str], recurrence: str) -> None:
     if not isinstance(recurrence, str) or recurrence not in RECURRENCES:
         message = f'`recurrence` is "fused", "loop" or "unrolled", not {recurrence!r}'
         raise error("bad-argument", message, hint=suggest(str(recurrence), RECURRENCES))
-    writer_for(file).save(module, file, recurrence)
+    with within_memory("write", file):
+        writer_for(file).save(module, file, recurrence)
 
 
 def writer_for(path: Path) -> ModuleType:

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 
-from relayish.diagnostics import Error, error
-from relayish.formats.files import read_start, replacing, unreadable
+from relayish.diagnostics import Error
+from relayish.formats import named_tensors
+from relayish.formats.files import read_start, unreadable
 
 _DTYPES = {"F32", "F64", "I32", "I64", "BOOL"}
 AGAIN = "copy or save it again"
@@ -38,24 +37,17 @@ class Container:
             "text": text,
             "checksum": checksum(text, tensors),
         }
-        try:
-            data = safetensors.numpy.save(tensors, metadata)
-        except safetensors.SafetensorError as cause:
-            raise error("bad-file", f"cannot write {path}: {cause}") from None
-        with replacing(path) as file:
-            file.write(data)
+        named_tensors.write(path, tensors, metadata)
 
     def read(self, path: Path) -> tuple[str, dict[str, np.ndarray]]:
         start = read_start(path)
         try:
-            with safetensors.safe_open(path, "np") as file:
-                metadata = file.metadata() or {}
-                self._check_version(path, metadata)
-                names = file.keys()
-                if any(file.get_slice(name).get_dtype() not in _DTYPES for name in names):
+            with named_tensors.opened(path) as file:
+                self._check_version(path, metadata := file.metadata)
+                if not _DTYPES.issuperset(file.dtypes.values()):
                     raise unreadable(path, "it is damaged: a weight has an unknown dtype", AGAIN)
-                tensors = {name: file.get_tensor(name) for name in names}
-        except (safetensors.SafetensorError, OSError, ValueError) as cause:
+                tensors = file.tensors()
+        except (*named_tensors.BROKEN, OSError) as cause:
             raise self._diagnose(path, start, cause) from None
         text = metadata.get("text", "")
         if metadata.get("checksum") != checksum(text, tensors):

@@ -11,6 +11,7 @@ from relayish.diagnostics import Error
 from relayish.formats import rly
 from relayish.formats.exporting import Report, Request, signature
 from relayish.formats.exporting.report import STEPS, layers_in
+from relayish.formats.files import within_memory
 from relayish.ir import nodes as ir
 from relayish.ir import walk
 from relayish.ir.module import Module
@@ -21,6 +22,11 @@ _FORMS = {"fused": ("one call", "a loop"), "loop": ("a loop",) * 2, "unrolled": 
 
 
 def write(module: Module, path: Path, request: Request) -> Report:
+    with within_memory("write", path):
+        return _write(module, path, request)
+
+
+def _write(module: Module, path: Path, request: Request) -> Report:
     if (writer := formats.writer_for(path)) is not rly:
         report: Report = writer.write(module, path, request)
         return report

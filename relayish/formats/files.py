@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
-import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -55,19 +55,29 @@ def _reason(cause: OSError) -> str:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once all of it is on the disk."""
+def within_memory(action: str, path: Path) -> Iterator[None]:
+    """Reports running out of memory. The `action` is "read" or "write"."""
+    try:
+        yield
+    except MemoryError:
+        raise error("limit", f"cannot {action} {path}: there is not enough memory") from None
+
+
+@contextlib.contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """Where to write a file that takes the place of `path` only once all of it is on the disk."""
     target = Path(os.path.realpath(path))  # a link keeps pointing at the file
     draft = target.parent / f".relayish-{secrets.token_hex(8)}.tmp"
     try:
         if target.exists() and not target.is_file():
             what = "a folder" if target.is_dir() else "not a plain file"
             raise error("bad-file", f"cannot write {path}: it is {what}")
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
+        draft.touch(exist_ok=False)
+        mode = stat.S_IMODE((target if target.exists() else draft).stat().st_mode)
+        draft.chmod(mode | stat.S_IRUSR | stat.S_IWUSR)
+        yield draft
+        with draft.open("r+b") as file:
+            draft.chmod(mode)  # A library may have put a file of its own there.
             os.fsync(file.fileno())
         os.replace(draft, target)
     except OSError as cause:
@@ -76,3 +86,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """`drafting`, as an open file."""
+    with drafting(path) as draft, draft.open("wb") as file:
+        yield file

@@ -16,7 +16,7 @@ import numpy as np
 
 from relayish.diagnostics import Error, error
 from relayish.formats.container import AGAIN, Container
-from relayish.formats.files import as_path, unreadable
+from relayish.formats.files import as_path, unreadable, within_memory
 from relayish.ir import walk
 from relayish.ir.data import Data, Record, fields_of, make, record_items
 from relayish.ir.linker import as_array, is_array
@@ -38,7 +38,11 @@ def save_checkpoint(path: str | os.PathLike[str], value: Any) -> None:
     It may nest arrays, numbers, strings and None in dicts, records, tuples, lists and `ry.Data`.
     If saving fails, the file that was at `path` is left whole.
     """
-    file = as_path(path)
+    with within_memory("write", file := as_path(path)):
+        _FILE.write(file, *_listed(value))
+
+
+def _listed(value: Any) -> tuple[str, dict[str, np.ndarray]]:
     entries: list[_Entry] = []
     tensors: dict[str, np.ndarray] = {}
     entered: set[int] = set()
@@ -57,7 +61,7 @@ def save_checkpoint(path: str | os.PathLike[str], value: Any) -> None:
             stack.append((value, name, whole[0]))
             for key, part in reversed(list(whole[1])):
                 stack.append((part, f"{name}.{key}"[-_LONGEST_NAME:] if name else str(key), None))
-    _FILE.write(file, json.dumps(entries, separators=(",", ":")), tensors)
+    return json.dumps(entries, separators=(",", ":")), tensors
 
 
 def _unfit(name: str, cause: str, hint: str | None = None) -> Error:
@@ -117,7 +121,13 @@ def load_checkpoint(path: str | os.PathLike[str], types: Any = ()) -> Any:
     classes = list(types) if isinstance(types, tuple | list) else [types]
     if not all(isinstance(c, type) and issubclass(c, Data) and c is not Data for c in classes):
         raise error("bad-argument", "`types` is a ry.Data class, or a list of them")
-    text, tensors = _FILE.read(file)
+    with within_memory("read", file):
+        return _assembled(file, classes, *_FILE.read(file))
+
+
+def _assembled(
+    file: Path, classes: Sequence[Any], text: str, tensors: Mapping[str, np.ndarray]
+) -> Any:
     values: list[Any] = []
 
     def last(count: int) -> list[Any]:

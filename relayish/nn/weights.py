@@ -10,18 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 
 from relayish import limits
 from relayish.diagnostics import Error, error, suggest
+from relayish.formats import named_tensors
+from relayish.formats.files import as_path, within_memory
 from relayish.ir.data import Record
 from relayish.ir.linker import as_array, is_array
 
 _DEEPEST = 50
-_DTYPES = {
-    "F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "I16": "<i2", "I8": "i1",
-    "U64": "<u8", "U32": "<u4", "U16": "<u2", "U8": "u1", "BOOL": "?",
-}  # fmt: skip
 
 
 def load_weights(source: Any, prefix: str = "") -> Record:
@@ -31,8 +28,9 @@ def load_weights(source: Any, prefix: str = "") -> Record:
     with no gap are tuples. `prefix` picks one part, such as "encoder". Half floats become float32.
     """
     if isinstance(source, str | os.PathLike):
-        source = _read(Path(source))
-    elif not isinstance(source, Record) and hasattr(source, "state_dict"):
+        with within_memory("read", path := as_path(source)):
+            return load_weights(_read(path), prefix)
+    if not isinstance(source, Record) and hasattr(source, "state_dict"):
         source = source.state_dict()
     if not isinstance(source, Mapping | Record):
         message = f"weights come from a state dict or a file, not a {type(source).__name__}"
@@ -98,13 +96,12 @@ def _read(path: Path) -> Mapping[str, Any]:
         if start.startswith(b"PK") and start[8:9] != b"{":
             return _read_npz(path)
         if start[8:9] == b"{":
-            entries = safetensors.deserialize(path.read_bytes())
-            return {name: _tensor(path, name, entry) for name, entry in sorted(entries)}
+            return named_tensors.read(path)
     except OSError as cause:
         raise error("bad-file", f"cannot read {path}: {cause.strerror or cause}") from None
     except (
-        ValueError, EOFError, NotImplementedError, MemoryError,
-        zipfile.BadZipFile, zlib.error, safetensors.SafetensorError,
+        ValueError, EOFError, NotImplementedError,
+        zipfile.BadZipFile, zlib.error, *named_tensors.BROKEN,
     ) as cause:  # fmt: skip
         raise error("bad-file", f"{path} does not hold readable weights: {cause}") from None
     raise _other_format(path)
@@ -121,13 +118,3 @@ def _read_npz(path: Path) -> dict[str, Any]:
             raise _other_format(path)
         limits.check_archive(archive.zip, path)
         return dict(archive)
-
-
-def _tensor(path: Path, name: str, entry: Mapping[str, Any]) -> np.ndarray:
-    if entry["dtype"] == "BF16":  # NumPy has no bfloat16, which is the top half of a float32
-        flat = (np.frombuffer(entry["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
-    elif entry["dtype"] in _DTYPES:
-        flat = np.frombuffer(entry["data"], _DTYPES[entry["dtype"]])
-    else:
-        raise error("bad-file", f"`{name}` in {path} has the unsupported dtype {entry['dtype']}")
-    return flat.reshape(entry["shape"])

@@ -61,8 +61,6 @@ def opened(path: Path) -> Iterator[Saved]:
         raise
     except RecursionError:
         raise unreadable(path, "its description is nested too deeply") from None
-    except MemoryError:
-        raise unreadable(path, "its weights do not fit in memory") from None
     except _DAMAGE as cause:
         said = f"{cause} is missing" if isinstance(cause, KeyError) else str(cause)
         raise damaged(path, said[:200] or type(cause).__name__) from None

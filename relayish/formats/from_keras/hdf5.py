@@ -6,6 +6,7 @@ It therefore imports nothing of relayish.
 
 from __future__ import annotations
 
+import errno
 import io
 import json
 import os
@@ -90,6 +91,8 @@ def apart(path: Path, limit: int) -> Contents:
     with path.open("rb") as file:
         command = [sys.executable, "-P", __file__, str(limit)]
         done = subprocess.run(command, stdin=file, capture_output=True, env=environment)
+    if done.returncode == errno.ENOMEM:
+        raise MemoryError
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise ValueError(said if done.returncode == 1 else "the HDF5 library cannot get through it")
@@ -107,6 +110,8 @@ def _allow(count: int) -> None:
 def _serve(limit: int) -> None:
     try:
         attributes, arrays, inflated = read(sys.stdin.buffer, limit, _allow)
+    except MemoryError:
+        raise
     except Exception as cause:
         sys.exit(" ".join(str(cause).split()) or type(cause).__name__)
     reasons = {name: a if isinstance(a, str) else "" for name, a in arrays.items()}
@@ -119,4 +124,7 @@ def _serve(limit: int) -> None:
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]))
+    try:
+        _serve(int(sys.argv[1]))
+    except MemoryError:
+        sys.exit(errno.ENOMEM)

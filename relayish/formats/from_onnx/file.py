@@ -90,7 +90,7 @@ class File:
                     dense[tuple(places.T)] = values
                 else:
                     dense.reshape(-1)[places] = values
-            except (ValueError, IndexError, MemoryError) as problem:
+            except (ValueError, IndexError) as problem:
                 raise damaged(self.path, f"in `{shown(tensor.values.name)}`, {problem}") from None
             return dense
         try:

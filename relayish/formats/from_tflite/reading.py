@@ -113,7 +113,7 @@ def read(path: Path) -> File:
         entry = reader.entry()
     except _Damage as cause:
         raise damaged(path, str(cause)) from None
-    except (struct.error, LookupError, TypeError, ValueError, OverflowError, MemoryError):
+    except (struct.error, LookupError, TypeError, ValueError, OverflowError):
         raise damaged(path, "one of its tables points outside it") from None
     signatures = [_text(found.signatureKey) for found in reader.model.signatureDefs or ()]
     return File(path, identifier == b"CIR0", entry, list(reader.graphs.values()), signatures)

@@ -70,7 +70,9 @@ class Builder:
                 yield self.span
         except _MALFORMED as cause:
             raise self.error("bad-file", f"this node is not valid: {cause}") from cause
-        except (MemoryError, RecursionError):
+        except MemoryError:
+            raise self.error("limit", "there is not enough memory to import this node") from None
+        except RecursionError:
             raise self.error("limit", "this node is too large to import") from None
         finally:
             self.span = outer
