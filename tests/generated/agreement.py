@@ -22,6 +22,7 @@ from relayish.passes import pipeline, traits
 from relayish.passes.notes import Notes
 from relayish.typeinfer.entry import check
 from tests.compare import unoptimised
+from tests.generated import plain
 
 _FILE = "<generated>"
 _MOST_STEPS = 4000
@@ -89,7 +90,8 @@ def outcome(run):
             found.append(type(value).__name__)
             pending += fields_of(value)
         else:
-            found.append(np.asarray(value))
+            untyped = type(value) in (float, plain.Untyped)
+            found.append(np.asarray(value).view(plain.Untyped if untyped else np.ndarray))
     return found
 
 
@@ -98,6 +100,10 @@ def difference(actual, expected, tolerance):
         if isinstance(a, str) or isinstance(e, str):
             same = type(a) is type(e) and a == e
         else:
+            if isinstance(a, plain.Untyped):
+                with np.errstate(over="ignore"):
+                    a = a.astype(e.dtype if e.dtype.kind == "f" else a.dtype)
+            a, e = np.asarray(a), np.asarray(e)
             same = (a.shape, a.dtype) == (e.shape, e.dtype) and (
                 a.tobytes() == e.tobytes()
                 or (a.dtype.kind == "f" and np.allclose(a, e, tolerance, tolerance, True))
@@ -112,9 +118,10 @@ class Trial:
 
     def __init__(self, source, totals=None):
         self.totals = Counter() if totals is None else totals
-        file = load(source)
+        self.source, file = source, load(source)
         self.main, self.args, self.params = file.main, file.ARGS, file.PARAMS
-        self.tolerance = _TOLERANCE["float32" if "float32" in source else "float64"]
+        self.coarsest = "float32" if "float32" in source else "float64"
+        self.tolerance = _TOLERANCE[self.coarsest]
         try:
             self.model, typed = ry.interpret(self.main, self.params)._check(self.args, {})
         except ry.Error as failure:
@@ -139,6 +146,29 @@ class Trial:
         """Whether rounding alone changes the result, as in `x / (y - y)` or a tie in `argmax`."""
         runs = (outcome(lambda: run_on(Noisy(self.core), self.model, self.args)) for _ in range(8))
         return any(difference(run, self.expected, self.tolerance) for run in runs)
+
+    def as_plain_python(self):
+        """Python judges for itself whether rounding decides: were the interpreter asked, it would
+        excuse the integers that it wrongly rounds."""
+        program = plain.Plain(self.source)
+        types_ = {param.name: param.type for param in self.core.main.params}
+
+        def run(noise=None):
+            try:
+                return outcome(lambda: program.run(types_, noise))
+            except plain.FAILURES:
+                return [FAILS]
+
+        try:
+            opinion = run()
+            if found := difference(opinion, self.expected, self.tolerance):
+                noise = np.random.default_rng(0), self.coarsest
+                chaotic = any(difference(run(noise), opinion, self.tolerance) for _ in range(32))
+                assert chaotic, f"plain Python gives {found}"
+                self.totals["comparisons that rounding decides"] += 1
+            self.totals["run as plain Python"] += 1
+        except plain.NoOpinion as cause:
+            self.totals[f"not run as plain Python: {cause}"] += 1
 
     def prints_and_parses(self):
         module = ry.Module(self.model.program)

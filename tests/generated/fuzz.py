@@ -40,6 +40,7 @@ def run(count, native=0, start=0, shrink=True, report=None):
             reject()
         try:
             trial = Trial(source, totals)
+            trial.as_plain_python()
             trial.prints_and_parses()
             trial.passes()
             if failed_natively or totals["native"] * count < (totals["programs"] + 1) * native:
