@@ -12,7 +12,7 @@ import numpy as np
 from relayish import limits
 from relayish.boundary.convert import pack
 from relayish.diagnostics import Error, Span, error
-from relayish.interp import foresight
+from relayish.interp import foresight, liveness
 from relayish.interp.operators import conform, evaluate
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -63,6 +63,7 @@ class Machine:
         self.program, self.observer = program, observer
         self.frames: list[Frame] = []
         self._checks_sizes, self._tail_calls, self._bytes = _survey(program)
+        self._last_uses = _last_uses(program)
         self._deepest, self._most_bytes = limits.INTERPRETED_DEPTH.value, limits.MEMORY.value
 
     def run(self, args: Sequence[Any]) -> Any:
@@ -127,6 +128,9 @@ class Machine:
 
     def _finish(self, frame: Frame, values: Sequence[Any]) -> None:
         self._bind(frame.env, frame.block.lets[frame.position].targets, values)
+        if self.observer is None:  # A debugger shows dead values too.
+            for var in self._last_uses[frame.block][frame.position]:
+                del frame.env[var]
         frame.position += 1
 
     def _step(self, frame: Frame, let: ir.Let, args: list[Any]) -> None:
@@ -214,6 +218,9 @@ def _matches(pattern: ir.Pattern, value: Any, bound: dict[ir.Var, Any]) -> bool:
         bound[pattern.var] = value
         return _matches(pattern.pattern, value, bound)
     return True
+
+
+_last_uses = functools.lru_cache(maxsize=8)(liveness.last_uses)
 
 
 @functools.lru_cache(maxsize=8)
