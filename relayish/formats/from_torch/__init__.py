@@ -16,7 +16,8 @@ def from_torch(module: Any, example_args: Any) -> Module:
     """A `torch.nn.Module` in evaluation mode, with a copy of its weights.
 
     `example_args` is a tuple of arguments for `forward`, or a dict of them by name. They give
-    ranks and dtypes; sizes stay open, unless the weights or Python code fix them.
+    ranks and dtypes; sizes stay open, unless the weights or Python code fix them. The model is
+    compared with the module on the example, and refused if they differ.
     """
     from relayish.formats.importing import require
 

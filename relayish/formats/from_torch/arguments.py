@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -42,10 +42,78 @@ def _is_baked(value: Any) -> bool:
     return not isinstance(value, torch.Tensor | np.ndarray | np.generic | int | float)
 
 
+def _each(
+    bound: inspect.BoundArguments, change: Callable[[str, Any], Any]
+) -> tuple[Any, dict[str, Any]]:
+    """The call, with each named argument changed."""
+    changed = bound.signature.bind_partial()
+    for name, given in bound.arguments.items():
+        kind = bound.signature.parameters[name].kind
+        if kind is inspect.Parameter.VAR_POSITIONAL:
+            given = tuple(change(f"{name}_{i}", item) for i, item in enumerate(given))
+        elif kind is inspect.Parameter.VAR_KEYWORD:
+            given = {key: change(key, item) for key, item in given.items()}
+        else:
+            given = change(name, given)
+        changed.arguments[name] = given
+    return changed.args, changed.kwargs
+
+
+def _tensor(example: Any, floats: Any) -> Any:
+    """NumPy's doubles become `floats`."""
+    if isinstance(example, torch.Tensor):
+        return example.detach()
+    tensor = torch.from_numpy(np.array(example))
+    return tensor.to(floats) if tensor.dtype == torch.float64 else tensor
+
+
+def copied(bound: inspect.BoundArguments, floats: Any) -> tuple[Any, dict[str, Any]]:
+    """The arguments for a plain run of `forward`, which may change them."""
+
+    def copy(name: str, example: Any) -> Any:
+        if _is_baked(example) or type(example) in DTYPES:
+            return example
+        if (parts := _parts(name, example)) is not None:
+            return _rebuilt(example, {key: copy(*part) for key, part in parts.items()})
+        return _tensor(example, floats).clone()
+
+    return _each(bound, copy)
+
+
+def for_model(bound: inspect.BoundArguments, floats: Any) -> list[Any]:
+    """The example as the model's inputs."""
+
+    def converted(name: str, example: Any) -> Any:
+        if (parts := _parts(name, example)) is not None:
+            items = {key: converted(*part) for key, part in parts.items()}
+            return tuple(items.values()) if fields_of(example) is None else Record(**items)
+        return example if type(example) in DTYPES else _tensor(example, floats).numpy(force=True)
+
+    inputs: list[Any] = []
+    _each(bound, lambda name, x: None if _is_baked(x) else inputs.append(converted(name, x)))
+    return inputs
+
+
+def _parts(name: str, example: Any) -> dict[Any, tuple[str, Any]] | None:
+    if isinstance(example, torch.nn.utils.rnn.PackedSequence):
+        hint = "pass the padded tensor and the lengths, and pack them in `forward`"
+        raise error("bad-argument", f"`{name}` is a PackedSequence", hint=hint)
+    items: Any = fields_of(example)
+    if items is None and isinstance(example, tuple | list):
+        items = dict(enumerate(example))
+    if items is None:
+        return None
+    return {
+        key: (f"{name}.{key}" if isinstance(key, str) else f"{name}[{key}]", item)
+        for key, item in items.items()
+        if not _is_baked(item)
+    }
+
+
 class Inputs:
     """Declares each input, and makes the copy of its example that `forward` is given.
 
-    NumPy's doubles become `floats`. Unless sizes are `named`, they are compared only at run time.
+    Unless sizes are `named`, they are compared only at run time.
     """
 
     def __init__(self, tracer: Tracer, floats: Any, named: bool) -> None:
@@ -54,17 +122,7 @@ class Inputs:
         """The example's, for each tensor and number among the inputs."""
 
     def declare(self, bound: inspect.BoundArguments) -> tuple[Any, dict[str, Any]]:
-        traced = bound.signature.bind_partial()
-        for name, given in bound.arguments.items():
-            kind = bound.signature.parameters[name].kind
-            if kind is inspect.Parameter.VAR_POSITIONAL:
-                given = tuple(self._input(f"{name}_{i}", item) for i, item in enumerate(given))
-            elif kind is inspect.Parameter.VAR_KEYWORD:
-                given = {key: self._input(key, item) for key, item in given.items()}
-            else:
-                given = self._input(name, given)
-            traced.arguments[name] = given
-        return traced.args, traced.kwargs
+        return _each(bound, self._input)
 
     def _input(self, name: str, example: Any) -> Any:
         if _is_baked(example):
@@ -72,36 +130,15 @@ class Inputs:
         whole = self.b.input(name, self._type(name, example))
         return self._traced(name, example, self.b.values(whole))
 
-    def _parts(self, name: str, example: Any) -> dict[Any, tuple[str, Any]] | None:
-        if isinstance(example, torch.nn.utils.rnn.PackedSequence):
-            hint = "pass the padded tensor and the lengths, and pack them in `forward`"
-            raise error("bad-argument", f"`{name}` is a PackedSequence", hint=hint)
-        items: Any = fields_of(example)
-        if items is None and isinstance(example, tuple | list):
-            items = dict(enumerate(example))
-        if items is None:
-            return None
-        return {
-            key: (f"{name}.{key}" if isinstance(key, str) else f"{name}[{key}]", item)
-            for key, item in items.items()
-            if not _is_baked(item)
-        }
-
-    def _tensor(self, example: Any) -> Any:
-        if isinstance(example, torch.Tensor):
-            return example.detach().clone()
-        tensor = torch.from_numpy(np.array(example))
-        return tensor.to(self.floats) if tensor.dtype == torch.float64 else tensor
-
     def _type(self, name: str, example: Any) -> ty.Type:
-        if (parts := self._parts(name, example)) is not None:
+        if (parts := _parts(name, example)) is not None:
             names = None if fields_of(example) is None else tuple(parts)
             return ty.TupleType(tuple(self._type(*part) for part in parts.values()), names)
         if type(example) in DTYPES:
             self.shapes.append(())
             return ty.tensor((), DTYPES[type(example)])
         try:
-            dtype = element_of(tensor := self._tensor(example))
+            dtype = element_of(tensor := _tensor(example, self.floats))
         except Refused as refusal:
             raise error(refusal.code, f"`{name}`: {refusal.message}", hint=refusal.hint) from None
         except TypeError as cause:
@@ -113,7 +150,7 @@ class Inputs:
         return ty.Tensor[(*sizes, ty.as_dtype(dtype))]
 
     def _traced(self, name: str, example: Any, value: Any) -> Any:
-        if (parts := self._parts(name, example)) is not None:
+        if (parts := _parts(name, example)) is not None:
             pairs = zip(parts.items(), value, strict=True)
             return _rebuilt(example, {key: self._traced(*part, v) for (key, part), v in pairs})
         if type(example) is bool:
@@ -123,7 +160,7 @@ class Inputs:
             return example
         if type(example) in DTYPES:
             return scalar(self.tracer, value, example)
-        tensor = self._tensor(example)
+        tensor = _tensor(example, self.floats).clone()
         value = self.tracer.guards.admitted(name, value, tuple(tensor.shape))
         self.tracer.ledger.add(tensor, value=value)
         return tensor

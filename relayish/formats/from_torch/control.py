@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from relayish import ops
 from relayish.diagnostics import Error, error
 from relayish.formats.from_torch import places
+from relayish.formats.from_torch.heap import Trimmer
 from relayish.formats.from_torch.scalars import DTYPES, Scalar, as_dtype, scalar
 from relayish.formats.importing import Value
 
@@ -160,6 +162,8 @@ def while_loop(
         if not _holds(tracer, _run(tracer, cond_fn, [*final, *shared])):
             break
         final = pytree.tree_leaves(_run(tracer, body_fn, [*final, *shared]))
+    else:
+        tracer.endless = True
     results = [_standing_for(tracer, *pair) for pair in zip(values, final, strict=True)]
     return _like_carried(body_fn, results)
 
@@ -174,3 +178,29 @@ def _like_carried(body_fn: Any, flat: list[Any]) -> Any:
 
 
 RULES: dict[str, Callable[..., Any]] = {"cond": cond, "while_loop": while_loop}
+
+
+class InPython(TorchFunctionMode):
+    """Runs both as the `if` and the `while` that torch defines them by, and traces nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._heap = Trimmer()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not isinstance(func, torch._ops.HigherOrderOperator) or func.__name__ not in RULES:
+            return self._heap.count(func(*args, **(kwargs or {})))
+        with self:
+            if func.__name__ == "cond":
+                pred, true_fn, false_fn, operands = args
+                return _copied((true_fn if pred else false_fn)(*operands))
+            cond_fn, body_fn, carried, shared = args
+            state = _copied(list(carried))
+            while cond_fn(*state, *shared):
+                state = pytree.tree_leaves(body_fn(*state, *shared))
+            return _like_carried(body_fn, _copied(state))
+
+
+def _copied(tree: Any) -> Any:
+    """The results of a branch or a loop share no memory with its operands."""
+    return pytree.tree_map_only(torch.Tensor, torch.clone, tree)

@@ -1,4 +1,4 @@
-"""Runs a module under the tracer, and leaves it as it was."""
+"""Runs a module under the tracer, checks the model against it, and leaves it as it was."""
 
 from __future__ import annotations
 
@@ -6,17 +6,20 @@ import builtins
 import contextlib
 import inspect
 import threading
+import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from relayish.diagnostics import Error, error
+from relayish.diagnostics.spans import cached_source
 from relayish.driver.callables import Interpreted
-from relayish.formats.from_torch import arguments, control, places
-from relayish.formats.from_torch.guards import Axis, Fixed
+from relayish.formats.from_torch import arguments, comparison, control, places, state, syntax
+from relayish.formats.from_torch.guards import Findings
 from relayish.formats.from_torch.nesting import leaves
+from relayish.formats.from_torch.scalars import Scalar
 from relayish.formats.from_torch.tracer import Tracer
 from relayish.formats.importing import Builder, notice
 from relayish.ir.module import Module
@@ -25,33 +28,84 @@ from relayish.ir.spelling import identifier
 _ONE_AT_A_TIME = threading.RLock()  # A trace sets flags on the module, and on torch.
 
 
+@dataclass(frozen=True)
+class _Trace:
+    model: Module
+    findings: Findings
+    kept: list[str]
+    """The attributes that `forward` assigned."""
+    endless: bool
+
+
 def convert(module: Any, example: Any) -> Module:
     module = getattr(module, "_orig_mod", module)  # what torch.compile wrapped
     _check(module)
     bound = arguments.bind(module.forward, example)
-    with _ONE_AT_A_TIME, _evaluating(module), _open_lengths(module), control.uncompiled():
-        try:
-            model, kept = _settled(module, bound, named=True)
-        except Error as failure:
-            # torch has run the example, so here it is the algebra of named sizes that falls short.
-            if any(problem.code != "shape-mismatch" for problem in failure.diagnostics):
-                raise
-            model, kept = _settled(module, bound, named=False)
-    if kept:
+    with _ONE_AT_A_TIME, _evaluating(module), control.uncompiled():
+        with _shadowed_builtins(module):
+            try:
+                trace, run = _settled(module, bound, named=True)
+            except Error as failure:
+                # torch has run the example, so it is the algebra of named sizes that falls short.
+                if any(problem.code != "shape-mismatch" for problem in failure.diagnostics):
+                    raise
+                trace, run = _settled(module, bound, named=False)
+        if trace.endless:
+            notice("a loop does not end on the example, so the model is not compared with PyTorch")
+        else:
+            _verify(module, bound, run)
+    if kept := trace.kept:
         notice(
             f"`forward` assigns {', '.join(f'`self.{name}`' for name in kept)}, but an imported "
             "model keeps nothing between calls: each starts from the module as it is now"
         )
-    return model
+    return trace.model
 
 
-def _settled(module: Any, bound: inspect.BoundArguments, named: bool) -> tuple[Module, list[str]]:
-    """If Python fixes a size, a second trace knows it from the start."""
-    model, fixed, kept = _trace(module, bound, {}, named)
-    if fixed:
-        model, _, kept = _trace(module, bound, fixed, named)
-    Interpreted(model, None)
-    return model, kept
+def _settled(module: Any, bound: inspect.BoundArguments, named: bool) -> tuple[_Trace, Interpreted]:
+    """If Python fixes a size or a condition, a further trace knows it from the start."""
+    known = Findings({}, frozenset())
+    trace = _trace(module, bound, known, named)
+    # Only a new condition can change the path that Python takes, and so lead to new findings.
+    while trace.findings.conditions != known.conditions or (
+        trace.findings.sizes and not known.sizes
+    ):
+        trace = _trace(module, bound, known := trace.findings, named)
+    return trace, Interpreted(trace.model, None)
+
+
+def _verify(module: Any, bound: inspect.BoundArguments, run: Interpreted) -> None:
+    floats = _floats(_weights(module))
+
+    def plain() -> comparison.Results:
+        try:
+            with state.restored(module, bound.arguments), control.InPython():
+                args, kwargs = arguments.copied(bound, floats)
+                # A warning has been given by the trace.
+                with warnings.catch_warnings(action="ignore"):
+                    returned = module(*args, **kwargs)
+                return comparison.results_of(returned)
+        except Exception as cause:
+            raise _torch_fails(cause) from cause
+
+    try:
+        got = run(*arguments.for_model(bound, floats))
+    except Error as failure:
+        if all(problem.code == "limit" for problem in failure.diagnostics):
+            notice(
+                "the example is too large to interpret, so the model is not compared with PyTorch"
+            )
+            return
+        plain()
+        note = "the imported model fails in this way on the example, which PyTorch accepts"
+        noted = (replace(problem, notes=[*problem.notes, note]) for problem in failure.diagnostics)
+        raise Error(*noted) from None
+    comparison.compare(plain, comparison.results_of(got))
+
+
+def _torch_fails(cause: Exception) -> Error:
+    message = f"PyTorch fails on the example: {type(cause).__name__}: {cause}"
+    return error("bad-argument", message, places.failure_span(cause.__traceback__))
 
 
 def _check(module: Any) -> None:
@@ -104,23 +158,35 @@ def _length(value: Any) -> Any:
     return value.__len__() if isinstance(value, torch.Tensor) else builtins.len(value)
 
 
+def _type(value: Any) -> type:
+    return type(value.example if isinstance(value, Scalar) else value)
+
+
 @contextlib.contextmanager
-def _open_lengths(module: Any) -> Iterator[None]:
-    """Python's `len` must give a plain number. In the modules' own files it is shadowed."""
-    shadowed = []
+def _shadowed_builtins(module: Any) -> Iterator[None]:
+    """In the modules' own files, `len` leaves a size open, and `type` calls it an int."""
+    scopes = {}
     for part in module.modules():
         own = [kind for kind in type(part).__mro__ if not kind.__module__.startswith("torch.")]
         for function in (item for holder in (part, *own) for item in vars(holder).values()):
             inner = inspect.unwrap(function) if inspect.isfunction(function) else None
             scope = getattr(inner, "__globals__", None)
-            if scope and "len" not in scope and scope.get("__name__", "").split(".")[0] != "torch":
-                scope["len"] = _length
-                shadowed.append(scope)
+            if inner and scope and scope.get("__name__", "").split(".")[0] != "torch":
+                scopes[id(scope), inner.__code__.co_filename] = scope
+    shadowed = []
+    for (_, file), scope in scopes.items():
+        types = (
+            {"type": _type} if syntax.uses_in(cached_source(file, scope)).only_calls_type else {}
+        )
+        for name, function in {"len": _length, **types}.items():
+            if name not in scope:
+                scope[name] = function
+                shadowed.append((scope, name))
     try:
         yield
     finally:
-        for scope in shadowed:
-            del scope["len"]
+        for scope, name in shadowed:
+            del scope[name]
 
 
 def _tables(module: Any) -> Iterator[tuple[str, dict[Any, Any]]]:
@@ -134,50 +200,51 @@ def _tables(module: Any) -> Iterator[tuple[str, dict[Any, Any]]]:
                 yield f"{prefix}{name}.", item
 
 
-def _trace(
-    module: Any, bound: inspect.BoundArguments, fixed: Mapping[Axis, Fixed], named: bool
-) -> tuple[Module, dict[Axis, Fixed], list[str]]:
-    """The model, the sizes that Python fixed, and the attributes that `forward` assigned."""
-    saved = [(prefix, table, dict(table)) for prefix, table in _tables(module)]
-    lists = [(x, x.copy()) for _, table, _ in saved for x in table.values() if type(x) is list]
-    weights = {
+def _weights(module: Any) -> dict[str, Any]:
+    return {
         f"{prefix}{key}": item
-        for prefix, table, _ in saved
+        for prefix, table in _tables(module)
         for key, item in table.items()
         if isinstance(item, torch.Tensor)
     }
+
+
+def _floats(weights: Mapping[str, Any]) -> Any:
+    return next((w.dtype for w in weights.values() if w.is_floating_point()), torch.float32)
+
+
+def _trace(module: Any, bound: inspect.BoundArguments, known: Findings, named: bool) -> _Trace:
+    tables, weights = list(_tables(module)), _weights(module)
     name = identifier(type(module).__name__)
-    tracer = Tracer(b := Builder(f"<{name}>"), weights, fixed)
-    floats = next((w.dtype for w in weights.values() if w.is_floating_point()), torch.float32)
-    inputs = arguments.Inputs(tracer, floats, named)
+    tracer = Tracer(b := Builder(f"<{name}>"), weights, known)
+    inputs = arguments.Inputs(tracer, _floats(weights), named)
     args, kwargs = inputs.declare(bound)
-    kept = []
-    try:
-        with tracer.watch, tracer:
-            returned = module(*args, **kwargs)
-    except Error as failure:
-        raise Error(*(tracer.problems.values() or failure.diagnostics)) from failure.__cause__
-    except Exception as cause:
-        message = f"PyTorch fails on the example: {type(cause).__name__}: {cause}"
-        failed = error("bad-argument", message, places.failure_span(cause.__traceback__))
-        raise Error(*(tracer.problems.values() or failed.diagnostics)) from cause
-    finally:
-        for prefix, table, before in saved:
-            for key in table:
-                held = () if type(table[key]) is dict else leaves(table[key], torch.Tensor)
-                if any(tracer.ledger.slot(tensor).traced for tensor in held):
-                    kept.append(f"{prefix}{key}")
-            table.clear()
-            table.update(before)
-        for items, earlier in lists:
-            items[:] = earlier
-    if returned is None:
-        raise error("missing-return", f"`forward` of `{name}` returns nothing")
-    with tracer.building():
-        result = b.value(arguments.result_of(tracer, returned))
+    with state.restored(module, bound.arguments):
+        try:
+            with tracer.watch, tracer:
+                returned = module(*args, **kwargs)
+        except Error as failure:
+            raise Error(*(tracer.problems.values() or failure.diagnostics)) from failure.__cause__
+        except Exception as cause:
+            raise Error(*(tracer.problems.values() or _torch_fails(cause).diagnostics)) from cause
+        finally:
+            # A size that `forward` has put aside is a plain number from here.
+            tracer.passive = True
+        kept = [
+            f"{prefix}{key}"
+            for prefix, table in tables
+            for key, item in table.items()
+            if type(item) is not dict
+            and any(tracer.ledger.slot(tensor).traced for tensor in leaves(item, torch.Tensor))
+        ]
+        if returned is None:
+            raise error("missing-return", f"`forward` of `{name}` returns nothing")
+        with tracer.building():
+            result = b.value(arguments.result_of(tracer, returned))
     if tracer.problems:
         raise Error(*tracer.problems.values())
-    return _with_examples(b.finish([result], name), inputs.shapes), tracer.guards.fixed(), kept
+    model = _with_examples(b.finish([result], name), inputs.shapes)
+    return _Trace(model, tracer.guards.findings(), kept, tracer.endless)
 
 
 def _with_examples(model: Module, shapes: list[tuple[int, ...]]) -> Module:

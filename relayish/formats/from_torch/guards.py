@@ -31,9 +31,19 @@ class Fixed:
     span: Span
 
 
+@dataclass(frozen=True)
+class Findings:
+    """What one trace learns, and the next knows from the start."""
+
+    sizes: Mapping[Axis, Fixed]
+    conditions: frozenset[places.Site]
+    """Where a bool was made that nothing was seen to read, as happens if it only meets `is`."""
+
+
 class Guards:
-    def __init__(self, b: Builder, known: Mapping[Axis, Fixed]) -> None:
+    def __init__(self, b: Builder, known: Findings) -> None:
         self.b, self.known = b, known
+        self.conditions: list[tuple[places.Site, Scalar]] = []
         self._inputs: dict[str, tuple[Value, tuple[int, ...]]] = {}
         self._taken: list[tuple[frozenset[Value], Span]] = []
         self._fixed: dict[Axis, Fixed] = {}
@@ -47,7 +57,7 @@ class Guards:
         b, self._inputs[name] = self.b, (x, shape)
         sizes, hidden = b.sizes(x), list[Any](x.dims)
         for axis in range(x.rank):
-            if fixed := self.known.get((name, axis)):
+            if fixed := self.known.sizes.get((name, axis)):
                 message = (
                     f"tracing fixed the length of axis {axis} of `{name}` at {fixed.size}, because "
                     f"Python needs it as a number here; {LOOP_ADVICE}"
@@ -97,11 +107,12 @@ class Guards:
                 if variables.intersection(size.variables()):
                     self._fixed.setdefault((name, axis), Fixed(shape[axis], span))
 
-    def fixed(self) -> dict[Axis, Fixed]:
-        """The inputs' sizes that Python took, and those that have since proved equal to them."""
+    def findings(self) -> Findings:
+        """The sizes are those that Python took, and those that have since proved equal to them."""
         for taken in self._taken:
             self._fix(*taken)
-        return self._fixed
+        unread = {site for site, condition in self.conditions if not condition.used}
+        return Findings({**self._fixed, **self.known.sizes}, self.known.conditions | unread)
 
 
 _FROM_DATA = "Python cannot use the elements of a traced tensor"

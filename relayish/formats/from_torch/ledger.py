@@ -3,12 +3,15 @@
 A tensor that depends on no input is a constant, and torch alone computes it. The IR has no
 mutation, so a write gives the tensor that owns the memory a new value, and its views are then
 derived from that again.
+
+The ledger keeps no activation alive: an entry lasts as long as its tensor's memory does.
 """
 
 from __future__ import annotations
 
 import functools
 import operator
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -49,9 +52,24 @@ def element_of(tensor: Any) -> str:
     return DTYPES[tensor.dtype]
 
 
+def _is_dense(tensor: Any) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested
+
+
 def memory_of(tensor: Any) -> int:
-    plain = tensor.layout == torch.strided
-    return int(tensor.untyped_storage()._cdata) if plain else id(tensor)
+    return int(tensor.untyped_storage()._cdata) if _is_dense(tensor) else id(tensor)
+
+
+def hollow(leaf: Any) -> Any:
+    """A tensor of the same shape and dtype that takes no memory, for a rule to keep."""
+    if not isinstance(leaf, torch.Tensor) or not _is_dense(leaf) or leaf.dtype not in DTYPES:
+        return leaf
+    return _hollow(tuple(leaf.shape), leaf.dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _hollow(shape: tuple[int, ...], dtype: Any) -> Any:
+    return torch.empty_strided(shape, [0] * len(shape), dtype=dtype, device="cpu")
 
 
 def count(sizes: Any) -> Any:
@@ -67,7 +85,8 @@ def updated(b: Builder, whole: Value, part: Callable[[Value], Any], new: Any) ->
 
 @dataclass(eq=False)
 class Slot:
-    tensor: Any
+    tensor: Callable[[], Any]
+    """Gives None once Python has dropped the tensor, though others may still share its memory."""
     depth: int
     """How many branches and loops it was made inside."""
     name: str = "constant"
@@ -78,6 +97,18 @@ class Slot:
     writes: int = 0
     """For an owner, the number of writes so far. For a view, the number that `value` reflects."""
     lost: bool = False
+    memory: Callable[[], Any] = lambda: None
+    geometry: tuple[Any, ...] = ()
+    copy: tuple[int, Value] | None = None
+    """For a constant: its contents, as they were after that number of writes."""
+
+    def contents(self) -> Any:
+        if (tensor := self.tensor()) is not None:
+            return tensor
+        (dtype, shape, strides, offset), memory = self.geometry, self.memory()
+        return torch.empty(0, dtype=dtype, device=memory.device).set_(
+            memory, offset, shape, strides
+        )
 
     def chain(self) -> Iterator[Slot]:
         slot: Slot | None = self
@@ -97,27 +128,33 @@ class Slot:
 class Ledger:
     def __init__(self, b: Builder, weights: Mapping[str, Any]) -> None:
         self.b, self.depth = b, 0
-        self._slots: dict[int, Slot] = {}
-        self._by_memory: dict[int, list[Slot]] = {}
-        self._constants: dict[Slot, tuple[int, Value]] = {}
+        self._slots = weakref.WeakValueDictionary[int, Slot]()
+        self._by_memory = weakref.WeakKeyDictionary[Any, list[Slot]]()
+        self._sparse: list[Slot] = []
         self.weight_in = {memory_of(tensor): name for name, tensor in weights.items()}
         for name, tensor in weights.items():
             if id(tensor) not in self._slots:
-                self.add(tensor, name=name)
+                # torch cannot swap a parameter that has a weak reference.
+                self.add(tensor, name=name).tensor = _held(tensor)
 
     def add(self, tensor: Any, **fields: Any) -> Slot:
-        slot = self._slots[id(tensor)] = Slot(tensor, self.depth, **fields)
+        slot = self._slots[id(tensor)] = Slot(weakref.ref(tensor), self.depth, **fields)
         slot.writes = slot.owner.writes
-        self._by_memory.setdefault(memory_of(tensor), []).append(slot)
+        if _is_dense(tensor):
+            memory = tensor.untyped_storage()
+            slot.memory, slot.geometry = weakref.ref(memory), _geometry(tensor)
+            self._by_memory.setdefault(memory, []).append(slot)
+        else:
+            self._sparse.append(slot)
         return slot
 
     def slot(self, tensor: Any) -> Slot:
         """A tensor that no traced call made is a constant, unless it is another one's memory."""
-        if id(tensor) in self._slots:
-            return self._slots[id(tensor)]
-        sharing = self._by_memory.get(memory_of(tensor), [])
+        if (known := self._slots.get(id(tensor))) and known.tensor() is tensor:
+            return known
+        sharing = self._by_memory.get(tensor.untyped_storage(), []) if _is_dense(tensor) else []
         for other in sharing:
-            if _geometry(other.tensor) == _geometry(tensor):
+            if other.geometry == _geometry(tensor):
                 return self.add(tensor, name=other.name, parent=other, derive=lambda same: same)
         return self.add(tensor, parent=sharing[0].owner if sharing else None)
 
@@ -126,11 +163,11 @@ class Ledger:
         if any(link.lost for link in slot.chain()):
             raise Lost
         if not slot.traced:
-            if self._constants.get(slot, (None,))[0] != writes:
-                element_of(slot.tensor)
-                array = np.array(slot.tensor.numpy(force=True), order="C")
-                self._constants[slot] = writes, self.b.constant(array, slot.name)
-            return self._constants[slot][1]
+            if slot.copy is None or slot.copy[0] != writes:
+                element_of(tensor := slot.contents())
+                array = np.array(tensor.numpy(force=True), order="C")
+                slot.copy = writes, self.b.constant(array, slot.name)
+            return slot.copy[1]
         if slot.value is not None and slot.writes == writes:
             return slot.value
         assert slot.parent is not None
@@ -151,6 +188,10 @@ class Ledger:
             owner.value = updated(self.b, before, part, new)
         owner.writes += 1
         slot.value, slot.writes = new, owner.writes
+
+
+def _held(tensor: Any) -> Callable[[], Any]:
+    return lambda: tensor
 
 
 def _derive(view: Slot, parent: Value) -> Value:

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-import ast
-import functools
+import itertools
 import os
 import sys
 from collections.abc import Iterator
-from types import FrameType, TracebackType
+from types import CodeType, FrameType, TracebackType
 
 import torch
 
 from relayish.diagnostics import Span
 from relayish.diagnostics.spans import NOWHERE, Source, _position, cached_source, is_library
+from relayish.formats.from_torch import syntax
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _RECURRENT = torch.nn.modules.rnn.__file__
+# These only hand a call on, from the code that makes it.
+_PLUMBING = {
+    _TORCH + os.path.join(*name.split("/"))
+    for name in ("overrides.py", "_tensor.py", "nn/modules/container.py")
+}
+Site = tuple[CodeType, int]
 
 
 def in_torch(frame: FrameType) -> bool:
@@ -56,24 +62,46 @@ def observer() -> FrameType:
     return next(_callers())
 
 
-@functools.lru_cache(maxsize=16)
-def _tests(source: Source) -> frozenset[int]:
-    try:
-        tree = ast.parse("\n".join(source.lines))
-    except (SyntaxError, ValueError):
-        return frozenset()
-    lines: set[int] = set()
-    for node in ast.walk(tree):
-        raises = isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise)
-        if isinstance(node, ast.Assert | ast.If) and (raises or isinstance(node, ast.Assert)):
-            lines.update(range(node.lineno, (node.test.end_lineno or node.lineno) + 1))
-    return frozenset(lines)
+def _source(frame: FrameType) -> Source:
+    return cached_source(frame.f_code.co_filename, frame.f_globals)
 
 
 def validates(frame: FrameType) -> bool:
     """Whether the frame is testing an `assert`, or an `if` that leads straight to a `raise`."""
-    file = frame.f_code.co_filename
-    return frame.f_lineno in _tests(cached_source(file, frame.f_globals))
+    return frame.f_lineno in syntax.tests_in(_source(frame))
+
+
+def _expression(frame: FrameType) -> syntax.Position:
+    return next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+
+
+def only_reports() -> bool:
+    """Whether the text that is being made goes no further than a print, a log or an exception."""
+    for frame in _callers():
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package in ("logging", "warnings", "traceback", "pdb", "bdb"):
+            return True
+        if in_torch(frame) and frame.f_code.co_filename not in _PLUMBING:
+            return True  # torch's own layers and functions make text only to warn or to raise.
+        if _is_users(frame) and package not in sys.stdlib_module_names:
+            return _expression(frame) in syntax.uses_in(_source(frame)).messages
+    return True
+
+
+def users_site() -> Site | None:
+    """The instruction that is making a number, unless it is torch's own."""
+    frame = _maker()
+    return None if in_torch(frame) else (frame.f_code, frame.f_lasti)
+
+
+def _maker() -> FrameType:
+    return next(frame for frame in _callers() if frame.f_code.co_filename not in _PLUMBING)
+
+
+def meets_is() -> bool:
+    """Whether the source shows that the number which is being made goes on to an `is`."""
+    frame = _maker()
+    return not in_torch(frame) and _expression(frame) in syntax.uses_in(_source(frame)).identified
 
 
 def is_redundant(frame: FrameType) -> bool:

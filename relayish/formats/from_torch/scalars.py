@@ -2,6 +2,7 @@
 
 They pass for torch's own symbolic numbers, which its functions accept. Arithmetic keeps them
 symbolic. Python gets a real number only by way of `Observer`, so no dependence goes unseen.
+`is` and `type` ask nothing of an object, so a number that may meet them is made a real one.
 """
 
 from __future__ import annotations
@@ -27,6 +28,8 @@ class Observer(Protocol):
 
     def staged(self, make: Callable[[], Any]) -> Value: ...
     def observe(self, scalar: Scalar, as_condition: bool = False) -> Any: ...
+    def shown(self, scalar: Scalar) -> Any: ...
+    def handed_out(self, scalar: Any) -> Any: ...
 
 
 def as_dtype(b: Builder, operand: Any, dtype: str) -> Value:
@@ -56,7 +59,10 @@ def _method(plain: Callable[..., Any], staged: Any = None, swapped: bool = False
 
         parts = [n for n in operands if isinstance(n, Scalar)]
         sizes = frozenset(size for part in parts for size in part.sizes)
-        return scalar(tracer, tracer.staged(make), example, sizes, any(n.of_data for n in parts))
+        for part in parts:
+            part.used = True
+        made = scalar(tracer, tracer.staged(make), example, sizes, any(n.of_data for n in parts))
+        return tracer.handed_out(made)
 
     return method
 
@@ -70,6 +76,8 @@ class Scalar:
         self.tracer, self.value, self.example = tracer, value, example
         self.sizes, self.of_data = sizes, of_data
         self.node = _Node(self)
+        self.used = False
+        """Whether tracing has seen anything read it."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -96,10 +104,19 @@ class Scalar:
         return np.asarray(self.tracer.observe(self), dtype)
 
     def __repr__(self) -> str:
-        return repr(self.example)
+        return repr(self.tracer.shown(self))
 
     def __format__(self, spec: str) -> str:
-        return format(self.example, spec)
+        return format(self.tracer.shown(self), spec)
+
+    def __deepcopy__(self, memo: Any) -> Scalar:
+        return self
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return type(self.example), (self.tracer.observe(self),)
+
+    def __copy__(self) -> Scalar:
+        return self
 
     def __round__(self, digits: int | None = None) -> Any:
         if digits is not None:
@@ -145,6 +162,7 @@ class _Node:
         self.owner = owner
 
     def expect_true(self, *place: Any) -> bool:
+        self.owner.used = True
         return self.owner.example is True
 
     def guard_int(self, *place: Any) -> Any:

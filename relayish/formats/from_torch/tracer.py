@@ -16,7 +16,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from relayish.diagnostics import Diagnostic, Error, error
 from relayish.formats.from_torch import control, places
-from relayish.formats.from_torch.guards import Axis, Fixed, Guards
+from relayish.formats.from_torch.guards import Findings, Guards
+from relayish.formats.from_torch.heap import Trimmer
 from relayish.formats.from_torch.ledger import (
     Ledger,
     Lost,
@@ -24,6 +25,7 @@ from relayish.formats.from_torch.ledger import (
     Slot,
     count,
     element_of,
+    hollow,
     memory_of,
 )
 from relayish.formats.from_torch.naming import Name, name_of
@@ -33,6 +35,7 @@ from relayish.formats.from_torch.scalars import DTYPES, Scalar, as_dtype, scalar
 from relayish.formats.importing import Builder, Value
 
 _READS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "is_nonzero"}
+_TEXTS = {"__repr__", "__format__"}
 _MEASURES = {"shape", "size", "numel", "nelement", "__len__"}
 # What these give is the same for every input, or serves only to print or to pick a kernel.
 _HARMLESS = {
@@ -47,15 +50,17 @@ def _example(leaf: Any) -> Any:
 
 
 class Tracer(TorchFunctionMode):
-    def __init__(self, b: Builder, weights: Mapping[str, Any], fixed: Mapping[Axis, Fixed]) -> None:
+    def __init__(self, b: Builder, weights: Mapping[str, Any], known: Findings) -> None:
         super().__init__()
-        self.b, self.ledger, self.guards = b, Ledger(b, weights), Guards(b, fixed)
+        self.b, self.ledger, self.guards = b, Ledger(b, weights), Guards(b, known)
         self.problems: dict[tuple[Any, str], Diagnostic] = {}
         self.passive = False
         """Whether calls only run, as the passes of a loop whose body is traced already do."""
+        self.endless = False
+        """Whether a loop had to be cut short on the example."""
         self.facts: dict[Any, Any] = {}
         """What a rule knows of its result, for a later rule."""
-        self.watch = _Watch(self)
+        self.watch, self._heap = _Watch(self), Trimmer()
 
     def report(self, refusal: Refused) -> None:
         failure = error(refusal.code, refusal.message, places.user_span(), hint=refusal.hint)
@@ -66,7 +71,7 @@ class Tracer(TorchFunctionMode):
             self.problems.setdefault((problem.labels[0].span, problem.message), problem)
 
     @contextlib.contextmanager
-    def building(self, *results: Any) -> Iterator[None]:
+    def building(self, *results: Slot) -> Iterator[None]:
         """IR made inside belongs to the user's current line. If that fails, `results` are lost."""
         try:
             with self.b.at(places.user_span()):
@@ -78,15 +83,15 @@ class Tracer(TorchFunctionMode):
             self._record(failure)
         except Lost:
             pass
-        for tensor in leaves(results, torch.Tensor):
-            self.ledger.slot(tensor).lost = True
+        for slot in results:
+            slot.lost = True
 
     def staged(self, make: Callable[[], Any]) -> Value:
         with self.b.at(places.user_span()):
             return self.b.value(make())
 
     def observe(self, number: Scalar, as_condition: bool = False) -> Any:
-        frame = places.observer()
+        frame, number.used = places.observer(), True
         if as_condition and frame.f_code.co_name == "_detect_is_causal_mask":
             return False  # A mask is then applied as it is given, whichever one that is.
         if not self.passive and not places.is_redundant(frame):
@@ -94,12 +99,30 @@ class Tracer(TorchFunctionMode):
                 self.guards.decide(number) if as_condition else self.guards.take(number)
         return number.example
 
+    def shown(self, number: Scalar) -> Any:
+        """Python makes text of it, which may steer the code as well as the number does."""
+        number.used = True
+        return number.example if self.passive or places.only_reports() else self.observe(number)
+
+    def handed_out(self, number: Any) -> Any:
+        """What `forward` gets for a number that it has just asked for."""
+        if not isinstance(number, Scalar):
+            return number
+        is_condition = type(number.example) is bool
+        site = places.users_site() if is_condition else None
+        if site in self.guards.known.conditions or places.meets_is():
+            return self.observe(number, is_condition)
+        if site is not None:
+            self.guards.conditions.append((site, number))
+        return number
+
     def operand(self, leaf: Any) -> Any:
         """An argument as a rule takes it."""
         if isinstance(leaf, Scalar):
+            leaf.used = True
             return Operand(leaf.value, leaf)
         if isinstance(leaf, torch.Tensor):
-            return Operand(self.ledger.read(self.ledger.slot(leaf)), leaf)
+            return Operand(self.ledger.read(self.ledger.slot(leaf)), hollow(leaf))
         return leaf
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -113,8 +136,12 @@ class Tracer(TorchFunctionMode):
 
         def run() -> Any:
             with self.watch.expecting():
-                return func(*mapped(_example, args), **mapped(_example, kwargs))
+                return self._heap.count(func(*mapped(_example, args), **mapped(_example, kwargs)))
 
+        if name.base in _TEXTS and not self.passive and self.ledger.slot(args[0]).traced:
+            if not places.only_reports():
+                message = "Python cannot use the elements of a traced tensor as text"
+                self.report(Refused(message, "only print or log it", "unsupported-python"))
         if self.passive or name.base in _HARMLESS or name.is_predicate:
             return run()
         slots = [self.ledger.slot(tensor) for tensor in leaves((args, kwargs), torch.Tensor)]
@@ -124,7 +151,7 @@ class Tracer(TorchFunctionMode):
 
     def _numbers(self, name: str, slot: Slot, result: Any, axes: list[Any]) -> Any:
         with self.building():
-            x, shape = self.ledger.read(slot), slot.tensor.shape
+            x, shape = self.ledger.read(slot), slot.tensor().shape
             if name in _MEASURES or name == "tolist":
                 pairs = zip(self.b.sizes(x), shape, strict=True)
                 sizes = [
@@ -132,14 +159,16 @@ class Tracer(TorchFunctionMode):
                     for n, known in pairs
                 ]
                 if name in ("numel", "nelement"):
-                    return count(sizes)
+                    return self.handed_out(count(sizes))
                 if name == "tolist":
                     return self._listed(x, result, list(map(int, sizes)))
                 axis = 0 if name == "__len__" else next(iter(axes), None)
-                return torch.Size(sizes) if axis is None else sizes[axis]
+                if axis is None:
+                    return torch.Size([self.handed_out(size) for size in sizes])
+                return self.handed_out(sizes[axis])
             x = self.b.value(x.reshape(())) if x.rank else x
             number = self._listed(x, result, [])
-            return number if name == "item" else type(result)(number)
+            return self.handed_out(number) if name == "item" else type(result)(number)
         return result
 
     def _listed(self, x: Value, example: Any, sizes: list[int]) -> Any:
@@ -167,14 +196,14 @@ class Tracer(TorchFunctionMode):
             if traced:
                 before = ledger.read(written.owner) if written else None
                 call.bind(mapped(self.operand, args), mapped(self.operand, kwargs))
-        call.result = result = run()
+        result = run()
         if not traced and not written and slots:
             call.bind_later(args, kwargs)
 
         if written and not name.reshapes:
-            call.result = target
+            call.result = hollow(target)
             if traced:
-                with self.building(written.owner.tensor):
+                with self.building(written.owner):
                     ledger.write(written, call.values()[0], before)  # type: ignore[arg-type]
             else:
                 written.owner.writes += 1
@@ -182,28 +211,28 @@ class Tracer(TorchFunctionMode):
         if written and not traced:
             written.owner.writes += 1
             return result
-        operands = {id(slot.tensor) for slot in slots}
+        operands = {id(slot.tensor()) for slot in slots}
         if id(result) in operands and not name.reshapes:
             return result
         if type(result) in (tuple, list):
             # An operand that comes back among others may not do so for other sizes.
             result = type(result)(x.detach() if id(x) in operands else x for x in result)
-            call.result = result
-        self._results(call, slots, traced)
+        self._results(call, result, slots, traced)
         return result
 
-    def _results(self, call: Call, slots: list[Slot], traced: bool) -> None:
-        tensors, made = list(leaves(call.result, torch.Tensor)), []
+    def _results(self, call: Call, result: Any, slots: list[Slot], traced: bool) -> None:
+        tensors, made = list(leaves(result, torch.Tensor)), []
+        call.result = mapped(hollow, result)
         named = [slot for slot in slots if slot.name != "constant"]
-        name = max(named, key=lambda slot: slot.tensor.numel()).name if named else "constant"
+        name = max(named, key=lambda slot: slot.tensor().numel()).name if named else "constant"
         for position, tensor in enumerate(tensors):
-            parent = next((s for s in slots if memory_of(s.tensor) == memory_of(tensor)), None)
+            parent = next((s for s in slots if memory_of(s.tensor()) == memory_of(tensor)), None)
             derive = call.replay(position) if parent and parent is slots[0] else None
             made.append(self.ledger.add(tensor, name=name, parent=parent, derive=derive))
         if traced:
-            with self.building(*tensors):
+            with self.building(*made):
                 for slot, value in zip(made, call.values(), strict=True):
-                    slot.value = as_dtype(self.b, value, element_of(slot.tensor))
+                    slot.value = as_dtype(self.b, value, element_of(slot.tensor()))
 
 
 class _Watch(TorchDispatchMode):

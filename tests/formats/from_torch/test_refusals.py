@@ -1,6 +1,9 @@
 """What tracing fixes is checked, and what it cannot follow is refused, at the user's own line."""
 
+import copy
+import logging
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -81,6 +84,66 @@ def test_whatever_python_learns_of_a_size_is_checked(function):
     assert "size(0)" in marked_line(caught) or "lambda" in marked_line(caught)
 
 
+def is_true(flag):
+    return flag is True
+
+
+def flagged(x):
+    long = x.size(0) > 1
+    return x.cumsum(0) + 1 if long is True else x * long
+
+
+def matched(x):
+    match x.size(0) > 1:
+        case True:
+            return x + 1
+    return x
+
+
+def same_size(x, usual=5):
+    (n,) = x.shape
+    return x + 1 if n is usual else x
+
+
+SCALES = {"1": 2.0, "5": 3.0, 1: 2.0, 5: 3.0, False: 3.0}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        flagged,
+        matched,
+        same_size,
+        lambda x: x + is_true(x.size(0) > 1),
+        lambda x: x + SCALES[str(x.size(0))],
+        lambda x: x + SCALES[f"{len(x):d}"],
+        lambda x: x + SCALES[x.size(0)],
+        lambda x: x + SCALES[x.size(0) > 1],
+        lambda x: x + ("5" in repr(x.shape)),
+        lambda x: x + (x.size(0) in {5, 6}),
+        lambda x: x + pickle.loads(pickle.dumps(x.size(0))),
+    ],
+)
+@pytest.mark.parametrize(("size", "other"), [(5, 1), (1, 5)])
+def test_a_size_that_python_inspects_is_checked(function, size, other):
+    model = agree(Forward(lambda self, x: function(x)), torch.zeros(size), torch.randn(size))
+    with pytest.raises(ry.Error, match="tracing fixed"):
+        model(torch.randn(other))
+
+
+def test_a_size_stays_open_if_it_is_only_reported_copied_or_asked_its_type(capsys):
+    def forward(self, x):
+        print("shape", x.shape, f"{x.size(0)} rows", x, x.sum().item(), x.size(0) > 2)
+        logging.getLogger(__name__).warning("%s rows", x.size(0))
+        complaint = f"{x.shape} is empty"
+        torch._assert(x.size(0) > 0, complaint)
+        n = copy.deepcopy(x.size(0))
+        return x * n if type(n) is int and n is not None else x
+
+    agree(Forward(forward), torch.zeros(3), torch.randn(5))
+    assert "3 rows" in capsys.readouterr().out and "type" not in globals()
+
+
 def test_a_number_argument_is_fixed_only_if_python_uses_it():
     x = torch.ones(4)
     agree(Forward(lambda self, x, n: x[:n] * n), (x, 2), (x, 3))
@@ -109,6 +172,9 @@ SCRIPTED = torch.jit.CompilationUnit("def twice(x):\n    return x * 2\n")
         (lambda m, x: x if x.sum() > 0 else -x, "use torch.cond"),
         (lambda m, x: x if x.sum().item() > 0 else -x, "use torch.cond"),
         (lambda m, x: x * int(x.sum()), "elements of a traced tensor"),
+        (lambda m, x: x * float(f"{x.sum():.1f}"), "elements of a traced tensor"),
+        (lambda m, x: x * len(str(x.sum().item())), "elements of a traced tensor"),
+        (lambda m, x: x + is_true(x.sum().item() > 9), "use torch.cond"),
         (lambda m, x: torch.from_numpy(x.numpy()), "what NumPy does"),
         (lambda m, x: x + torch.randn(3), "`randn` draws random numbers"),
         (lambda m, x: F.dropout(x), "training=self.training"),

@@ -55,7 +55,7 @@ def rule(names: str, *, whole: bool = False) -> Callable[[Any], Any]:
 
 
 class Operand(Value):
-    """An argument of the call, with the tensor or the symbolic number that it is in the example."""
+    """An argument of the call, with the symbolic number or the hollow tensor of the example."""
 
     __slots__ = ("example", "example_shape")
 
@@ -77,7 +77,7 @@ class Call:
         self.tracer, self.b, self.name = tracer, tracer.b, name
         self.facts = tracer.facts
         self.result: Any = None
-        """What torch gives for the example."""
+        """What torch gives for the example, with hollow tensors: only shapes and dtypes."""
         self._arguments: Callable[[], tuple[Any, Any]] | None = None
 
     def bind(self, args: Any, kwargs: Any) -> None:
