@@ -20,14 +20,13 @@ from relayish.backend.kernels.strided import Map, Operand, Step, work_of
 from relayish.backend.kernels.transpose import Transpose
 from relayish.backend.kernels.vectors import ITEMSIZE
 from relayish.backend.layout import Tensor, Value
-from relayish.backend.words import Term, Word
+from relayish.backend.words import WS, Term, Word
 from relayish.diagnostics import NOWHERE, Span
 from relayish.ir import types as ty
 from relayish.ops.record import SIZES_DIFFER
 
-WS = w.named("ws")
 NO_MEMORY = "there is not enough memory for this"
-_LONGEST_TERM = 48
+_MOST_NODES = 6  # of a term that is written out wherever it is used
 _SHORTEST_TURNED = 6
 
 
@@ -79,7 +78,7 @@ class Builder:
         self.count = [0]
         self.only_reader: dict[object, str] = {}
         """For an expression with one use, as an operator's first operand: that operator."""
-        self._sizes: set[str] = set()
+        self._sizes: set[Term] = set()
         self._known: dict[object, Word] = {}
         """The terms named and the pairs of sizes compared on the way to the current line."""
 
@@ -100,7 +99,7 @@ class Builder:
     def do(self, line: Term, holds: Iterable[Word] = (), takes: Iterable[Word] = ()) -> None:
         """`holds` are the owners of memory that the line reads."""
         uses = line.names | w.names_in(*holds)
-        self.statements.append(c.Do(str(line), uses, takes=taken(takes), span=self.span))
+        self.statements.append(c.Do(line, uses, takes=taken(takes), span=self.span))
 
     def let(
         self,
@@ -112,14 +111,14 @@ class Builder:
         size: int | None = None,
     ) -> Term:
         name, uses = self.fresh(), w.names_in(value, *holds)
-        self.statements.append(c.Do(str(value), uses, name, taken(takes), pure, size, self.span))
+        self.statements.append(c.Do(value, uses, name, taken(takes), pure, size, self.span))
         if owns:
             self.owned.add(name)
         return w.named(name)
 
     def short(self, word: Word) -> Word:
         """A name for a long term, the same each time, so that equal sizes still look equal."""
-        if len(str(word)) <= _LONGEST_TERM or isinstance(word, w.Product):
+        if w.is_product(word) or w.nodes(word) <= _MOST_NODES:
             return word
         if word not in self._known:
             self._known[word] = self.let(word, pure=True)
@@ -129,7 +128,7 @@ class Builder:
         """Whether it is certainly not negative."""
         if isinstance(word, int):
             return word >= 0
-        return word.offset >= 0 and (word.text in self._sizes or isinstance(word, w.Product))
+        return word.offset >= 0 and (word.base in self._sizes or w.is_product(word.base))
 
     def site(self, code: str, message: str) -> int:
         return self.unit.sites.setdefault(
@@ -138,17 +137,17 @@ class Builder:
 
     def check(self, holds: Word, code: str, message: str, a: Word = 0, b: Word = 0) -> None:
         if holds != 1:
-            self.do(w.formula("check(ws, {}, {}, {}, {})", self.site(code, message), holds, a, b))
+            self.do(w.apply("check", WS, self.site(code, message), holds, a, b))
 
     def same(self, a: Word, b: Word, message: str = SIZES_DIFFER) -> Word:
         if a != b and (pair := frozenset((a, b))) not in self._known:
             self._known[pair] = a
-            self.do(w.formula("same(ws, {}, {}, {})", self.site("shape-mismatch", message), a, b))
+            self.do(w.apply("same", WS, self.site("shape-mismatch", message), a, b))
         return b if isinstance(b, int) and not isinstance(a, int) else a
 
     def call(self, kernel: Kernel, *args: Word) -> Term:
         assert len(args) == kernel.arity, kernel
-        return w.formula(f"{self.unit.kernel(kernel)}({', '.join(['{}'] * len(args))})", *args)
+        return w.apply(self.unit.kernel(kernel), *args)
 
     def shared(self, kernel: Kernel, work: Word, *args: Word, pieces: int = 1) -> Term:
         """A call that threads take parts of, if `work` multiply-adds or the like are worth it."""
@@ -160,12 +159,12 @@ class Builder:
 
     def new(self, call: Term, **effects: Any) -> Term:
         """The reference that a kernel gives, unless it ran out of memory."""
-        checked = w.formula("need(ws, {}, {})", self.site("limit", NO_MEMORY), call)
+        checked = w.apply("need", WS, self.site("limit", NO_MEMORY), call)
         return self.let(checked, owns=True, **effects)
 
     def helper(self, name: str, definition: str, *args: Word) -> Term:
         self.unit.helpers[name] = definition
-        return w.formula(f"{name}({', '.join(['{}'] * len(args))})", *args)
+        return w.apply(name, *args)
 
     def constant(self, key: object, make: Any) -> Tensor:
         unit = self.unit
@@ -193,7 +192,7 @@ class Builder:
             return value
         assert not isinstance(value, tuple)
         place = self.empty("int64", ())
-        self.do(w.formula("store({}, 0, {})", place.address, value))
+        self.do(w.apply("store", place.address, 0, value))
         return Tensor(dtype, place.owner, place.address, (), ())
 
     def result(self, tensor: Tensor) -> Value:
@@ -266,7 +265,7 @@ class Builder:
                 self.same(actual, size.value)
             shape.append(word := self.short(actual) if size.value is None else size.value)
             if isinstance(word, Term) and not word.offset:
-                self._sizes.add(word.text)
+                self._sizes.add(word)
         strides = (
             layout.dense_strides(shape) if value.is_dense else tuple(map(self.short, value.strides))
         )
@@ -300,11 +299,9 @@ class Builder:
         words = []
         for slot, counted in zip(slots, layout.references(type_), strict=True):
             owns = counted and lender is None
-            words.append(
-                word := self.let(w.formula("load({}, {})", base, slot), pure=not owns, owns=owns)
-            )
+            words.append(word := self.let(w.apply("load", base, slot), pure=not owns, owns=owns))
             if counted and lender is not None:
-                self.lenders[word.text] = lender.text
+                self.lenders[word.op] = lender.op
         return self.assemble(iter(words), type_)
 
     def write(
@@ -313,9 +310,9 @@ class Builder:
         """Store a value's words, and with them a reference to each block."""
         triples = list(zip(slots, words, layout.references(type_), strict=True))
         for slot, word, _ in triples:
-            self.do(w.formula("store({}, {}, {})", base, slot, word))
+            self.do(w.apply("store", base, slot, word))
         if counted := taken(word for _, word, flag in triples if flag):
-            self.statements.append(c.Do("", takes=counted))
+            self.statements.append(c.Do(None, takes=counted))
 
     def registers(self, type_: ty.Type) -> range:
         count = len(layout.references(type_))
@@ -327,14 +324,14 @@ class Builder:
         words = self.flatten(fields, whole)
         block = self.new(self.call(heap.allocate, WS, 8 * cell.words, cell.header))
         for slot in cell.spare:
-            self.do(w.formula("store({}, {}, 0)", block, slot))
+            self.do(w.apply("store", block, slot, 0))
         self.write(block, cell.slots, words, whole)
-        self.statements.append(c.Do("", block.names))  # not released before it is whole
+        self.statements.append(c.Do(None, block.names))  # not released before it is whole
         return block
 
 
 def taken(words: Iterable[Word]) -> tuple[str, ...]:
-    return tuple(word.text for word in words if isinstance(word, Term))
+    return tuple(word.op for word in words if isinstance(word, Term))
 
 
 def _merged(

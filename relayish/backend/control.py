@@ -1,4 +1,4 @@
-"""Control code before it is text: statements on words, with their effect on references."""
+"""Control code as a tree: statements on words, with their effect on references."""
 
 from __future__ import annotations
 
@@ -9,12 +9,15 @@ from relayish.backend.words import Word
 from relayish.diagnostics import Span
 from relayish.ir.nodes import Jump
 
+GIVEN = frozenset(("ws", "constants"))
+"""The variables that every function has throughout."""
+
 
 @dataclass(eq=False)
 class Do:
-    """One line, or with no text only its effects. It `takes` over references."""
+    """One line, or with no word only its effects. It `takes` over references."""
 
-    text: str
+    word: Word | None
     uses: frozenset[str] = frozenset()
     result: str | None = None
     takes: tuple[str, ...] = ()

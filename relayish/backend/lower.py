@@ -12,11 +12,11 @@ from relayish import limits
 from relayish.backend import control as c
 from relayish.backend import layout, memory, tasks
 from relayish.backend import words as w
-from relayish.backend.builder import WS, Builder, Unit, taken
+from relayish.backend.builder import Builder, Unit, taken
 from relayish.backend.kernels import heap, lists, signals
 from relayish.backend.layout import Value
 from relayish.backend.operators import LOWERINGS, Use, elementwise
-from relayish.backend.words import Term, Word
+from relayish.backend.words import WS, Term, Word
 from relayish.backend.writer import Writer
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -36,7 +36,8 @@ def lower(program: ir.Program, unit: Unit) -> list[str]:
     """The lines that define every function, ending with `main`."""
     closures = _Closures(program)
     lines: list[str] = []
-    entries: dict[str, str] = {}
+    entries: dict[str, Term] = {}
+    partner = w.apply("load", WS, heap.PARTNER)
     for kernel in (heap.begin, heap.allocate, heap.release, signals.handle_signals):
         unit.kernel(kernel)
     for number, group in enumerate(walk.components(program.entry, closures.callees)):
@@ -53,7 +54,7 @@ def lower(program: ir.Program, unit: Unit) -> list[str]:
                 lowering.set_results_apart(procedures[-1])
             memory.manage(procedures[-1], cycle, unit.reserve)
         title = "main" if is_entry else f"function_{number}"
-        opening = ["begin(ws)", *[f"begin(load(ws, {heap.PARTNER}))"] * bool(unit.tasks)]
+        opening = [w.apply("begin", ws) for ws in (WS, *[partner] * bool(unit.tasks))]
         lines += [
             "",
             "",
@@ -61,7 +62,7 @@ def lower(program: ir.Program, unit: Unit) -> list[str]:
         ]
         if program.functions[group[0]].attrs.get("task"):
             unit.tasks[group[0]] = title
-        entries.update((name, f"{title}(ws, {state})") for state, name in enumerate(group))
+        entries.update((name, w.apply(title, WS, state)) for state, name in enumerate(group))
     return lines
 
 
@@ -153,8 +154,10 @@ class _Function(Builder):
                 if isinstance(line, c.Switch):
                     blocks += line.arms
                 elif isinstance(line, c.Do) and line.result in self.returned:
-                    apart = self.unit.kernel(heap.allocate_result)
-                    line.text = line.text.replace(" allocate(", f" {apart}(")
+                    match line.word:
+                        case Term("need", (_, site, Term("allocate", args))):
+                            apart = self.call(heap.allocate_result, *args)
+                            line.word = w.apply("need", WS, site, apart)
 
     def lookup(self, atom: ir.Atom) -> Value:
         if isinstance(atom, ir.Var):
@@ -246,7 +249,7 @@ class _Function(Builder):
         self.write(WS, self.registers(self.returns), words, self.returns)
         pairs = zip(words, words[1:], strict=False)
         whole = (a for a, b in pairs if isinstance(a, Term) and b == w.add(a, heap.HEADER))
-        self.returned.update(owner.text for owner in whole)
+        self.returned.update(owner.op for owner in whole)
         return c.Exit(ir.Jump.RETURN)
 
     def value(self, expr: ir.Expr, type_: ty.Type) -> Value:
@@ -293,11 +296,11 @@ class _Function(Builder):
     def apply(self, let: ir.Let, is_tail: bool) -> None:
         closure, *args = self.values(let.expr.args)
         assert isinstance(closure, int | Term)
-        tag = self.let(w.formula("tag({})", closure), pure=True)
+        tag = self.let(w.apply("tag", closure), pure=True)
         conditions: list[Word] = []
         arms = []
         for name, given in self.closures.candidates(ir.type_of(let.expr.args[0])):
-            conditions.append(w.formula("{} == {}", tag, self.closures.tags[name, given]))
+            conditions.append(w.compare(tag, "==", self.closures.tags[name, given]))
             with self.nested() as statements:
                 full = (*self.fields(closure, self.closures.cell(name, given)), *args)
                 if is_tail and name in self.cycle:
@@ -335,8 +338,8 @@ class _Function(Builder):
 
     def test(self, subject: Word, type_: ty.Type, pattern: ir.Pattern) -> Word:
         if isinstance(pattern, ir.Destructure) and pattern.constructor is not None:
-            text = "tag({}) == {}" if pattern.fields else "{} == {}"
-            return w.formula(text, subject, pattern.constructor.tag)
+            tag = w.apply("tag", subject) if pattern.fields else subject
+            return w.compare(tag, "==", pattern.constructor.tag)
         assert isinstance(pattern, ir.Const) and isinstance(type_, ty.TensorType)
         definition = f"scalar('equal', {(type_.element,) * 2}, None)"
         return self.helper(

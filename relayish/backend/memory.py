@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 
 from relayish.backend import control as c
+from relayish.backend import words as w
 from relayish.backend.kernels import heap, shadow
-from relayish.backend.words import names_in
+from relayish.backend.words import WS, names_in
 from relayish.ir.nodes import Jump
 
 _LARGEST_PLANNED = 16 << 20
@@ -31,9 +32,9 @@ def manage(procedure: c.Procedure, cycle: Collection[str], reserve: Callable[[in
         places[name] = (start, start + size)
     base = reserve(max((end for _, end in places.values()), default=0))
     for name, line in planned.items():
-        line.text, line.pure = f"ws + {base + places[name][0] - heap.HEADER}", True
+        line.word, line.pure = w.add(WS, base + places[name][0] - heap.HEADER), True
         if shadow.GAP:
-            line.text = f"planned({line.text}, {line.size})"
+            line.word = w.apply("planned", line.word, line.size or 0)
     _Liveness(procedure, cycle, set(planned)).block(procedure.body, {}, edit=True)
 
 
@@ -54,7 +55,7 @@ class _Liveness:
 
     def releases(self, names: Iterable[str]) -> list[c.Statement]:
         return [
-            c.Do(f"release(ws, {n})", frozenset((n,)))
+            c.Do(w.apply("release", WS, w.named(n)), frozenset((n,)))
             for n in sorted(self.owned.intersection(names))
         ]
 
@@ -70,7 +71,7 @@ class _Liveness:
             if name in dying:
                 dying.remove(name)
             else:
-                before.append(c.Do(f"retain({name})", frozenset((name,))))
+                before.append(c.Do(w.apply("retain", w.named(name)), frozenset((name,))))
         live |= used
         return before, self.releases(dying)
 
@@ -94,7 +95,7 @@ class _Liveness:
                 after += unread
             elif isinstance(statement, c.Invoke):
                 if statement.function in self.cycle:
-                    statement.saved = tuple(sorted(live - {"ws", "constants"}))
+                    statement.saved = tuple(sorted(live - c.GIVEN))
                     self.escaping |= live
             else:
                 after = self.releases(set(statement.results) - live)

@@ -12,10 +12,10 @@ from collections.abc import Callable
 
 from relayish.backend import layout
 from relayish.backend import words as w
-from relayish.backend.builder import WS, Builder
+from relayish.backend.builder import Builder
 from relayish.backend.kernels import heap, pool
 from relayish.backend.layout import Tensor, Value
-from relayish.backend.words import Word
+from relayish.backend.words import WS, Word
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
@@ -25,22 +25,20 @@ from relayish.passes import traits
 def start(b: Builder, task: ir.Function, args: tuple[Value, ...]) -> Callable[[], Value]:
     """Gives the function that waits for it, and reads its results."""
     given, result = ty.TupleType(tuple(map(ir.type_of, task.params))), task.result or ty.NEVER
-    partner = b.let(w.formula(f"load(ws, {heap.PARTNER})"), pure=True)
+    partner = b.let(w.apply("load", WS, heap.PARTNER), pure=True)
     owners: list[Word] = []
     words = b.flatten(args, given)
     for slot, word, counted in zip(
         b.registers(given), words, layout.references(given), strict=True
     ):
         owners += [word] if counted else []
-        b.do(w.formula("store({}, {}, {})", partner, slot, 0 if counted else word))
+        b.do(w.apply("store", partner, slot, 0 if counted else word))
     b.do(b.call(pool.start_task, WS, list(b.unit.tasks).index(task.name), _work(b, task, args)))
 
     def finish() -> Value:
-        b.do(w.formula("unless(ws, {})", b.call(pool.finish_task, WS)), owners)
+        b.do(w.apply("unless", WS, b.call(pool.finish_task, WS)), owners)
         slots = zip(b.registers(result), layout.references(result), strict=True)
-        loads = [
-            0 if counted else w.formula("load({}, {})", partner, slot) for slot, counted in slots
-        ]
+        loads = [0 if counted else w.apply("load", partner, slot) for slot, counted in slots]
         return b.assemble((word and b.let(word, pure=True) for word in loads), result)
 
     return finish

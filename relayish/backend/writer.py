@@ -6,18 +6,46 @@ loop over numbered states, with their frames on the heap, so nothing recurses na
 
 from __future__ import annotations
 
-import re
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from relayish import limits
 from relayish.backend import control as c
+from relayish.backend import words as w
 from relayish.backend.kernels import heap
+from relayish.backend.words import Term, Word
 from relayish.ir.nodes import Jump
 
 _DEEPEST_LOOPS = 16  # Python refuses more than 20
 _DEEPEST_INDENT = 80
 Joins = dict[Jump, tuple[list[str], int | None]]
 """For each exit: the variables that it sets, and the state that it goes to, if it needs one."""
+
+
+def printed(word: Word, operand: bool = False) -> str:
+    """As Python. An `operand` of an infix operator gets brackets, unless it is one item."""
+    if isinstance(word, int):
+        return str(word)
+    infix = word.op in w.INFIX
+    if infix:
+        text = f"{printed(word.args[0], True)} {word.op} {printed(word.args[1], True)}"
+    elif word.op == "times":
+        text = printed(word.args[0])
+        for factor in word.args[1:]:
+            text = f"times({text}, {printed(factor)})"
+    else:
+        text = f"{word.op}({', '.join(map(printed, word.args))})" if word.args else word.op
+    if word.offset:
+        text = f"({text})" if infix and word.op not in ("+", "*") else text
+        text += f" + {word.offset}" if word.offset > 0 else f" - {-word.offset}"
+    return f"({text})" if operand and (infix or word.offset) else text
+
+
+@dataclass
+class _State:
+    lines: list[str] = field(default_factory=list)
+    variables: set[str] = field(default_factory=set)
 
 
 def _depth(block: c.Block, loops_only: bool) -> int:
@@ -30,10 +58,10 @@ def _depth(block: c.Block, loops_only: bool) -> int:
 
 
 class Writer:
-    """`entries` maps each function outside this group to the text that calls it."""
+    """`entries` maps each function outside this group to its call."""
 
     def __init__(
-        self, group: Sequence[c.Procedure], recursive: bool, entries: dict[str, str]
+        self, group: Sequence[c.Procedure], recursive: bool, entries: dict[str, Term]
     ) -> None:
         self.group, self.entries = group, entries
         self.deep = any(
@@ -42,15 +70,15 @@ class Writer:
         )
         self.dispatches = recursive or self.deep
         self.starts = {p.name: number for number, p in enumerate(group)} if self.dispatches else {}
-        self.states: list[list[str]] = [[] for _ in group]
-        self.lines, self.indent = self.states[0], 0
+        self.states = [_State() for _ in group]
+        self.state, self.indent = self.states[0], 0
         self.shown: object = None
 
-    def function(self, name: str, opening: Sequence[str] = ()) -> list[str]:
+    def function(self, name: str, opening: Sequence[Term] = ()) -> list[str]:
         for number, procedure in enumerate(self.group):
-            self.lines = self.states[number]
+            self.state = self.states[number]
             self.block(procedure.body, {})
-        body = [*opening, f"constants = load(ws, {heap.CONSTANTS})"]
+        body = [*map(printed, opening), f"constants = load(ws, {heap.CONSTANTS})"]
         if self.dispatches:
             body += [
                 *(f"{variable} = 0" for variable in self.crossing()),
@@ -59,21 +87,19 @@ class Writer:
             ]
             body += ["    " + line for line in self.dispatch(0, len(self.states))]
         else:
-            body += self.lines
+            body += self.state.lines
         return ["@native", f"def {name}(ws, state):", *("    " + line for line in body)]
 
     def crossing(self) -> list[str]:
         """The variables that appear in more than one state."""
-        homes: dict[str, set[int]] = {}
-        for number, lines in enumerate(self.states):
-            code = " ".join(line for line in lines if not line.lstrip().startswith("#"))
-            for variable in re.findall(r"\bv\d\w*", code):
-                homes.setdefault(variable, set()).add(number)
-        return [variable for variable, states in homes.items() if len(states) > 1]
+        homes = Counter(
+            name for state in self.states for name in state.variables - c.GIVEN - {"frame"}
+        )
+        return sorted(name for name, count in homes.items() if count > 1)
 
     def dispatch(self, low: int, high: int) -> list[str]:
         if high - low == 1:
-            return self.states[low]
+            return self.states[low].lines
         middle = (low + high) // 2
         first, second = (
             ["    " + line for line in self.dispatch(*r)] for r in ((low, middle), (middle, high))
@@ -81,14 +107,22 @@ class Writer:
         return [f"if state < {middle}:", *first, "else:", *second]
 
     def write(self, *lines: str) -> None:
-        self.lines += ("    " * self.indent + line for line in lines)
+        self.state.lines += ("    " * self.indent + line for line in lines)
+
+    def text(self, word: Word) -> str:
+        self.state.variables |= w.names_in(word)
+        return printed(word)
+
+    def set(self, name: str, word: Word) -> None:
+        self.state.variables.add(name)
+        self.write(f"{name} = {self.text(word)}")
 
     def new_state(self) -> int:
-        self.states.append([])
+        self.states.append(_State())
         return len(self.states) - 1
 
     def resume(self, state: int) -> None:
-        self.lines, self.indent = self.states[state], 0
+        self.state, self.indent = self.states[state], 0
 
     def needs_states(self, statement: c.Statement) -> bool:
         if not self.dispatches or not c.inner_blocks(statement):
@@ -138,30 +172,36 @@ class Writer:
 
     def line(self, line: c.Do) -> None:
         span = line.span
-        if not line.text:
+        if line.word is None:
             return
         if span and span.source and self.shown != (span.file, span.line):
             self.shown = (span.file, span.line)
             written = span.source.line(span.line).strip()[:80]
             self.write("# " + ascii(written)[1:-1])
-        self.write(f"{line.result} = {line.text}" if line.result else line.text)
+        if line.result:
+            self.set(line.result, line.word)
+        else:
+            self.write(self.text(line.word))
 
     def go(self, state: int) -> None:
         self.write(f"state = {state}", "continue")
 
     def assign(self, targets: Sequence[str], exit_: c.Exit) -> None:
         """All at once, as in a swap."""
-        pairs = [(t, w) for t, w in zip(targets, exit_.words, strict=True) if str(w) != t]
-        clash = {t for t, _ in pairs} & {n for _, w in pairs for n in getattr(w, "names", ())}
-        self.write(*(f"{t}_next = {w}" if t in clash else f"{t} = {w}" for t, w in pairs))
-        self.write(*(f"{t} = {t}_next" for t, _ in pairs if t in clash))
+        moves = {t: x for t, x in zip(targets, exit_.words, strict=True) if x != w.named(t)}
+        read = w.names_in(*moves.values())
+        for target, word in moves.items():
+            self.set(f"{target}_next" if target in read else target, word)
+        for target in filter(read.__contains__, moves):
+            self.set(target, w.named(f"{target}_next"))
 
     def invoke(self, call: c.Invoke) -> None:
         if call.function not in self.starts:
-            self.write(self.entries[call.function])
+            self.write(printed(self.entries[call.function]))
             return
         self.write("poll(ws)")
         back = self.new_state()
+        self.state.variables.update(call.saved)
         words = ["frame", str(back), *call.saved]
         block = f"allocate(ws, {8 * (len(words) + 2)}, 0)"
         self.write(f"deeper = enter(ws, {call.site}, {block}, {limits.NATIVE_DEPTH.value})")
@@ -171,29 +211,30 @@ class Writer:
         )
         self.go(self.starts[call.function])
         self.resume(back)
-        self.write(*(f"{name} = load(frame, {slot})" for slot, name in enumerate(call.saved, 4)))
+        for slot, name in enumerate(call.saved, 4):
+            self.set(name, w.apply("load", w.named("frame"), slot))
         self.write("deeper = frame", "frame = leave(ws, deeper)", "release(ws, deeper)")
 
     def switch(self, switch: c.Switch, joins: Joins) -> None:
         joined = any(arm.exit.jump is Jump.YIELD for arm in switch.arms)
         split = self.needs_states(switch)
         after = self.new_state() if split and joined else None
-        lines, indent = self.lines, self.indent
+        here, indent = self.state, self.indent
         for number, arm in enumerate(switch.arms):
-            self.lines, self.indent = lines, indent
+            self.state, self.indent = here, indent
             if switch.conditions:
                 last = number == len(switch.conditions)
                 self.write(
                     "else:"
                     if last
-                    else f"{'elif' if number else 'if'} {switch.conditions[number]}:"
+                    else f"{'elif' if number else 'if'} {self.text(switch.conditions[number])}:"
                 )
                 self.indent += 1
             if self.deep:
                 self.go(state := self.new_state())
                 self.resume(state)
             self.block(arm, {**joins, Jump.YIELD: (switch.results, after)})
-        self.lines, self.indent = lines, indent
+        self.state, self.indent = here, indent
         if after is not None:
             self.resume(after)
 

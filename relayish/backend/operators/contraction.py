@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from relayish.backend import layout
 from relayish.backend import words as w
-from relayish.backend.builder import WS, Builder, fixed, moving
+from relayish.backend.builder import Builder, fixed, moving
 from relayish.backend.kernels import heap
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.matrix import Dots, Pack, Product, Repeat
@@ -16,7 +16,7 @@ from relayish.backend.kernels.tiles import TURN_BYTES, Tiles
 from relayish.backend.layout import Tensor, Value
 from relayish.backend.operators.use import Use, joint_shape, lowers, stretch
 from relayish.backend.operators.views import axes_of, merged, viewed
-from relayish.backend.words import Word
+from relayish.backend.words import WS, Word
 from relayish.ir import nodes as ir
 
 Axes = list[tuple[Word, Word]]
@@ -100,7 +100,7 @@ def _work(b: Builder, rows: Word, depth: Word, columns: Word) -> Word:
     """
     work = w.times(w.add(rows, 2), depth, columns)
     if not isinstance(work, int) or work > _LONG_WORK:
-        b.do(w.formula(f"store(ws, {heap.PASSES}, -1)"))
+        b.do(w.apply("store", WS, heap.PASSES, -1))
     return work
 
 

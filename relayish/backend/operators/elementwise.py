@@ -51,11 +51,8 @@ def _one(use: Use) -> Value:
     words = [use.value(i) for i in range(len(expr.args))]
     dtypes = tuple(use.type(i).element for i in range(len(words)))
     if fails_on_values(expr):
-        b.check(
-            w.formula("{} >= 0" if expr.op == "power" else "{} != 0", words[1]),
-            "arithmetic",
-            _message(expr),
-        )
+        holds = w.compare(words[1], ">=" if expr.op == "power" else "!=", 0)
+        b.check(holds, "arithmetic", _message(expr))
     if dtypes[0] == "int64" and (size := _of_sizes(b, expr.op, words)) is not None:
         return size
     if (
@@ -63,7 +60,7 @@ def _one(use: Use) -> Value:
         and dtypes[0] == "int64"
         and all(abs(x) < 2**62 for x in words if isinstance(x, int))
     ):
-        return b.let(w.formula(f"{{}} {graph.BINARY[expr.op]} {{}}", *words), pure=True)
+        return b.let(w.apply(graph.BINARY[expr.op], *words), pure=True)
     name = "_".join(filter(None, (expr.op, dtypes[-1], _dtype(expr))))
     return b.let(
         b.helper(name, f"scalar({expr.op!r}, {dtypes}, {_dtype(expr)!r})", *words), pure=True
@@ -149,7 +146,7 @@ def group(
     call = b.map(shape, operands, outputs, steps, [numbers[r] for r in results], can_fail)
     owners = [t.owner for t in (*operands, *outputs) if isinstance(t, Tensor)]
     if can_fail and isinstance(last, ir.Prim):
-        b.check(w.formula("{} == 0", b.let(call, owners)), "arithmetic", _message(last))
+        b.check(w.compare(b.let(call, owners), "==", 0), "arithmetic", _message(last))
     else:
         b.do(call, owners)
     return tuple(map(b.result, outputs))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from relayish.backend import layout
 from relayish.backend import words as w
-from relayish.backend.builder import WS, strided
+from relayish.backend.builder import strided
 from relayish.backend.kernels import axis as along
 from relayish.backend.kernels import heap
 from relayish.backend.kernels.kernel import Kernel
@@ -15,7 +15,7 @@ from relayish.backend.layout import Tensor, Value
 from relayish.backend.operators import views
 from relayish.backend.operators.use import Use, lowers, stretch
 from relayish.backend.operators.views import axes_of, viewed
-from relayish.backend.words import Word
+from relayish.backend.words import WS, Word
 from relayish.ir import types as ty
 from relayish.ops import create, indexing, reduction, selection
 from relayish.ops.record import normal_axes
@@ -41,8 +41,7 @@ def _reduce(use: Use) -> Value:
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     length = w.times(*(x.shape[axis] for axis in axes))
     if op.endswith(("max", "min")):
-        some = int(length > 0) if isinstance(length, int) else w.formula("{} > 0", length)
-        b.check(some, "empty", reduction.EMPTY.format(op))
+        b.check(w.compare(length, ">", 0), "empty", reduction.EMPTY.format(op))
     keeps = use.expr.attrs.get("keepdims", True)
     shape = [
         1 if axis in axes else size for axis, size in enumerate(x.shape) if keeps or axis in kept
@@ -72,7 +71,7 @@ def _argsort(use: Use) -> Value:
     count = x.shape[axis]
     if use.expr.op == "top_k_indices":
         count = use.value(1)
-        fits = w.formula("(0 <= {0}) & ({0} <= {1})", count, x.shape[axis])
+        fits = w.both(w.compare(0, "<=", count), w.compare(count, "<=", x.shape[axis]))
         use.b.check(fits, "shape-mismatch", selection.BAD_COUNT, count, x.shape[axis])
     kernel = along.Argsort(x.dtype, attrs.get("descending") or attrs.get("largest", False))
     shape = (*x.shape[:axis], w.most(count, 0), *x.shape[axis + 1 :])
@@ -84,7 +83,7 @@ def _arange(use: Use) -> Value:
     b, dtype = use.b, use.type(0).element
     start, stop, step = map(use.value, range(3))
     counted = b.call(along.Arange(dtype, True), start, step, stop, 0)
-    count = b.let(w.formula("need(ws, {}, {})", b.site("arithmetic", create.ZERO_STEP), counted))
+    count = b.let(w.apply("need", WS, b.site("arithmetic", create.ZERO_STEP), counted))
     out = b.empty(dtype, (count,))
     b.do(b.call(along.Arange(dtype, False), start, step, count, out.address), [out.owner])
     return out
@@ -119,9 +118,9 @@ def _indexed(use: Use) -> Value:
     sizes, operands, args = strided(table.shape, [positions, table, values])
     call = b.call(Indexed(b.unit.vectors, sizes, operands, mode), *args, WS, *axes_of(x)[axis])
     failed = b.let(call, [positions.owner, x.owner, values.owner])
-    culprit = w.formula(f"load(ws, {heap.FAULT_A})")
+    culprit = w.apply("load", WS, heap.FAULT_A)
     b.check(
-        w.formula("{} == 0", failed),
+        w.compare(failed, "==", 0),
         "index-out-of-range",
         indexing.OUT_OF_RANGE,
         culprit,

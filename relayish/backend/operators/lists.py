@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 from relayish.backend import layout
 from relayish.backend import words as w
-from relayish.backend.builder import WS
 from relayish.backend.kernels import heap, lists
 from relayish.backend.layout import Tensor, Value
 from relayish.backend.operators import views
 from relayish.backend.operators.use import Use, lowers
-from relayish.backend.words import Term, Word
+from relayish.backend.words import WS, Term, Word
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.lists import CONS
@@ -65,7 +64,7 @@ def _unstack(use: Use) -> Value:
         )
     b.unit.registers = max(b.unit.registers, rank)
     for slot, size in enumerate(x.shape[1:], heap.REGISTERS):
-        b.do(w.formula("store(ws, {}, {})", slot, size))
+        b.do(w.apply("store", WS, slot, size))
     step, width = w.scale(stride, x.itemsize), 0 if rank else x.itemsize
     return b.new(
         b.call(lists.start_run, WS, x.owner, x.address, count, step, rank, width), takes=[x.owner]
@@ -104,7 +103,7 @@ def _stack(use: Use) -> Value:
     )
     count = b.let(b.call(lists.alike, cell, slot, item.rank, most), pure=True)
     if use.expr.op == "stack":
-        b.check(w.formula("{} == {}", count, most), "shape-mismatch", create.RAGGED)
+        b.check(w.compare(count, "==", most), "shape-mismatch", create.RAGGED)
     out = b.empty(item.element, (count, *shape))
     b.do(
         b.call(
@@ -124,9 +123,7 @@ def _concatenate(use: Use) -> Value:
         assert isinstance(item := type_.args[0], ty.TensorType)
         shape = _first_shape(use, lists.ITEM, item)
         total = b.call(lists.joined_size, use.value(0), rank, axis)
-        shape[axis] = b.let(
-            w.formula("need(ws, {}, {})", b.site("shape-mismatch", create.RAGGED), total)
-        )
+        shape[axis] = b.let(w.apply("need", WS, b.site("shape-mismatch", create.RAGGED), total))
         out = b.empty(dtype, shape)
         b.do(
             b.call(lists.join, use.value(0), rank, axis, out.itemsize, shape[axis], out.address),

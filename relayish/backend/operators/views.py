@@ -10,7 +10,7 @@ from relayish.backend import words as w
 from relayish.backend.builder import Builder
 from relayish.backend.layout import Tensor, Value
 from relayish.backend.operators.use import Use, lowers, stretch
-from relayish.backend.words import Word
+from relayish.backend.words import WS, Word
 from relayish.ops import indexing, structure, view
 
 
@@ -39,9 +39,7 @@ def merged(axes: Sequence[tuple[Word, Word]]) -> list[tuple[Word, Word]]:
 def position(b: Builder, index: Word, size: Word, message: str = indexing.OUT_OF_RANGE) -> Word:
     if isinstance(index, int) and isinstance(size, int) and -size <= index < size:
         return index % size
-    return b.let(
-        w.formula("position(ws, {}, {}, {})", b.site("index-out-of-range", message), index, size)
-    )
+    return b.let(w.apply("position", WS, b.site("index-out-of-range", message), index, size))
 
 
 def _slice(b: Builder, key: slice, size: Word) -> tuple[Word, Word]:
@@ -53,7 +51,7 @@ def _slice(b: Builder, key: slice, size: Word) -> tuple[Word, Word]:
             return default
         if isinstance(given, int) and isinstance(size, int):
             return min(max(given + size if given < 0 else given, low), size + low)
-        return b.let(w.formula("bound({}, {}, {})", given, size, low), pure=True)
+        return b.let(w.apply("bound", given, size, low), pure=True)
 
     ends = (0, size) if step > 0 else (w.add(size, -1), -1)
     start, stop = bound(key.start, ends[0]), bound(key.stop, ends[1])
@@ -95,10 +93,7 @@ def _sizes(use: Use, lowest: int) -> list[Word]:
     given = use.value(1)
     sizes = list(given) if isinstance(given, tuple) else [given]
     for size in (size for size in sizes if not use.b.is_size(size)):
-        holds = (
-            int(size >= lowest) if isinstance(size, int) else w.formula(f"{{}} >= {lowest}", size)
-        )
-        use.b.check(holds, "shape-mismatch", view.NEGATIVE_SIZE, size)
+        use.b.check(w.compare(size, ">=", lowest), "shape-mismatch", view.NEGATIVE_SIZE, size)
     return [max(size, lowest) if isinstance(size, int) else size for size in sizes]
 
 
@@ -109,7 +104,7 @@ def _reshape(use: Use) -> Value:
     # A size that only the running program knows may turn out to be the -1.
     unsure = [not isinstance(s, int) and not b.is_size(s) for s in sizes]
     magnitudes = [
-        b.let(w.formula("abs({})", s), pure=True) if open_ else abs(s) if isinstance(s, int) else s
+        b.let(w.apply("abs", s), pure=True) if open_ else abs(s) if isinstance(s, int) else s
         for s, open_ in zip(sizes, unsure, strict=True)
     ]
     known = w.times(*magnitudes)
@@ -117,15 +112,11 @@ def _reshape(use: Use) -> Value:
     count: Word = sizes.count(-1)
     shape = [rest if size == -1 else size for size in sizes]
     for axis in (axis for axis, open_ in enumerate(unsure) if open_):
-        count = w.add(count, w.formula("({} < 0)", sizes[axis]))
-        shape[axis] = b.let(w.formula("pick({0} < 0, {1}, {0})", sizes[axis], rest), pure=True)
-    words = (w.times(*shape), total, count, known)
-    if count == 0:
-        fits: Word = 1 if words[0] == total else w.formula("{} == {}", words[0], total)
-    elif all(isinstance(word, int) for word in words):
-        fits = int(words[0] == total and count == 1 and known != 0)
-    else:
-        fits = w.formula("({0} == {1}) & (({2} == 0) | (({2} == 1) & ({3} != 0)))", *words)
+        count = w.add(count, is_rest := w.compare(sizes[axis], "<", 0))
+        shape[axis] = b.let(w.pick(is_rest, rest, sizes[axis]), pure=True)
+    one_rest = w.both(w.compare(count, "==", 1), w.compare(known, "!=", 0))
+    determined = w.either(w.compare(count, "==", 0), one_rest)
+    fits = w.both(w.compare(w.times(*shape), "==", total), determined)
     b.check(fits, "shape-mismatch", view.RESHAPE, total)
     if not x.is_dense and (strides := _restrided(x, shape)) is not None:
         return b.result(Tensor(x.dtype, x.owner, x.address, tuple(shape), strides))
@@ -160,9 +151,7 @@ def _split(use: Use) -> Value:
     x, axis, count = use.tensor(0), use.axis(), use.expr.attrs["indices_or_sections"]
     axes = axes_of(x)
     size, stride = axes[axis]
-    even = (
-        int(size % count == 0) if isinstance(size, int) else w.formula(f"{{}} % {count} == 0", size)
-    )
+    even = w.compare(w.remainder(size, count), "==", 0)
     use.b.check(even, "uneven-split", view.UNEVEN, size, count)
     axes[axis] = (part := w.quotient(size, count), stride)
     return tuple(viewed(x, w.scale(w.scale(part, i), stride), axes) for i in range(count))
@@ -173,8 +162,7 @@ def _windows(use: Use) -> Value:
     x, axis, width = use.tensor(0), use.axis(), use.expr.attrs["window_shape"]
     axes = axes_of(x)
     size, stride = axes[axis]
-    fits = int(size >= width) if isinstance(size, int) else w.formula("{} >= {}", size, width)
-    use.b.check(fits, "shape-mismatch", view.SHORT_AXIS, width, size)
+    use.b.check(w.compare(size, ">=", width), "shape-mismatch", view.SHORT_AXIS, width, size)
     axes[axis] = (
         w.most(w.add(size, 1 - width), 0) if isinstance(size, int) else w.add(size, 1 - width),
         stride,
