@@ -3,13 +3,15 @@
 import numpy as np
 
 import relayish as ry
-from relayish.backend.native import Native
+from relayish.backend.lowered import Lowered
+from relayish.backend.target import host
 from relayish.driver.callables import core_of, run_on
 from relayish.driver.compiled import native_runners
 from relayish.interp.machine import Machine
 from relayish.ir.data import fields_of
 from relayish.passes import pipeline
 from relayish.passes.notes import Notes
+from relayish.runtime.native import Native
 from relayish.typeinfer.entry import check
 
 
@@ -37,8 +39,8 @@ def assert_same(actual, expected, tolerance=1e-5):
 def unoptimised(f, *args):
     """Native code after only the passes that the backend needs."""
     model, typed = ry.interpret(f)._check(args, {}, general=True)
-    native = Native(pipeline.required(core_of(typed)))
-    return native_runners(native, model, model.names)(native.result)(args)
+    native = Native(Lowered(pipeline.required(core_of(typed)), None, "", host(), 1).artefact())
+    return native_runners(native, model, model.names)(native.artefact.result)(args)
 
 
 def every_way(f, *args, params=None, expected=None, plain=False):

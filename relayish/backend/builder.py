@@ -5,67 +5,31 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from relayish.backend import control as c
-from relayish.backend import host, layout
+from relayish.backend import layout
 from relayish.backend import words as w
-from relayish.backend.kernels import heap, pool, shadow
+from relayish.backend.kernels import heap, pool
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.matrix import Repeat
 from relayish.backend.kernels.strided import Map, Operand, Step, work_of
 from relayish.backend.kernels.transpose import Transpose
 from relayish.backend.kernels.vectors import ITEMSIZE
 from relayish.backend.layout import Tensor, Value
+from relayish.backend.unit import Packing, Unit
 from relayish.backend.words import WS, Term, Word
-from relayish.diagnostics import NOWHERE, Span
+from relayish.diagnostics import NOWHERE
 from relayish.ir import types as ty
 from relayish.ops.record import SIZES_DIFFER
+from relayish.runtime.abi import NO_MEMORY
+from relayish.runtime.artefact import Site
 
-NO_MEMORY = "there is not enough memory for this"
 _MOST_NODES = 6  # of a term that is written out wherever it is used
 _SHORTEST_TURNED = 6
-
-
-@dataclass(frozen=True)
-class Site:
-    """A place where native code can fail. The message has room for two numbers."""
-
-    code: str
-    message: str
-    span: Span
-    function: str
-
-
-@dataclass
-class Unit:
-    """All that the functions of one program share."""
-
-    threads: int = 1
-    vectors: host.Vectors = field(default_factory=host.vectors)
-    kernels: dict[Kernel, str] = field(default_factory=dict)
-    helpers: dict[str, str] = field(default_factory=dict)
-    sites: dict[Site, int] = field(default_factory=dict)
-    constants: dict[object, tuple[int, np.ndarray]] = field(default_factory=dict)
-    tasks: dict[str, str] = field(default_factory=dict)
-    """The functions that may run on another thread, each with its name in the control code."""
-    constant_bytes: int = 0
-    registers: int = 0
-    workspace_bytes: int = 0
-
-    def reserve(self, size: int) -> int:
-        """Planned memory lies below the workspace's first word, and the registers above."""
-        self.workspace_bytes += -(-size // heap.HEADER) * heap.HEADER
-        return -self.workspace_bytes
-
-    def kernel(self, kernel: Kernel) -> str:
-        if kernel not in self.kernels:
-            plain = not hasattr(kernel, "dtype") and hasattr(kernel, "body")
-            self.kernels[kernel] = kernel.title if plain else f"{kernel.title}_{len(self.kernels)}"
-        return self.kernels[kernel]
 
 
 class Builder:
@@ -166,13 +130,13 @@ class Builder:
         self.unit.helpers[name] = definition
         return w.apply(name, *args)
 
-    def constant(self, key: object, make: Any) -> Tensor:
-        unit = self.unit
-        if key not in unit.constants:
-            unit.constants[key] = (unit.constant_bytes, array := make())
-            unit.constant_bytes += -(-array.nbytes // heap.HEADER) * heap.HEADER + shadow.GAP
-        offset, array = unit.constants[key]
-        return layout.dense(array.dtype.name, 0, w.add(w.named("constants"), offset), array.shape)
+    def constant(self, value: np.ndarray, packing: Packing | None = None) -> Tensor:
+        made, base = self.unit.constant(value, packing), w.named("constants")
+        if made.place >= 0:
+            address = w.add(base, made.place)
+        else:
+            address = w.apply("load", base, made.place)
+        return layout.dense(value.dtype.name, 0, address, made.shape)
 
     def empty(self, dtype: str, shape: Sequence[Word]) -> Tensor:
         size = w.times(*shape, ITEMSIZE[dtype])

@@ -1,6 +1,6 @@
 """What generated control code calls. Every value there is one int64 word.
 
-A check that fails raises from inside LLVM, so numba sees straight-line code and compiles it fast.
+A check that fails returns from inside LLVM, so numba sees straight-line code and compiles it fast.
 """
 
 from __future__ import annotations
@@ -17,15 +17,12 @@ from relayish.backend.kernels import heap, shadow, signals
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.strided import Step
 from relayish.backend.kernels.vectors import Value
+from relayish.runtime import abi
 
 __all__ = [
     "bound", "check", "element", "enter", "kernel", "leave", "load", "need", "pick", "planned",
     "poll", "position", "retain", "same", "scalar", "store", "tag", "times", "unless",
 ]  # fmt: skip
-
-
-class Failure(Exception):
-    """Native code stopped. The workspace says where, and with which two numbers."""
 
 
 def _on_words(count: int, body: Callable[..., Any], name: str = "") -> Any:
@@ -39,7 +36,7 @@ def _on_words(count: int, body: Callable[..., Any], name: str = "") -> Any:
             with cgutils.if_unlikely(builder, condition.raw):
                 for slot, word in enumerate(report, heap.FAULT):
                     code.store(ws, slot, word)
-                context.call_conv.return_user_exc(builder, Failure, ())
+                builder.ret(builder.function.ftype.return_type(1))
 
         result = body(code, fail, *map(code.word, args))
         return code.number(0 if result is None else result).raw
@@ -97,7 +94,7 @@ def poll(k: Code, fail: Any, ws: Value) -> None:
     """Stands on every way back round a loop or a recursion."""
     k.store(ws, heap.PASSES, passes := k.load(ws, heap.PASSES) + 1)
     with k.when((passes & signals.PASSES_BETWEEN_LOOKS - 1) == 0, False):
-        fail(k.call(signals.handle_signals, ws) != 0, ws, k.number(signals.INTERRUPTED))
+        fail(k.call(signals.handle_signals, ws) != 0, ws, k.number(abi.INTERRUPTED))
 
 
 @_define
@@ -181,3 +178,8 @@ def element(dtype: str) -> Any:
 
 def kernel(symbol: str, arity: int) -> Any:
     return types.ExternalFunction(symbol, types.int64(*[types.int64] * arity))
+
+
+def procedure(symbol: str) -> Any:
+    """Another function of the control code. Its failure is its caller's."""
+    return _on_words(2, lambda k, fail, ws, state: fail(k.call(symbol, ws, state) != 0, ws), symbol)

@@ -12,10 +12,11 @@ from relayish import limits
 from relayish.backend import control as c
 from relayish.backend import layout, memory, tasks
 from relayish.backend import words as w
-from relayish.backend.builder import Builder, Unit, taken
+from relayish.backend.builder import Builder, taken
 from relayish.backend.kernels import heap, lists, signals
 from relayish.backend.layout import Value
 from relayish.backend.operators import LOWERINGS, Use, elementwise
+from relayish.backend.unit import Unit
 from relayish.backend.words import WS, Term, Word
 from relayish.backend.writer import Writer
 from relayish.ir import nodes as ir
@@ -163,9 +164,7 @@ class _Function(Builder):
         if isinstance(atom, ir.Var):
             return self.env[atom]
         return (
-            layout.to_word(atom.value)
-            if isinstance(atom, ir.Const)
-            else self.constant(atom, lambda: atom.value)
+            layout.to_word(atom.value) if isinstance(atom, ir.Const) else self.constant(atom.value)
         )
 
     def values(self, atoms: Sequence[ir.Atom]) -> tuple[Value, ...]:

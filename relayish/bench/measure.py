@@ -205,11 +205,11 @@ class Run:
 
 def _peak(threads: int) -> float:
     """The best rate of float32 multiply-adds in registers on one core, times the cores used."""
-    from relayish.backend import host
     from relayish.backend.kernels.peak import Peak
-    from relayish.backend.threads import thread_count
+    from relayish.backend.target import host
+    from relayish.runtime.threads import thread_count
 
-    kernel = Peak(host.vectors())
+    kernel = Peak(host().vectors)
     run = functools.partial(kernel.from_python(), _PEAK_PASSES)
     seconds = min(timeit.repeat(run, number=1, repeat=_PEAK_TRIES))
     return thread_count(threads) * kernel.operations * _PEAK_PASSES / seconds

@@ -17,11 +17,15 @@ from relayish.ir.data import Data
 from relayish.ir.lists import List
 from relayish.passes import bind, pipeline
 from relayish.passes.notes import Notes
+from relayish.runtime.artefact import Interface
+from relayish.runtime.encode import Outbox
+from relayish.runtime.native import Native, Reader, reader
+from relayish.runtime.threads import thread_count
 from relayish.typeinfer.entry import Typed
 from relayish.typeinfer.solver import candidates
 
 if TYPE_CHECKING:
-    from relayish.backend.native import Native, Reader
+    from relayish.backend.lowered import Lowered
 
 _LIKELY_RANKS = (2, 1, 0, 3)
 
@@ -48,17 +52,22 @@ class _Version:
         self.core = bind.bind(core, constants)
 
     @functools.cached_property
-    def native(self) -> Native:
-        from relayish.backend.native import Native
-        from relayish.backend.threads import thread_count
+    def lowered(self) -> Lowered:
+        from relayish.backend.lowered import Lowered
+        from relayish.backend.target import host
 
         threads = thread_count(self.threads)
-        return Native(pipeline.advance(self.core, "optimised", self.notes, threads), threads)
+        program = pipeline.advance(self.core, "optimised", self.notes, threads)
+        interface = Interface(self.signature, self.guard, tuple(self.passed))
+        return Lowered(program, interface, str(self.notes), host(), threads)
+
+    @functools.cached_property
+    def native(self) -> Native:
+        with progress.compiling(self.model.program.main.name) as report:
+            return Native(self.lowered.artefact(report))
 
     @functools.cached_property
     def runners(self) -> Callable[[ty.Type], Runner]:
-        with progress.compiling(self.model.program.main.name) as report:
-            self.native.load(report)
         return native_runners(self.native, self.model, self.passed)
 
 
@@ -69,10 +78,6 @@ def native_runners(
 
     With `otherwise`, inputs that do not have exactly its types are handed to that.
     """
-    from relayish.backend.encode import Outbox
-    from relayish.backend.native import reader
-
-    native.load()
     run, kept = native.run, Outbox()
     # Weights that are too many to write into the code are encoded once, and passed at each call.
     plan: list[tuple[str, int, Any]] = []
@@ -150,8 +155,8 @@ class Compiled(Runnable):
         native = version.native
         checking = native_runners(
             native, model, version.passed, lambda args: self._find(model, args)(args)
-        )(native.result)
-        quick = native.quick_call(inputs, native.result)
+        )(native.artefact.result)
+        quick = native.quick_call(inputs, native.artefact.result)
         return checking if quick is None else Eager(quick, checking)
 
     def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Version:
@@ -180,19 +185,12 @@ class Compiled(Runnable):
 
     def source(self, /, *args: Any, **kwargs: Any) -> str:
         """The generated Python that numba compiles."""
-        return self._version(args, kwargs).native.source
+        return self._version(args, kwargs).lowered.source
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """What became a loop, was hoisted, batched or fused, and why anything was not, by line."""
         version = self._version(args, kwargs)
-        unit = version.native.unit
-        threads = "one thread" if unit.threads == 1 else f"up to {unit.threads} threads"
-        summary = (
-            f"{8 * unit.vectors.bytes}-bit vectors, {threads}, {len(unit.kernels)} kernels, "
-            f"{unit.constant_bytes:,} bytes of constants"
-        )
-        heading = f"{self._definition.name}: {version.signature}"
-        return "\n".join(filter(None, [heading, str(version.notes), summary]))
+        return f"{self._definition.name}: {version.signature}\n{version.lowered.explanation}"
 
 
 def _described(model: Model, inputs: Sequence[Any]) -> list[ty.Type]:

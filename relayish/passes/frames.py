@@ -2,20 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from relayish.diagnostics import Span
+from relayish.diagnostics.calls import MOST_CALLERS, InlinedSpan
 from relayish.ir import nodes as ir
 from relayish.ir import walk
-
-_MOST_CALLERS = 7
-
-
-@dataclass(frozen=True, slots=True)
-class InlinedSpan(Span):
-    """`calls` are each function that was entered, innermost first, with the place of the call."""
-
-    calls: tuple[tuple[str, Span], ...] = ()
 
 
 def entered_from(body: ir.Block, function: str, site: Span) -> ir.Block:
@@ -25,7 +17,7 @@ def entered_from(body: ir.Block, function: str, site: Span) -> ir.Block:
 
     def mark(span: Span) -> Span:
         if span not in marked:
-            calls = (*getattr(span, "calls", ()), *outer)[: _MOST_CALLERS + 1]
+            calls = (*getattr(span, "calls", ()), *outer)[: MOST_CALLERS + 1]
             place = (span.file, span.line, span.column, span.end_line, span.end_column, span.source)
             marked[span] = InlinedSpan(*place, calls)
         return marked[span]
@@ -35,17 +27,6 @@ def entered_from(body: ir.Block, function: str, site: Span) -> ir.Block:
         return ir.Block(tuple(lets), replace(inner.exit, span=mark(inner.exit.span)))
 
     return block(body)
-
-
-def chain(span: Span, outermost: str) -> list[str]:
-    """The note for a failure at `span`, which stands in the function `outermost`."""
-    calls = getattr(span, "calls", ())
-    names = [name for name, _ in calls] + [outermost]
-    # Library code has taken the place of the user's call, and so adds no step of its own.
-    places = zip(names, [span, *(site for _, site in calls)], strict=True)
-    frames = [(name, place) for name, place in list(places)[: _MOST_CALLERS + 1] if name]
-    steps = [f"called from {name} ({at.short_file}:{at.line})" for name, at in frames[1:]]
-    return [", ".join([f"in {frames[0][0]}", *steps])] if steps else []
 
 
 def title(function: ir.Function) -> str:

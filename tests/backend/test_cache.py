@@ -4,7 +4,7 @@ import sys
 
 PROGRAM = """
 import numpy as np, relayish as ry
-from relayish.backend import cache
+from relayish import cache
 written, write = [], cache.write
 cache.write = lambda *entry: (written.append(entry), write(*entry))
 run = ry.compile(ry.function(lambda x, w: x * w + {}), dict(w=np.float32([{}, 2])))

@@ -7,8 +7,9 @@ import pytest
 
 import relayish as ry
 from relayish import ops
-from relayish.backend import host
-from relayish.backend.kernels import kernel, matrix, strided
+from relayish.backend import codegen
+from relayish.backend.kernels import matrix, strided
+from relayish.backend.target import Target
 from tests.compare import assert_same
 
 TINY = np.finfo(np.float32).tiny
@@ -142,16 +143,12 @@ def test_results_that_follow_a_transposed_operand(normal):
 def test_the_kernels_compile_for_neon(monkeypatch):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    triple = "aarch64-unknown-linux-gnu"
-    machine = llvm.Target.from_triple(triple).create_target_machine("generic", "+neon")
-    monkeypatch.delenv("RELAYISH_VECTOR_BITS", raising=False)
-    monkeypatch.setattr(host, "processor", lambda: (triple, "generic", "+neon"))
-    monkeypatch.setattr(kernel, "_machine", lambda: machine)
-    monkeypatch.setattr(machine, "emit_object", machine.emit_assembly)
-    vectors, row = host.vectors(), strided.Operand("float32", (1,))
-    tanh = strided.Map(vectors, (None,), (row, row), (strided.Step("tanh", (0,)),), (1,))
-    for made in (matrix.Product("float32", vectors), tanh):
-        assert re.search(r"fmla\s+v\d+\.4s", made._compile("kernel"))
+    target = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
+    monkeypatch.setattr(llvm.TargetMachine, "emit_object", llvm.TargetMachine.emit_assembly)
+    row = strided.Operand("float32", (1,))
+    tanh = strided.Map(target.vectors, (None,), (row, row), (strided.Step("tanh", (0,)),), (1,))
+    for made in (matrix.Product("float32", target.vectors), tanh):
+        assert re.search(r"fmla\s+v\d+\.4s", codegen.object_file(made.module(target)))
 
 
 @pytest.mark.parametrize("bits", [256, 512])

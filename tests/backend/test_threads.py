@@ -11,7 +11,7 @@ import pytest
 
 import relayish as ry
 from relayish import ops, workloads
-from relayish.backend import threads
+from relayish.runtime import threads
 from tests.compare import assert_same
 
 

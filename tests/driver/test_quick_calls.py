@@ -9,11 +9,11 @@ import pytest
 
 import relayish as ry
 from relayish import Cons, Nil, Tensor, ops
-from relayish.backend import host
+from relayish.runtime import abi
 from tests.compare import assert_same
 
 pytestmark = pytest.mark.skipif(
-    host.DEBUG, reason="in the debug mode every call goes through Python"
+    abi.DEBUG, reason="in the debug mode every call goes through Python"
 )
 
 

@@ -118,8 +118,8 @@ def test_fork_and_spawn(tmp_path):
     if __name__ == "__main__":
         # Fork while another thread is compiling, and so holds our locks and numba's.
         run, compiling = ry.compile(lookup, weights()), threading.Event()
-        original = jit.compile_source
-        jit.compile_source = lambda *given: (compiling.set(), original(*given))[1]
+        original = jit.object_code
+        jit.object_code = lambda *given: (compiling.set(), original(*given))[1]
         threading.Thread(target=run, args=(np.arange(7),)).start()
         assert compiling.wait(60)
         in_child("fork", works, run)
@@ -162,7 +162,7 @@ def test_memory_is_flat_over_a_million_calls(tmp_path):
 def test_processes_share_a_cache_and_one_dies_in_mid_write(tmp_path):
     script = """
     import signal
-    from relayish.backend import cache
+    from relayish import cache
 
     def die(draft, target, replace=os.replace):
         if "program" not in str(target):

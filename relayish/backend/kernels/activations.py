@@ -11,8 +11,6 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from relayish.backend import host
-
 if TYPE_CHECKING:
     from relayish.backend.kernels.vectors import Value
 
@@ -56,7 +54,7 @@ def _power_of_two(field: Value) -> Value:
 
 def exp(x: Value) -> Value:
     rounded, rest = _reduced(x.clamp(-104.0, 89.0))
-    if x.lanes == 16 and host.has("avx512f"):
+    if x.lanes == 16 and x.builder.module.target.has("avx512f"):
         return (rest + 1).scaled(rounded - _ROUNDER)
     # In two factors, so that results overflow and go subnormal where they should.
     both = rounded.view("int32") + 127

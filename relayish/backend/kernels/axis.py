@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from relayish.backend.host import Vectors
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.vectors import ITEMSIZE, Value
+from relayish.backend.target import Vectors
 
 _COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "sum": operator.add, "prod": operator.mul, "any": operator.or_, "all": operator.and_,

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir as ll
 
-from relayish.backend.host import DEBUG
 from relayish.backend.kernels.vectors import ITEMSIZE, WORD, Value, call, constant, llvm_type
+from relayish.runtime.abi import DEBUG
 
 if TYPE_CHECKING:
     from relayish.backend.kernels.kernel import Kernel
@@ -127,6 +127,10 @@ class Code:
         pointer, raw = self._word(address, offset), self.number(value).raw
         return self.word(self.builder.atomic_rmw("xchg", pointer, raw, "seq_cst"))
 
+    def publish(self, address: Int, offset: int, value: Int) -> None:
+        """Writes a word after all that came before it, as other threads see things."""
+        self.builder.store_atomic(self.number(value).raw, self._word(address, offset), "release", 8)
+
     def count(self, address: Int, offset: Int) -> Value:
         """Adds 1 to a word that other threads add to, and gives what it held."""
         return self.word(
@@ -145,7 +149,7 @@ class Code:
         self.builder.ret(self.number(result).raw)
 
     def call(self, target: Kernel | str, *args: Int) -> Value:
-        name = target if isinstance(target, str) else target.load()
+        name = target if isinstance(target, str) else target.symbol
         return self.word(call(self.builder, name, WORD, [self.number(arg).raw for arg in args]))
 
     def call_address(self, address: Value, *args: Int) -> Value:
@@ -155,7 +159,7 @@ class Code:
 
     def address_of(self, target: Kernel | str) -> Value:
         """Of a kernel, or of a function that `function` made."""
-        module, name = self.builder.module, target if isinstance(target, str) else target.load()
+        module, name = self.builder.module, target if isinstance(target, str) else target.symbol
         if not isinstance(target, str) and name not in module.globals:
             ll.Function(module, ll.FunctionType(WORD, [WORD] * target.arity), name)
         return self.word(self.builder.ptrtoint(module.globals[name], WORD))

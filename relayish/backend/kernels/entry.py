@@ -1,15 +1,11 @@
 """A whole call from Python as one C function: check the arguments, run, and build the results.
 
-It takes a tuple of arguments, and gives None unless each is exactly what the description says.
-What differs between processes (addresses, classes) and between calls of one kind (shapes) is in a
-table of words, where each part of the description has its place, `at`.
+It takes a tuple of arguments, and gives None unless each is exactly what the table says.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -17,9 +13,25 @@ from relayish.backend.kernels import heap, lists, pool
 from relayish.backend.kernels.code import Code, Int, Variable
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.vectors import ITEMSIZE, Value
+from relayish.runtime import abi
+from relayish.runtime.parts import (
+    ARRAY_OVER,
+    ASSEMBLE,
+    EMPTY_ARRAY,
+    FAIL,
+    IDLE,
+    MAIN,
+    NDARRAY,
+    NONE,
+    SET_BASE,
+    Array,
+    Fields,
+    Number,
+    Part,
+    Result,
+    Tree,
+)
 
-# The table starts with these: the list of idle workspaces, three C functions, and Python objects.
-IDLE, MAIN, EMPTY_ARRAY, ARRAY_OVER, SET_BASE, NDARRAY, NONE, FAIL, ASSEMBLE, FIXED = range(10)
 _HEAD = object.__basicsize__ // 8
 _CLASS, _LENGTH, _ITEMS = _HEAD - 1, _HEAD, tuple.__basicsize__ // 8
 # NumPy's array, as its C interface fixes it.
@@ -27,65 +39,6 @@ _DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = (_HEAD + slot for slot in (0, 1, 2, 5, 6)
 _C_ORDERED, _OWN_AND_WRITABLE = 1, 0x501
 _EQ = 2
 _MOST_NODES = 1 << 21  # shared subtrees are walked again, so past this Python does it
-
-
-@dataclass(frozen=True)
-class Array:
-    """At its place: the sizes. With `rows` it stands for a list."""
-
-    at: int
-    dtype: str
-    rank: int
-    rows: bool = False
-
-
-@dataclass(frozen=True)
-class Number:
-    """At its place: the Python class and the NumPy class that it may have, or 0."""
-
-    at: int
-    dtype: str
-
-
-@dataclass(frozen=True)
-class Fields:
-    """At its place: the class, and for a record the attribute that holds its dict and the keys."""
-
-    at: int
-    parts: tuple[Part, ...]
-    named: bool
-
-
-@dataclass(frozen=True)
-class Case:
-    """A constructor. At its place: the class and its fields' names. None is a subtree."""
-
-    at: int
-    tag: int
-    header: int
-    words: int
-    slots: tuple[int, ...]
-    parts: tuple[Array | Number | None, ...]
-
-
-@dataclass(frozen=True)
-class Tree:
-    cases: tuple[Case, ...]
-
-
-@dataclass(frozen=True)
-class Result:
-    """Starts at register `word`. At its place: a Python function that decodes it, then unless
-    `dtype` is None the NumPy dtype, and for a list (`rows`) its class and attribute."""
-
-    at: int
-    word: int
-    dtype: str | None = None
-    rank: int = 0
-    rows: bool = False
-
-
-Part: TypeAlias = Array | Number | Fields | Tree
 
 
 @dataclass(frozen=True)
@@ -99,15 +52,22 @@ class Entry(Kernel):
     arity = 2
 
     def needs(self) -> tuple[Kernel, ...]:
-        return (heap.begin, heap.allocate, heap.detach, pool.rest, lists.stackable, lists.stack)
+        return (
+            heap.take,
+            heap.begin,
+            heap.allocate,
+            heap.detach,
+            pool.rest,
+            lists.stackable,
+            lists.stack,
+        )
 
     def emit(self, k: Code, *args: Value) -> None:
         table, given = k.load(k.load(args[0], _ITEMS), _DATA), args[1]
-        idle = k.load(table, IDLE)
-        ws, count = k.load(idle), len(self.arguments)
-        with k.when((ws == 0) | (k.load(given, _LENGTH) != count)):
+        with k.when(k.load(given, _LENGTH) != len(self.arguments)):
             k.give(_kept(k, k.load(table, NONE)))
-        k.store(idle, 0, k.load(ws, heap.NEXT_IDLE))
+        with k.when((ws := k.call(heap.take, k.load(table, IDLE))) == 0):
+            k.give(_kept(k, k.load(table, NONE)))
         call = _Call(k, table, ws)
         k.call(heap.begin, ws)
         words = [
@@ -115,13 +75,13 @@ class Entry(Kernel):
             for slot, part in enumerate(self.arguments, _ITEMS)
             for word in call.read(part, k.load(given, slot))
         ]
-        for slot, word in enumerate(words, heap.REGISTERS):
+        for slot, word in enumerate(words, abi.REGISTERS):
             k.store(ws, slot, word)
-        k.store(ws, heap.BEGUN, 1)
+        k.store(ws, abi.BEGUN, 1)
         state = k.call("PyEval_SaveThread")
-        status = k.call_address(k.load(table, MAIN), call.scratch, call.scratch + 8, ws, 0)
+        status = k.call_address(k.load(table, MAIN), ws, 0)
         k.call("PyEval_RestoreThread", state)
-        with k.when(status.astype("int32") != 0, False):
+        with k.when(status != 0, False):
             call.leave(call.python(FAIL))
         if self.shape == "only":
             call.leave(call.result(self.results[0]))
@@ -202,20 +162,27 @@ class _Call:
             for word in self.read(field, value)
         ]
 
-    def fields(self, part: Fields, thing: Value) -> Iterator[Value]:
-        k = self.k
-        holder = self.attribute(thing, part.at + 1) if part.named else thing
-        self.require(k.load(holder, _LENGTH) == len(part.parts))
-        if not part.named:
-            yield from (k.load(holder, _ITEMS + number) for number in range(len(part.parts)))
-            return
-        place = k.stack(24)  # for a position, a key and a value
+    def fields(self, part: Fields, thing: Value) -> list[Value]:
+        k, count = self.k, len(part.parts)
+        items = k.variable(thing + 8 * _ITEMS)
+        if part.named:
+            with k.when(self.word(part.at + 1) != 0):
+                items.set(self.values(part, self.attribute(thing, part.at + 1)))
+        with k.when(items.get() == thing + 8 * _ITEMS):
+            self.require(k.load(thing, _LENGTH) == count)
+        return [k.load(items.get(), number) for number in range(count)]
+
+    def values(self, part: Fields, holder: Value) -> Value:
+        """Where the values of a record's dict have been put."""
+        k, count = self.k, len(part.parts)
+        self.require(k.load(holder, _LENGTH) == count)
+        place = k.stack(16 + 8 * count)  # for a position, a key and the values
         k.store(place, 0, 0)
-        for number in range(len(part.parts)):
-            k.call("PyDict_Next", holder, place, place + 8, place + 16)
-            key, wanted = k.load(place, 1), self.word(part.at + 2 + number)
+        with k.loop(count) as number:
+            k.call("PyDict_Next", holder, place, place + 8, place + 16 + number * 8)
+            key, wanted = k.load(place, 1), k.load(self.table, number + (part.at + 2))
             self.require(k.call("PyObject_RichCompareBool", key, wanted, _EQ).astype("int32") == 1)
-            yield k.load(place, 2)
+        return place + 16
 
     def array(self, part: Array, thing: Value) -> list[Int]:
         k = self.k
@@ -241,8 +208,8 @@ class _Call:
         for size in sizes:
             step = step * size
         rest = (count - 1, step, address, 0 if sizes else step)
-        cell = self.cell(lists.WIDTH + 1 + len(sizes), lists.RUN_HEADER)
-        for slot, word in enumerate((lists.RUN, 0, address if sizes else first, *sizes, *rest), 2):
+        cell = self.cell(abi.WIDTH + 1 + len(sizes), abi.RUN_HEADER)
+        for slot, word in enumerate((abi.RUN, 0, address if sizes else first, *sizes, *rest), 2):
             k.store(cell, slot, word)
         return [cell]
 
@@ -261,9 +228,12 @@ class _Call:
                 else:
                     word.set(k.call("PyLong_AsLongLongAndOverflow", thing, self.scratch))
                     self.require(k.load(self.scratch, 0, "int32") == 0)
-            with numpy:
-                self.require(class_ == self.word(part.at + 1))
-                word.set(k.load(thing + 8 * _HEAD, 0, part.dtype).to_word())
+            with numpy, k.either(class_ == self.word(part.at + 1)) as (scalar, array):
+                with scalar:
+                    word.set(k.load(thing + 8 * _HEAD, 0, part.dtype).to_word())
+                with array:
+                    self.require(class_ == self.word(part.at + 2))
+                    word.set(self.array(Array(part.at, part.dtype, 0), thing)[0])
         return word.get()
 
     def tree(self, tree: Tree, root: Value) -> Value:
@@ -280,7 +250,7 @@ class _Call:
             thing = k.load(cell, 1)
             for case in (case for case in tree.cases if case.parts):
                 with k.when(k.load(thing, _CLASS) == self.word(case.at)):
-                    k.store(cell, 0, heap.IMMORTAL)
+                    k.store(cell, 0, abi.IMMORTAL)
                     k.store(cell, 1, case.header)  # it is never released, so it needs no class
                     slots = iter(case.slots)
                     for at, part in enumerate(case.parts, case.at + 1):
@@ -309,7 +279,7 @@ class _Call:
         """A new reference, or 0 with an exception set."""
         if part.dtype is None:
             return self.python(part.at)
-        k, first = self.k, self.ws + 8 * (heap.REGISTERS + part.word)
+        k, first = self.k, self.ws + 8 * (abi.REGISTERS + part.word)
         made = k.variable(0)
         if not part.rows:
             owner, address, shape = k.load(first), k.load(first, 1), first + 16
@@ -325,8 +295,8 @@ class _Call:
         count = k.call(lists.stackable, cell, part.rank)
         plain = k.variable(count > 0)
         with k.when(plain.get()):
-            size = self.bytes(part, cell + 8 * lists.SIZES)
-            plain.set(size <= k.load(self.ws, heap.LIMIT) / count)
+            size = self.bytes(part, cell + 8 * abi.SIZES)
+            plain.set(size <= k.load(self.ws, abi.LIMIT) / count)
         with k.either(plain.get()) as (stacked, otherwise):
             with stacked:
                 made.set(self.stacked(part, cell, count))
@@ -359,13 +329,13 @@ class _Call:
         return made.get()
 
     def stacked(self, part: Result, cell: Value, count: Value) -> Value:
-        k, sizes = self.k, cell + 8 * lists.SIZES
+        k, sizes = self.k, cell + 8 * abi.SIZES
         made = k.variable(0)
         k.store(self.scratch, 0, count)
         k.copy(self.scratch + 8, sizes, 8 * part.rank)
         with k.when((rows := self.empty(part, part.rank + 1, self.scratch)) != 0):
             size, out = self.bytes(part, sizes), k.load(rows, _DATA)
-            k.call(lists.stack, cell, lists.ITEM, part.rank, count, size, out)
+            k.call(lists.stack, cell, abi.ITEM, part.rank, count, size, out)
             made.set(view := k.call("PyType_GenericAlloc", self.word(part.at + 2), 0))
             with k.when(view != 0):
                 status = k.call("PyObject_GenericSetAttr", view, self.word(part.at + 3), rows)

@@ -1,6 +1,6 @@
 """The workspace, and the counted blocks that it recycles.
 
-A workspace is the memory of one running call. It starts with the words named here, followed by
+A workspace is the memory of one running call. It starts with the words named in `abi`, followed by
 registers for arguments and results, and then the planned temporaries. Whatever has no planned
 place is a block: cells, stack frames, and tensors that escape or whose size is not fixed. A freed
 block goes on a list for its size, so a loop asks the system for nothing after its first passes.
@@ -12,32 +12,47 @@ A word below `SMALL` is no block: it is a constructor without fields, or the own
 
 from __future__ import annotations
 
-from relayish.backend.host import DEBUG
-from relayish.backend.kernels import shadow
+from relayish.backend.kernels import shadow, system
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.kernel import routine
 from relayish.backend.kernels.vectors import Value, call
+from relayish.runtime.abi import (  # noqa: F401
+    APART,
+    APART_BYTES,
+    BEGUN,
+    BUMP,
+    CHUNKS,
+    CLASSES,
+    CONSTANTS,
+    DEBUG,
+    DEPTH,
+    END,
+    FAULT,
+    FAULT_A,
+    FAULT_B,
+    FREE_LISTS,
+    GAP,
+    HEADER,
+    IMMORTAL,
+    LIMIT,
+    NEXT_IDLE,
+    PARTNER,
+    PASSES,
+    REGISTERS,
+    SMALL,
+    TOTAL,
+    WANTED,
+    WAS_LARGE,
+    WORK,
+)
 
-BUMP, END, CHUNKS, TOTAL, LIMIT, WANTED, CONSTANTS, DEPTH, FAULT, FAULT_A, FAULT_B = range(11)
-PASSES, CLOCK, EXCEPTION = 11, 12, 13  # the exception takes three words
-BEGUN, NEXT_IDLE, APART, APART_BYTES = range(16, 20)
-POOL, WORK, PARTNER, TASKS, TASK, OFFERED, ROLE, FAILED = range(20, 28)  # see `pool`
-WAS_LARGE = 31
-FREE_LISTS, CLASSES = 32, 192
-REGISTERS = FREE_LISTS + CLASSES
-HEADER = 64
-SMALL = 1 << 16
-IMMORTAL = 1 << 60
 LARGEST = 1 << 46
 SATURATED = 1 << 58  # where a product of sizes stops growing, with room to be made bytes
+_HELD = -1  # in place of the first idle workspace, while a thread changes the list
 _FIRST_CHUNK = 1 << 18
 _SLOW_TO_FILL = 1 << 20
 _WORTH_ADOPTING = SATURATED if DEBUG else 1 << 15
 _KEPT_BYTES = 64 << 20  # that an idle workspace may hold on to
-
-
-def header(references: int, tag: int = 0) -> int:
-    return references << 8 | tag << 32
 
 
 @routine()
@@ -73,7 +88,7 @@ def allocate(k: Code, ws: Value, size: Value, bits: Value) -> None:
         k.store(ws, PASSES, -1)  # so that the next pass looks for signals
     # Whole cache lines up to 8 of them, and then four classes for each doubling.
     k.checked = False
-    last = (size + (shadow.GAP - 1)) >> 6
+    last = (size + (GAP - 1)) >> 6
     zeros = call(
         k.builder, "llvm.ctlz.i64", last.raw.type, [(last | 4).raw, k.number(1, "bool").raw]
     )
@@ -185,12 +200,30 @@ def discard(k: Code, ws: Value) -> None:
         k.store(ws, slot, 0)
 
 
+def _hold(k: Code, idle: Value) -> Value:
+    """The first idle workspace. Others wait until one is published in its place: there may be no
+    lock of Python's to keep them out."""
+    first = k.variable(0)
+    with k.forever():
+        first.set(k.swap(idle, 0, _HELD))
+        k.leave_if(first.get() != _HELD)
+        system.give_way(k)
+    return first.get()
+
+
 @routine()
 def take(k: Code, idle: Value) -> None:
-    """A workspace from the list at `idle`, or 0. Python's lock guards that list."""
-    with k.when((ws := k.load(idle)) != 0):
-        k.store(idle, 0, k.load(ws, NEXT_IDLE))
+    """A workspace from the list at `idle`, or 0."""
+    with k.when((ws := _hold(k, idle)) == 0, False):
+        k.publish(idle, 0, 0)
+        k.give(0)
+    k.publish(idle, 0, k.load(ws, NEXT_IDLE))
     k.give(ws)
+
+
+def put_back(k: Code, idle: Value, ws: Value) -> None:
+    k.store(ws, NEXT_IDLE, _hold(k, idle))
+    k.publish(idle, 0, ws)
 
 
 @routine(discard)

@@ -17,11 +17,18 @@ from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.heap import allocate, release
 from relayish.backend.kernels.kernel import routine
 from relayish.backend.kernels.vectors import Value
-
-TAIL, OWNER, ITEM, SIZES = range(2, 6)
-LEFT, STEP, ADDRESS, WIDTH = range(SIZES, SIZES + 4)  # each plus the rank
-RUN = 1
-RUN_HEADER = heap.header(2, tag=1)
+from relayish.runtime.abi import (
+    ADDRESS,
+    ITEM,
+    LEFT,
+    OWNER,
+    RUN,
+    RUN_HEADER,
+    SIZES,
+    STEP,
+    TAIL,
+    WIDTH,
+)
 
 
 def _item_at(k: Code, address: Value, width: Value) -> Value:

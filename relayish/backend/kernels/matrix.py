@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relayish.backend.host import Vectors
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.tiles import CHAINS, Tile, in_turn
 from relayish.backend.kernels.transpose import Transpose
 from relayish.backend.kernels.vectors import ITEMSIZE, Value
+from relayish.backend.target import Vectors
 
 _DEPTH = 256  # of a panel at a time, so that it stays near while the rows pass over it
 _BLOCK_ROWS = 192
@@ -49,11 +49,13 @@ class Pack(_Typed):
     def needs(self) -> tuple[Kernel, ...]:
         return (Transpose(self.dtype, self.vectors),)
 
-    def of(self, matrix: np.ndarray) -> np.ndarray:
-        depth, columns = matrix.shape
-        panels = -(-columns // self.width)
-        padded = np.pad(matrix, ((0, 0), (0, panels * self.width - columns)))
-        return np.ascontiguousarray(padded.reshape(depth, panels, self.width).transpose(1, 0, 2))
+    def shape(self, matrix: np.ndarray) -> tuple[int, ...]:
+        return -(-matrix.shape[1] // self.width), len(matrix), self.width
+
+    def fill(self, zeros: np.ndarray, matrix: np.ndarray) -> None:
+        for number, panel in enumerate(zeros):
+            columns = matrix[:, number * self.width :][:, : self.width]
+            panel[:, : columns.shape[1]] = columns
 
     def emit(self, k: Code, *args: Value) -> None:
         depth, columns, b, row_step, column_step, out = args

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from relayish.backend.host import Vectors
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.vectors import Value
+from relayish.backend.target import Vectors
 
 _SUMS = 12
 

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from relayish.backend.kernels import heap, signals
+from relayish.backend.kernels import heap, signals, system
 from relayish.backend.kernels.code import Code, Int
 from relayish.backend.kernels.kernel import Kernel, routine
 from relayish.backend.kernels.vectors import Value
+from relayish.runtime import abi
+from relayish.runtime.abi import MOST_THREADS, SLOT_BYTES
 
-MOST_THREADS, SLOT_BYTES = 64, 128
 # Work is counted in multiply-adds, or what else takes as long.
 LEAST_PART = 200_000
 _LONG = 30  # least parts
@@ -44,7 +45,7 @@ def serve(k: Code, slot: Value) -> None:
             k.swap(slot, _STATE, _DONE)
             idle.set(0)
         with nothing:
-            k.call("sched_yield")
+            system.give_way(k)
             idle.set(idle.get() + 1)
             with k.when(idle.get() > _ROUNDS):
                 k.swap(slot, _ASLEEP, 1)
@@ -74,8 +75,7 @@ def offer(
         with k.when(lock == 0):
             k.give(0)
         k.call("PyThread_acquire_lock", lock, 1)
-        failed = k.call("pthread_create", slot + 8 * _THREAD, 0, k.address_of(serve), slot)
-        with k.when(failed.astype("int32") != 0):
+        with k.when(~system.start_thread(k, k.address_of(serve), slot, slot + 8 * _THREAD)):
             k.give(0)
     for word, value in enumerate((function, args, part, parts), _FUNCTION):
         k.store(slot, word, value)
@@ -87,12 +87,12 @@ def offer(
 
 def _worth_waking(k: Code, ws: Value, work: Value) -> Value:
     """Waking takes the caller's time, so it waits until this call has shown itself a long one."""
-    k.store(ws, heap.WORK, done := (k.load(ws, heap.WORK) + work).minimum(2 * _WORTH_WAKING))
+    k.store(ws, abi.WORK, done := (k.load(ws, abi.WORK) + work).minimum(2 * _WORTH_WAKING))
     return (done >= _WORTH_WAKING).to_word()
 
 
 def _slot(k: Code, ws: Value, part: Int) -> Value:
-    return k.load(ws, heap.POOL) + (k.number(part) - 1) * SLOT_BYTES
+    return k.load(ws, abi.POOL) + (k.number(part) - 1) * SLOT_BYTES
 
 
 @routine()
@@ -128,7 +128,7 @@ def share(
         slot = _slot(k, ws, thread)
         with k.when(~k.change(slot, _STATE, _OFFERED, _CLAIMED)), k.forever():
             k.leave_if(_look_for(k, slot, _DONE))
-            k.call("sched_yield")
+            system.give_way(k)
         k.swap(slot, _STATE, _FREE)
 
 
@@ -178,62 +178,59 @@ class Shared(Kernel):
 
 @routine()
 def run_task(k: Code, partner: Value, function: Value, unused: Value) -> None:
-    places = k.stack(16)
-    status = k.call_address(function, places, places + 8, partner, 0).astype("int32")
-    k.store(partner, heap.FAILED, (status != 0).to_word())
+    k.store(partner, abi.FAILED, (k.call_address(function, partner, 0) != 0).to_word())
 
 
 @routine(offer, run_task)
 def start_task(k: Code, ws: Value, number: Value, work: Value) -> None:
     """Offers a function of the control code, whose arguments are in the partner's registers."""
-    partner, slot = k.load(ws, heap.PARTNER), _slot(k, ws, 1)
-    function, wake = k.load(k.load(ws, heap.TASKS), number), _worth_waking(k, ws, work)
-    k.store(partner, heap.ROLE, signals.ON_WORKER)
-    k.store(ws, heap.TASK, function)
+    partner, slot = k.load(ws, abi.PARTNER), _slot(k, ws, 1)
+    function, wake = k.load(k.load(ws, abi.TASKS), number), _worth_waking(k, ws, work)
+    k.store(partner, abi.ROLE, signals.ON_WORKER)
+    k.store(ws, abi.TASK, function)
     taken = k.call(offer, slot, wake, k.address_of(run_task), partner, function, 0)
-    k.store(ws, heap.OFFERED, taken)
+    k.store(ws, abi.OFFERED, taken)
 
 
 def _await_task(k: Code, ws: Value, interruptible: bool) -> Value:
     """Whether the task has run. If not, its worker is free again, and never will run it."""
     slot, ran = _slot(k, ws, 1), k.variable(0)
-    with k.when(k.load(ws, heap.OFFERED) != 0):
+    with k.when(k.load(ws, abi.OFFERED) != 0):
         with k.when(~k.change(slot, _STATE, _OFFERED, _CLAIMED)):
             with k.forever():
                 k.leave_if(_look_for(k, slot, _DONE))
                 ran.set(ran.get() + 1)
-                k.call("sched_yield")
+                system.give_way(k)
                 with k.when(ran.get() > 10 * _ROUNDS):
-                    k.call("usleep", 50)
+                    system.nap(k)
                     if interruptible:
                         with k.when(k.call(signals.handle_signals, ws) != 0):
-                            k.store(ws, heap.FAULT, signals.INTERRUPTED)
+                            k.store(ws, abi.FAULT, abi.INTERRUPTED)
                             k.give(1)
             ran.set(1)
         k.swap(slot, _STATE, _FREE)
-        k.store(ws, heap.OFFERED, 0)
+        k.store(ws, abi.OFFERED, 0)
     return ran.get() != 0
 
 
 @routine(run_task, signals.handle_signals)
 def finish_task(k: Code, ws: Value) -> None:
     """Gives 1 if it failed, and then its failure is this workspace's."""
-    partner = k.load(ws, heap.PARTNER)
+    partner = k.load(ws, abi.PARTNER)
     with k.when(~_await_task(k, ws, True)):
-        k.store(partner, heap.ROLE, ws)
-        k.call(run_task, partner, k.load(ws, heap.TASK), 0)
-    for word in (heap.FAULT, heap.FAULT_A, heap.FAULT_B):
+        k.store(partner, abi.ROLE, ws)
+        k.call(run_task, partner, k.load(ws, abi.TASK), 0)
+    for word in (abi.FAULT, abi.FAULT_A, abi.FAULT_B):
         k.store(ws, word, k.load(partner, word))
-    k.give(k.load(partner, heap.FAILED))
+    k.give(k.load(partner, abi.FAILED))
 
 
 @routine(heap.trim)
 def rest(k: Code, idle: Value, ws: Value) -> None:
     """Ends a call: stops a task that a failure left running, and makes the workspace idle."""
-    with k.when((partner := k.load(ws, heap.PARTNER)) != 0):
-        k.swap(partner, heap.ROLE, signals.CANCELLED)
+    with k.when((partner := k.load(ws, abi.PARTNER)) != 0):
+        k.swap(partner, abi.ROLE, signals.CANCELLED)
         _await_task(k, ws, False)
         k.call(heap.trim, partner)
     k.call(heap.trim, ws)
-    k.store(ws, heap.NEXT_IDLE, k.load(idle))
-    k.store(idle, 0, ws)
+    heap.put_back(k, idle, ws)

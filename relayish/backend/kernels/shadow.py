@@ -8,30 +8,17 @@ NaN. A bad access is reported and ends the process. With the mode off, all here 
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import functools
-import os
-import sys
-import traceback
-import weakref
 from collections.abc import Iterator
-from typing import Any, TypeVar
 
-import llvmlite.binding as llvm
-import numpy as np
 from llvmlite import ir as ll
 
-from relayish.backend.host import DEBUG
 from relayish.backend.kernels.code import Code, Int
 from relayish.backend.kernels.kernel import routine
 from relayish.backend.kernels.vectors import ITEMSIZE, WORD, Value
+from relayish.runtime.abi import DEBUG, GAP
+from relayish.runtime.debug import ADDRESS_BITS, NOTHING, PAGE_BITS, REPORT, TABLE, WRITE
 
-GAP = 64 if DEBUG else 0
-NOTHING, READ, WRITE = 0, 1, 3
-_PAGE_BITS, _ADDRESS_BITS = 24, 48
-_TABLE, _REPORT = "relayish_shadow_table", "relayish_shadow_report"
 _NAN = 0xFF  # in every byte, for both float dtypes
-Buffer = TypeVar("Buffer")
 
 
 @contextlib.contextmanager
@@ -39,18 +26,18 @@ def _pieces(k: Code, address: Value, size: Value) -> Iterator[tuple[Value, Value
     """For each page that a range lies in: where its part of the map is, and how long."""
     k.checked = False
     module = k.builder.module
-    table = module.globals.get(_TABLE) or ll.Function(module, ll.FunctionType(WORD, []), _TABLE)
+    table = module.globals.get(TABLE) or ll.Function(module, ll.FunctionType(WORD, []), TABLE)
     at = k.variable(address)
     with k.forever():
         k.leave_if((here := at.get()) >= address + size)
-        number = here >> _PAGE_BITS & (1 << _ADDRESS_BITS - _PAGE_BITS) - 1
+        number = here >> PAGE_BITS & (1 << ADDRESS_BITS - PAGE_BITS) - 1
         slot = k.word(k.builder.ptrtoint(table, WORD)) + 8 * number
         with k.when(k.watch(slot, 0) == 0, False):
-            page = k.call("calloc", 1, (1 << _PAGE_BITS) + 8)
+            page = k.call("calloc", 1, (1 << PAGE_BITS) + 8)
             pointer = k.builder.inttoptr(slot.raw, WORD.as_pointer())
             k.builder.cmpxchg(pointer, WORD(0), page.raw, "seq_cst")
-        inside = here & (1 << _PAGE_BITS) - 1
-        count = (address + size - here).minimum((1 << _PAGE_BITS) - inside)
+        inside = here & (1 << PAGE_BITS) - 1
+        count = (address + size - here).minimum((1 << PAGE_BITS) - inside)
         yield k.watch(slot, 0) + inside, count
         at.set(here + count)
 
@@ -64,7 +51,7 @@ def mark(k: Code, address: Value, size: Value, rights: Value) -> None:
 @routine()
 def unmark_block(k: Code, address: Value) -> None:
     """As far as its gap."""
-    with _pieces(k, address, k.number(1 << _ADDRESS_BITS)) as (marks, count):
+    with _pieces(k, address, k.number(1 << ADDRESS_BITS)) as (marks, count):
         length = k.call("strnlen", marks, count)
         k.call("memset", marks, NOTHING, length)
         with k.when(length < count):
@@ -81,7 +68,7 @@ def check_range(k: Code, address: Value, size: Value, rights: Value, kernel: Val
         missing.set(missing.get() | wanted & ~k.load(marks, count >> 3) & rest)
         k.leave_if(missing.get() != 0)
     with k.when(missing.get() != 0, False):
-        k.call(_REPORT, address, size, rights, kernel)
+        k.call(REPORT, address, size, rights, kernel)
 
 
 @routine(check_range)
@@ -94,25 +81,6 @@ def check_lanes(
         k.call(check_range, address, size, rights, kernel)
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
-def _report(address: int, size: int, rights: int, kernel: bytes) -> None:
-    action = "reads" if rights == READ else "writes"
-    traceback.print_stack(sys._getframe().f_back)
-    print(f"relayish: {kernel.decode()} {action} {size} bytes at {address:#x}", file=sys.stderr)
-    print("that are not its own. This is a fault in relayish.", file=sys.stderr, flush=True)
-    os.abort()
-
-
-def _link() -> None:
-    """Define what checked code calls. It must come before any is loaded from the cache."""
-    calloc = ctypes.CDLL(None).calloc
-    calloc.restype = ctypes.c_int64
-    llvm.add_symbol(_TABLE, calloc(8, 1 << _ADDRESS_BITS - _PAGE_BITS))
-    llvm.add_symbol(_REPORT, ctypes.cast(_report, ctypes.c_void_p).value)
-    for needed in (mark, unmark_block, check_lanes):
-        needed.load()
-
-
 def _name(k: Code) -> Value:
     """The address of the running function's name."""
     module, name = k.builder.module, k.builder.module.name.removeprefix("relayish_")
@@ -123,6 +91,7 @@ def _name(k: Code) -> Value:
         type_ = ll.ArrayType(ll.IntType(8), len(content) + 1)
         text = ll.GlobalVariable(module, type_, "kernel.name")
         text.initializer, text.linkage = type_(content + b"\0"), "private"
+        text.global_constant = True
     return k.word(k.builder.ptrtoint(text, WORD))
 
 
@@ -166,38 +135,3 @@ def freed(k: Code, address: Value, size: Value | None = None) -> None:
     """With no size, as far as the next gap."""
     if DEBUG:
         k.call(unmark_block, address) if size is None else k.call(mark, address, size, NOTHING)
-
-
-@functools.cache
-def _marker() -> Any:
-    return mark.from_python()
-
-
-def allow(address: int, size: int, rights: int = WRITE, owner: object = None) -> None:
-    """For as long as `owner` lives, or for good."""
-    if DEBUG:
-        _marker()(address, size, rights)
-        if owner is not None:
-            weakref.finalize(owner, _marker(), address, size, NOTHING).atexit = False
-
-
-def lent(buffer: Buffer, rights: int = WRITE) -> Buffer:
-    """An array, which native code may now use."""
-    if DEBUG:
-        view = np.asarray(buffer)
-        allow(view.ctypes.data, view.nbytes, rights, buffer)
-    return buffer
-
-
-def enclosed(array: np.ndarray) -> np.ndarray:
-    """A copy of an argument, between two gaps, that native code may only read."""
-    if not DEBUG:
-        return array
-    room = np.empty(array.nbytes + 2 * GAP, np.uint8)
-    copy = room[GAP:-GAP].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return lent(copy, READ)
-
-
-if DEBUG:
-    _link()

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from relayish.backend.host import Vectors
 from relayish.backend.kernels import heap
 from relayish.backend.kernels.code import Code, Int
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.vectors import ITEMSIZE, Value
+from relayish.backend.target import Vectors
 from relayish.ir.types import DType
 from relayish.ops.record import REGISTRY
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 from dataclasses import dataclass
 
-from relayish.backend.host import Vectors
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.vectors import ITEMSIZE, Value
+from relayish.backend.target import Vectors
 
 _BAND = 128  # rows at a time, so that each row of the target is written in a long run
 

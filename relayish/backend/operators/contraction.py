@@ -73,10 +73,10 @@ def _right(use: Use) -> Tensor:
         right = use.tensor(1)
         return right if len(right.shape) > 1 else viewed(right, 0, [*axes_of(right), (1, 0)])
     if _is_narrow(atom.value.shape[1]):
-        columns = b.constant((atom, "columns"), atom.value.T.copy)
+        columns = b.constant(atom.value.T)
         return viewed(columns, 0, axes_of(columns)[::-1])
     kernel = _packer(b, atom.type.element, *atom.value.shape)
-    panels = b.constant((atom, "panels"), lambda: kernel.of(atom.value))
+    panels = b.constant(atom.value, kernel)
     return replace(layout.dense(panels.dtype, 0, 0, atom.value.shape), panels=panels)
 
 

@@ -1,4 +1,4 @@
-"""The processor that code is made for."""
+"""The processor that code is made for, as a value."""
 
 from __future__ import annotations
 
@@ -9,9 +9,6 @@ from dataclasses import dataclass
 import llvmlite.binding as llvm
 
 from relayish.diagnostics import error
-
-DEBUG = os.environ.get("RELAYISH_DEBUG", "0") not in ("", "0")
-"""Whether native code checks every access. It holds for the whole process."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +27,27 @@ class Vectors:
         return (6, 4) if self.registers >= 32 else (6, 2)
 
 
+@dataclass(frozen=True)
+class Target:
+    """In LLVM's terms. `vector_bits`, if given, replaces the width of the processor's own."""
+
+    triple: str
+    cpu: str
+    features: str
+    vector_bits: int | None = None
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @functools.cached_property
+    def vectors(self) -> Vectors:
+        bits = self.vector_bits or (512 if self.has("avx512f") else 256 if self.has("avx") else 128)
+        many = bits == 512 or self.triple.startswith(("aarch64", "arm64"))
+        return Vectors(bits // 8, 32 if many else 16)
+
+
 @functools.cache
 def processor() -> tuple[str, str, str]:
-    """The target triple, the CPU's name and its features."""
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:
@@ -40,16 +55,9 @@ def processor() -> tuple[str, str, str]:
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
 
 
-def has(feature: str) -> bool:
-    return f"+{feature}" in processor()[2].split(",")
-
-
-def vectors() -> Vectors:
-    """The host's, or as RELAYISH_VECTOR_BITS says."""
-    triple = processor()[0]
-    native = "512" if has("avx512f") else "256" if has("avx") else "128"
-    bits = os.environ.get("RELAYISH_VECTOR_BITS", native)
-    if bits not in ("128", "256", "512"):
+def host() -> Target:
+    """This machine, with vectors as RELAYISH_VECTOR_BITS says."""
+    bits = os.environ.get("RELAYISH_VECTOR_BITS")
+    if bits not in (None, "128", "256", "512"):
         raise error("bad-argument", f"RELAYISH_VECTOR_BITS must be 128, 256 or 512, not {bits!r}")
-    many = bits == "512" or triple.startswith(("aarch64", "arm64"))
-    return Vectors(int(bits) // 8, 32 if many else 16)
+    return Target(*processor(), int(bits) if bits else None)

@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from relayish.backend import layout
-from relayish.backend.addresses import WORDS, address_of
-from relayish.backend.kernels import heap, lists, shadow
 from relayish.boundary.convert import NO_FUNCTIONS, as_tensor
 from relayish.boundary.describe import Misfit, constructor_of, items_of, kind, tuple_fields
 from relayish.ir import types as ty
 from relayish.ir.lists import CONS, LIST
+from relayish.runtime import abi, cells, debug
+from relayish.runtime.addresses import WORDS, address_of
 
 Encoder = Callable[[Any, "Outbox"], list[int]]
 _SMALL_ITEM = 8192  # bytes: up to here, copying an item costs less than a cell for it
@@ -37,7 +36,7 @@ class Outbox:
     def cell(self, words: int) -> int:
         if words > self._free:
             self._free = max(words, 32 << min(len(self.held), 9))
-            self.held.append(block := shadow.lent(array.array("q", bytes(8 * self._free))))
+            self.held.append(block := debug.lent(array.array("q", bytes(8 * self._free))))
             self._block = block.buffer_info()[0]
         self._free -= words
         return self._block + 8 * self._free
@@ -50,7 +49,7 @@ class Outbox:
             base = (address >> 3) - 1
             if cell is None:
                 open_cells.remove(address)
-                WORDS[base] = heap.IMMORTAL
+                WORDS[base] = abi.IMMORTAL
             elif address in open_cells:
                 raise Misfit("this value contains itself")
             elif not WORDS[base]:
@@ -114,17 +113,17 @@ def _tensor_encoder(type_: ty.TensorType) -> Encoder:
     def scalar(value: Any, box: Outbox) -> list[int]:
         if whole and type(value) is int and abs(value) < 2**63:
             return [value]
-        return [layout.to_word(checked(value, box))]
+        return [cells.to_word(checked(value, box))]
 
     def tensor(value: Any, box: Outbox) -> list[int]:
-        box.held.append(value := shadow.enclosed(checked(value, box)))
+        box.held.append(value := debug.enclosed(checked(value, box)))
         return [0, address_of(value), *value.shape]
 
     return tensor if type_.rank else scalar
 
 
 def _list_encoder(type_: ty.DataType) -> Encoder:
-    (item,), cell = type_.args, layout.constructor_cell(type_, CONS)
+    (item,), cell = type_.args, cells.constructor_cell(type_, CONS)
     parts = (encoder(item), lambda address, box: [address])
     checked = _array_encoder(item, True) if isinstance(item, ty.TensorType) else None
 
@@ -135,8 +134,8 @@ def _list_encoder(type_: ty.DataType) -> Encoder:
         if not len(items):
             return [0]
         if checked and (scalars or isinstance(items, np.ndarray) or _are_small_rows(items)):
-            rows = shadow.enclosed(checked(items, box))
-            box.held += (rows, run := shadow.lent(array.array("q", run_cell(rows))))
+            rows = debug.enclosed(checked(items, box))
+            box.held += (rows, run := debug.lent(array.array("q", run_cell(rows))))
             return [run.buffer_info()[0]]
         address = 0
         for part in reversed(items):
@@ -158,9 +157,9 @@ def _are_small_rows(items: Any) -> bool:
 def run_cell(rows: np.ndarray) -> list[int]:
     """The words of the one cell that stands for all of `rows`."""
     address, (count, *shape) = address_of(rows), rows.shape
-    first, width = (address, 0) if shape else (layout.to_word(rows[0]), rows.itemsize)
+    first, width = (address, 0) if shape else (cells.to_word(rows[0]), rows.itemsize)
     rest = (count - 1, rows.nbytes // count, address, width)
-    return [heap.IMMORTAL, lists.RUN_HEADER, lists.RUN, 0, first, *shape, *rest]
+    return [abi.IMMORTAL, abi.RUN_HEADER, abi.RUN, 0, first, *shape, *rest]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -169,12 +168,12 @@ def _data_encoder(type_: ty.DataType) -> Encoder:
     fields = (field for c in type_.data.constructors for field in type_.fields(c))
     if all(isinstance(field, ty.TensorType) or field == type_ for field in fields):
         return _tree_encoder(type_)
-    plans: dict[type, tuple[ty.Constructor, layout.Cell, list[Encoder]]] = {}
+    plans: dict[type, tuple[ty.Constructor, cells.Cell, list[Encoder]]] = {}
 
     def encode(value: Any, box: Outbox) -> list[int]:
         if (plan := plans.get(type(value))) is None:
             constructor = constructor_of(value, type_.data)
-            cell = layout.constructor_cell(type_, constructor)
+            cell = cells.constructor_cell(type_, constructor)
             plan = plans[type(value)] = (
                 constructor,
                 cell,
@@ -196,16 +195,16 @@ def _data_encoder(type_: ty.DataType) -> Encoder:
 def _tree_encoder(type_: ty.DataType) -> Encoder:
     """For a type of tensors and subtrees alone. No value of it can contain itself, since nothing in
     it is mutable, so one plain loop fills every cell."""
-    plans: dict[type, tuple[int, layout.Cell, list[Any], list[Any]]] = {}
+    plans: dict[type, tuple[int, cells.Cell, list[Any], list[Any]]] = {}
 
-    def plan_for(value: Any) -> tuple[int, layout.Cell, list[Any], list[Any]]:
+    def plan_for(value: Any) -> tuple[int, cells.Cell, list[Any], list[Any]]:
         constructor = constructor_of(value, type_.data)
-        cell = layout.constructor_cell(type_, constructor)
+        cell = cells.constructor_cell(type_, constructor)
         slots, subtrees, tensors = iter(cell.slots), [], []
         for name, field in zip(constructor.field_names, cell.fields, strict=True):
             if isinstance(field, ty.TensorType):
                 tensors.append(
-                    (name, encoder(field), [next(slots) for _ in layout.references(field)])
+                    (name, encoder(field), [next(slots) for _ in cells.references(field)])
                 )
             else:
                 subtrees.append((name, next(slots)))
@@ -221,7 +220,7 @@ def _tree_encoder(type_: ty.DataType) -> Encoder:
                 continue
             WORDS[place] = seen[id(node)] = address = box.cell(cell.words)
             base, fields = (address >> 3) - 1, node.__dict__
-            WORDS[base], WORDS[base + 1] = heap.IMMORTAL, cell.header
+            WORDS[base], WORDS[base + 1] = abi.IMMORTAL, cell.header
             for name, slot in subtrees:
                 pending.append((fields[name], base + slot))
             for name, part, slots in tensors:

@@ -7,11 +7,10 @@ import ctypes
 import functools
 import math
 import os
-from pathlib import Path
 
-from relayish.backend.kernels import shadow
-from relayish.backend.kernels.pool import MOST_THREADS, SLOT_BYTES
 from relayish.diagnostics import error
+from relayish.runtime import debug, system
+from relayish.runtime.abi import MOST_THREADS, SLOT_BYTES
 
 _MOST_UNASKED = 4
 
@@ -19,8 +18,8 @@ _MOST_UNASKED = 4
 def cores() -> int:
     """Those that this process may run on, within its container's share of them."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as share:
+        quota, period = map(int, share.read().split())
         return min(count or 1, math.ceil(quota / period))
     return count or 1
 
@@ -37,10 +36,9 @@ def thread_count(asked: int | None) -> int:
 
 @functools.cache
 def pool_address() -> int:
-    """It is never freed, since a worker may look at it while the process exits."""
-    calloc, size = ctypes.CDLL(None).calloc, MOST_THREADS * SLOT_BYTES
-    calloc.restype = ctypes.c_int64
-    address: int = (calloc(1, size + SLOT_BYTES) + SLOT_BYTES) & -SLOT_BYTES
-    shadow.allow(address, size)
-    os.register_at_fork(after_in_child=lambda: ctypes.memset(address, 0, size))
+    size = MOST_THREADS * SLOT_BYTES
+    address = (system.lasting(size + SLOT_BYTES) + SLOT_BYTES) & -SLOT_BYTES
+    debug.allow(address, size)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: ctypes.memset(address, 0, size))
     return address

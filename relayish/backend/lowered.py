@@ -1,0 +1,65 @@
+"""The loop form as control code and kernels for one target, and the artefact that is made of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from relayish.backend import intrinsics, jit, linker
+from relayish.backend.kernels import entry, heap, kernel, lists, pool
+from relayish.backend.lower import lower
+from relayish.backend.target import Target
+from relayish.backend.unit import Unit
+from relayish.ir import nodes as ir
+from relayish.ir import types as ty
+from relayish.runtime import calling
+from relayish.runtime.artefact import Artefact, Interface
+
+_SUPPORT = (heap.discard, heap.take, pool.rest, lists.stackable, lists.stack, lists.tail)
+"""The routines that the runtime calls, by their titles."""
+
+
+class Lowered:
+    """`notes` say what the passes did to make `program`."""
+
+    def __init__(
+        self, program: ir.Program, interface: Interface, notes: str, target: Target, threads: int
+    ) -> None:
+        self.program, self.interface, self.unit = program, interface, Unit(target, threads)
+        functions, unit = lower(program, self.unit), self.unit
+        kernels = [f'{name} = kernel("{k.symbol}", {k.arity})' for k, name in unit.kernels.items()]
+        helpers = [f"{name} = {definition}" for name, definition in unit.helpers.items()]
+        opening = [
+            "# Made by relayish. `native` has numba compile a function on int64 words.",
+            f"from {intrinsics.__name__} import *",
+            "",
+        ]
+        self.source = "\n".join([*opening, *kernels, *helpers, *functions]) + "\n"
+        summary = (
+            f"{8 * unit.vectors.bytes}-bit vectors, "
+            f"{'one thread' if threads == 1 else f'up to {threads} threads'}, "
+            f"{len(unit.kernels)} kernels, {unit.constant_bytes:,} bytes of constants"
+        )
+        self.explanation = "\n".join(filter(None, [notes, summary]))
+
+    def artefact(self, report: Callable[[str], None] = lambda step: None) -> Artefact:
+        """`report` is told of each step."""
+        unit, main = self.unit, self.program.main
+        params, result = tuple(map(ir.type_of, main.params)), main.result or ty.NEVER
+        exported: list[kernel.Kernel] = [*_SUPPORT, *kernel.implied()]
+        if described := calling.describe(params, result):
+            exported.append(entry.Entry(*described))
+        files, needed = [], kernel.closure([*exported, *unit.kernels])
+        for number, one in enumerate(needed, 1):
+            report(f"kernel {number} of {len(needed)}")
+            files.append(kernel.object_code(one, unit.target))
+        report("control code")
+        files.append(jit.object_code(self.source, "relayish", unit.target))
+        exports = {one.title: one.symbol for one in exported} | {"main": "relayish_main"}
+        exports |= {f"task_{i}": f"relayish_{name}" for i, name in enumerate(unit.tasks.values())}
+        report("weights")
+        large = unit.large_constants()
+        return Artefact(
+            self.interface, self.explanation, linker.link(files, exports), params, result,
+            unit.registers, unit.workspace_bytes, len(unit.tasks), tuple(unit.sites),
+            *unit.small_constants(), tuple(large), tuple(large.values()),
+        )  # fmt: skip

@@ -1,0 +1,27 @@
+"""The calls that led to a place in inlined code, for run-time reports."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from relayish.diagnostics.spans import Span
+
+MOST_CALLERS = 7
+
+
+@dataclass(frozen=True, slots=True)
+class InlinedSpan(Span):
+    """`calls` are each function that was entered, innermost first, with the place of the call."""
+
+    calls: tuple[tuple[str, Span], ...] = ()
+
+
+def chain(span: Span, outermost: str) -> list[str]:
+    """The note for a failure at `span`, which stands in the function `outermost`."""
+    calls = getattr(span, "calls", ())
+    names = [name for name, _ in calls] + [outermost]
+    # Library code has taken the place of the user's call, and so adds no step of its own.
+    places = zip(names, [span, *(site for _, site in calls)], strict=True)
+    frames = [(name, place) for name, place in list(places)[: MOST_CALLERS + 1] if name]
+    steps = [f"called from {name} ({at.short_file}:{at.line})" for name, at in frames[1:]]
+    return [", ".join([f"in {frames[0][0]}", *steps])] if steps else []
