@@ -20,8 +20,9 @@ from relayish.backend.kernels.vectors import Value
 from relayish.runtime import abi
 
 __all__ = [
-    "bound", "check", "element", "enter", "kernel", "leave", "load", "need", "pick", "planned",
-    "poll", "position", "retain", "same", "scalar", "store", "tag", "times", "unless",
+    "bound", "check", "element", "enter", "kernel", "leave", "load", "max", "min", "need",
+    "pick", "planned", "poll", "position", "retain", "same", "scalar", "store", "tag", "times",
+    "unless",
 ]  # fmt: skip
 
 
@@ -137,6 +138,11 @@ def times(k: Code, fail: Any, a: Value, b: Value) -> Value:
 @_define
 def pick(k: Code, fail: Any, condition: Value, yes: Value, no: Value) -> Value:
     return (condition != 0).select(yes, no)
+
+
+# numba's own come as libraries to link.
+max = _on_words(2, lambda k, fail, a, b: a.maximum(b), "max")
+min = _on_words(2, lambda k, fail, a, b: a.minimum(b), "min")
 
 
 @_define
