@@ -125,7 +125,7 @@ def _rank(type_: ty.Type) -> int | None:
 
 def _named_outputs(step: Module, result: ty.Type) -> Iterator[tuple[Path, str]]:
     """The names of returned variables, of a record's fields and from a file. The last one wins."""
-    main = step._program.main
+    main = _unbound(step._program)
     packs = {
         let.targets[0]: let.expr.args
         for let in walk.all_lets(main.body)
@@ -142,6 +142,21 @@ def _named_outputs(step: Module, result: ty.Type) -> Iterator[tuple[Path, str]]:
         yield from (((i,), name) for i, name in enumerate(result.names or declared))
     else:
         yield from (((), name) for name in declared)
+
+
+def _unbound(program: ir.Program) -> ir.Function:
+    """The entry, or the function that it only hands its work to, as after binding `params`."""
+    function = program.main
+    for _ in program.functions:
+        lets, returned = function.body.lets, function.body.exit.args
+        if function.attrs or not lets or any(walk.blocks_of(let.expr) for let in lets):
+            break
+        if not isinstance(call := lets[-1].expr, ir.Call) or lets[-1].targets != returned:
+            break
+        if lets[-1].targets[0].name:
+            break
+        function = program.functions[call.function]
+    return function
 
 
 class _Writer:

@@ -1,11 +1,16 @@
 import gc
+import itertools
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+
+from relayish.formats import rly
+from tests.service import processes
 
 # Both peers would otherwise report their use to their makers.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -35,6 +40,21 @@ def pytest_collection_finish():
     """With torch and JAX imported, a full collection takes longer than most tests."""
     gc.freeze()
     gc.set_threshold(20_000, 20, 50)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _every_saved_model_opens_in_a_fresh_process(tmp_path_factory):
+    folder, numbers, save = tmp_path_factory.mktemp("saved"), itertools.count(), rly.save
+
+    def save_and_keep(module, path, *options):
+        save(module, path, *options)
+        shutil.copy(path, folder / f"{next(numbers)}_{path.parent.name}.rly")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rly, "save", save_and_keep)
+        yield
+    if saved := list(folder.iterdir()):
+        processes.run(folder, "for path in sys.argv[1:]: ry.load(path)", *saved)
 
 
 @pytest.fixture(scope="session")

@@ -141,3 +141,21 @@ def test_bad_arguments(change):
         change(products, normal(2, 3))
     with pytest.raises(ry.Error, match="shape-mismatch"):
         change(products, normal(2, 3), normal(2, 4))
+
+
+@pytest.mark.parametrize("change", [recognise, decompose, unroll])
+def test_each_form_leaves_convolutions_and_pools_whole(change):
+    layer, expected = torch_layer("GRU")
+    kernel, x = normal(4, 2, 3), normal(1, 2, 8)
+    f = ry.function(lambda x: layer(ops.max_pool(ops.conv(x, kernel), 2).transpose(2, 0, 1)))
+    changed = change(f, x)
+    assert (count(changed, "conv"), count(changed, "max_pool")) == (1, 1)
+    features = torch.max_pool1d(torch.conv1d(torch.tensor(x), torch.tensor(kernel)), 2)
+    assert_close(changed(x), expected(features.permute(2, 0, 1).numpy()))
+
+
+@pytest.mark.parametrize("change", [recognise, decompose, unroll])
+def test_each_form_keeps_a_stopped_gradient_stopped(change):
+    x = normal(3)
+    changed = change(ry.function(lambda x: (x * ops.stop_gradient(x)).sum()), x)
+    assert_close(ry.grad(changed)(x), x)

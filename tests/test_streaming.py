@@ -133,3 +133,9 @@ def test_it_prints_parses_and_saves(tmp_path, normal):
 def test_mistakes_are_named(state, options, message):
     with pytest.raises(ry.Error, match=message):
         ry.stream(mixer, state, **options)
+
+
+def test_a_bound_step_keeps_the_names_of_what_it_returns(inputs):
+    xs, h, c, w, u = inputs
+    clip = ry.stream(ry.Module(cell, {"w": w, "u": u}), state={"h": "h", "c": "c"})
+    assert_same(clip(xs, h, c), by_hand(*inputs))

@@ -71,8 +71,13 @@ def of_workload(workload: Workload) -> Case:
     return Case(workload.name, sizes, module, params, workload.examples, workload._build, job)
 
 
-def of_model(model: Subject, sizes: Mapping[str, int], given: Mapping[str, Any], seed: int) -> Case:
-    """A user's model, on its own inputs, on those `given` by name, or else on seeded ones."""
+def of_model(
+    model: Subject, sizes: Mapping[str, int], given: Mapping[str, Any], seed: int, option: str = ""
+) -> Case:
+    """A user's model, on its own inputs, on those `given` by name, or else on seeded ones.
+
+    `option` is how the command takes a file of inputs, for hints.
+    """
     module, params = with_options(model.module, model.params or {})
     names = [name for name in module.inputs if name not in params]
     path = model.path
@@ -85,7 +90,7 @@ def of_model(model: Subject, sizes: Mapping[str, int], given: Mapping[str, Any],
     elif path:
         values = sample_inputs(module, {**params, **given}, sizes, seed)
     else:
-        values = Values(module, sizes, names, seed, timing=True).complete({**params, **given})
+        values = Values(module, sizes, names, seed, True, option).complete({**params, **given})
     examples = [tuple(values[name] for name in names)]
     if path and not params and path.suffix.lower() != ".rly":
         return of_file(model.name, path, module, examples)

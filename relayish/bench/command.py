@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from relayish.bench.peers import PEERS, TRAINING_PEERS
 from relayish.diagnostics import error, suggest
+from relayish.formats.files import as_path
 
 if TYPE_CHECKING:
     from relayish.bench.cases import Case
@@ -76,9 +77,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in _SHORTCUTS:
         add(f"--{name}", type=at_least(1), metavar="N", help=f"short for --size {name}=N")
     add_seeding(group, 0)
-    add("--assets", type=Path, metavar="FOLDER", help="the published models (or RELAYISH_ASSETS)")
-    add("--treebank", type=Path, metavar="FILE", help="s-expression trees for tree_lstm")
-    add("--args", type=Path, metavar="FILE.npz", help="your own model's arguments, by name")
+    add(
+        "--assets", type=as_path, metavar="FOLDER", help="the published models (or RELAYISH_ASSETS)"
+    )
+    add("--treebank", type=as_path, metavar="FILE", help="s-expression trees for tree_lstm")
+    add("--args", type=as_path, metavar="FILE.npz", help="your own model's arguments, by name")
 
     add = parser.add_argument_group("how to measure").add_argument
     names = ",".join(peer.name for peer in PEERS)
@@ -93,7 +96,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     either = output.add_mutually_exclusive_group().add_argument
     either("--json", action="store_true", help="print every figure and sample as JSON")
     either("--markdown", action="store_true", help="print Markdown tables")
-    output.add_argument("--chart", type=Path, metavar="FILE", help="also draw a .svg, .png or .pdf")
+    output.add_argument(
+        "--chart", type=as_path, metavar="FILE", help="also draw a .svg, .png or .pdf"
+    )
 
 
 def run(args: argparse.Namespace, resolve: Resolve) -> int:
@@ -200,7 +205,8 @@ def _cases(args: argparse.Namespace, resolve: Resolve) -> list[Case]:
             found.append(cases.of_workload(getattr(workloads, name)(**given)))
         else:
             its = {size: value for size, value in sizes.items() if size not in known}
-            found.append(cases.of_model(resolve(spec), its, _arrays(args.args), args.seed))
+            model, arrays = resolve(spec), _arrays(args.args)
+            found.append(cases.of_model(model, its, arrays, args.seed, "--args FILE.npz"))
     return list(map(training.of_case, found)) if args.train else found + _suite(args)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import ast
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from typing import Any
 import relayish as ry
 from relayish.cli.arrays import read_arrays
 from relayish.diagnostics import error
+from relayish.formats.files import as_path
 from relayish.ir import types as ty
 from relayish.ir.data import as_type
 from relayish.repl.models import Subject
@@ -51,7 +53,7 @@ def find_model(args: argparse.Namespace, resolve: Resolve, types: bool) -> Subje
     with contextlib.redirect_stdout(sys.stderr):
         subject = resolve(args.model)
     if args.params:
-        weights = read_arrays(Path(args.params))
+        weights = read_arrays(as_path(args.params))
         if not isinstance(weights, dict):
             raise error("bad-file", f"{args.params} has no names", hint="write it with np.savez")
         subject = replace(subject, params={**subject.params, **_nested(subject, weights)})
@@ -65,7 +67,7 @@ def with_inputs(subject: Subject, words: Sequence[str], types: bool) -> Subject:
     for word in words:
         name = max((n for n in names if word.startswith(n + "=")), key=len, default=None)
         if name is None and word.split("=")[0].isidentifier() and "=" in word:
-            name = None if Path(word).exists() else word.split("=")[0]
+            name = None if os.path.exists(word) else word.split("=")[0]
         value = _value(word if name is None else word[len(name) + 1 :], types)
         if name is not None:
             named.append((name, _grouped(value) if isinstance(value, dict) else value))
@@ -113,7 +115,7 @@ def _grouped(arrays: dict[str, Any]) -> Any:
 
 def _value(word: str, types: bool) -> Any:
     if Path(word).suffix.lower() in (".npy", ".npz", ".safetensors"):
-        return read_arrays(Path(word))
+        return read_arrays(as_path(word))
     try:
         node = ast.parse(word.strip(), mode="eval").body
         head = node.value if isinstance(node, ast.Subscript) else node
@@ -124,7 +126,8 @@ def _value(word: str, types: bool) -> Any:
         hint = "give a .npy or .npz file, a number, or a list such as '[1, 2, 3]'"
         raise error("bad-argument", f"`{word}` is not an input", hint=hint) from None
     if not types:
-        raise error("bad-argument", f"running needs a value, not the type `{word}`")
+        hint = "add --seed 0 to run on a seeded value of that type"
+        raise error("bad-argument", f"running needs a value, not the type `{word}`", hint=hint)
     return found
 
 

@@ -11,28 +11,44 @@ from tokenize import TokenError
 from typing import Any
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 
 from relayish import limits
 from relayish.diagnostics import error
 from relayish.display.values import leaves
-from relayish.formats.files import read_start, replacing, unreadable
+from relayish.formats import named_tensors
+from relayish.formats.files import read_start, replacing, unreadable, within_memory
 from relayish.ir.data import Data
 from relayish.ir.lists import List
 
 _BROKEN = (
     OSError, ValueError, TypeError, EOFError, SyntaxError, TokenError, NotImplementedError,
-    zipfile.BadZipFile, zlib.error, safetensors.SafetensorError,
+    zipfile.BadZipFile, zlib.error, *named_tensors.BROKEN,
 )  # fmt: skip
 
 
 def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
     """One array, or several by name. Nothing is unpickled."""
+    with within_memory("read", path):
+        found = _read(path)
+    for name, array in found.items() if isinstance(found, dict) else [("", found)]:
+        _check_dtype(path, name, array)
+    return found
+
+
+def _check_dtype(path: Path, name: str, array: np.ndarray | bytes) -> None:
+    what = f"`{name}` in it" if name else "it"
+    if not isinstance(array, np.ndarray):
+        raise unreadable(path, f"{what} is not an array", "np.savez writes a .npz file")
+    if array.dtype.kind == "V" and array.dtype.names is None:
+        cause = f"{what} holds raw bytes, which is how NumPy saves bfloat16 and 8-bit floats"
+        raise unreadable(path, cause, "save `x.astype(np.float32)`")
+
+
+def _read(path: Path) -> np.ndarray | dict[str, np.ndarray]:
     start = read_start(path)
     try:
         if path.suffix.lower() == ".safetensors":
-            return safetensors.numpy.load_file(path)
+            return named_tensors.read(path)
         if not start.startswith((b"\x93NUMPY", b"PK")):
             raise unreadable(path, "it is not a NumPy file", "np.save and np.savez write them")
         with path.open("rb") as file:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import argparse
 import sys
 from collections import Counter
-from pathlib import Path
 
 from relayish import formats
 from relayish.cli.arguments import MODEL, Resolve, add_inputs, find_model
 from relayish.diagnostics import error
 from relayish.formats import conversion
 from relayish.formats.exporting import Request
+from relayish.formats.files import as_path
 from relayish.ir.module import Module
 from relayish.repl.models import given_inputs
 
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, resolve: Resolve) -> int:
     if args.length is not None and args.recurrence != "unrolled":
         raise error("bad-argument", "--length goes with --recurrence unrolled")
-    path = Path(args.output).expanduser()
+    path = as_path(args.output)
     formats.writer_for(path)  # A wrong extension shows before a large model is read.
     subject = find_model(args, resolve, types=True)
     module = Module(subject.module, subject.params)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 from dataclasses import replace
-from pathlib import Path
 
 import relayish as ry
 from relayish.bench.command import add_seeding
@@ -12,17 +12,19 @@ from relayish.cli.arguments import Resolve, add_model, find_model
 from relayish.cli.arrays import check_output_path, named_outputs, write_result
 from relayish.diagnostics import error
 from relayish.display.values import summary
+from relayish.formats.files import as_path
 from relayish.ir.data import Data
 from relayish.ir.lists import List
 from relayish.repl.models import given_inputs, seeded
 
 _MOST_LINES = 20
+_MOST_FILES = 6
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser, types=False)
     add_seeding(parser, None)
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="a .npy or .npz file")
+    parser.add_argument("-o", "--output", type=as_path, metavar="FILE", help="a .npy or .npz file")
     parser.add_argument("--interpret", action="store_true", help="use the reference interpreter")
     parser.add_argument("--threads", type=int, help="the most that native code may use")
 
@@ -40,7 +42,9 @@ def run(args: argparse.Namespace, resolve: Resolve) -> int:
     parameters = subject.module.parameters.without(subject.params)
     needed = [name for name in parameters.names if name not in parameters.defaults]
     if subject.inputs is None and needed:
-        hint = f"relayish run {args.model} {' '.join(f'{name}.npy' for name in needed[:6])}"
+        files = [f"{name}.npy" for name in needed] if len(needed) <= _MOST_FILES else ["inputs.npz"]
+        weights = ["--params", args.params] if args.params else []
+        hint = shlex.join(["relayish", "run", args.model, *files, *weights])
         raise error("arity", f"`{subject.name}` needs inputs: {', '.join(needed)}", hint=hint)
     model = (
         ry.interpret(subject.module, subject.params)

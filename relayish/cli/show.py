@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import argparse
 import sys
-from pathlib import Path
 
 from relayish.cli.arguments import Resolve, add_model, find_model
 from relayish.diagnostics import error
 from relayish.display.code import show_code
 from relayish.display.graph import as_dot, as_svg
 from relayish.formats import RECURRENCES
-from relayish.formats.files import replacing
+from relayish.formats.files import as_path, replacing
 from relayish.ir.printer import Printer
 from relayish.passes.pipeline import STAGES
 from relayish.repl import views
@@ -39,7 +38,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             f"--{flag}", dest="view", action="store_const", const=flag, help=purpose
         )
     parser.add_argument(
-        "-o", "--output", type=Path, metavar="FILE", help="write here; .svg and .dot draw the graph"
+        "-o",
+        "--output",
+        type=as_path,
+        metavar="FILE",
+        help="write here; .svg and .dot draw the graph",
     )
 
 
@@ -52,7 +55,7 @@ def run(args: argparse.Namespace, resolve: Resolve) -> int:
     if unrolling and args.recurrence != "unrolled":
         raise error("bad-argument", "--length and --factor go with --recurrence unrolled")
     if view == "svg" and args.inputs and args.inputs[-1].endswith(".svg") and not args.output:
-        args.output = Path(args.inputs.pop())
+        args.output = as_path(args.inputs.pop())
     subject = find_model(args, resolve, types=True)
     if view in ("source", "explain"):
         text = str(getattr(views.compiled(subject), view)(*subject.args, **subject.keywords))

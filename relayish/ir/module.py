@@ -168,6 +168,8 @@ class _Bound(Definition):
             with graph.staging(self.span):
                 result = lowering.call(self.inner, (), given, self.span)
             body = ir.Block(tuple(lowering.lets), ir.Exit(ir.Jump.RETURN, (result,), self.span))
-            return ir.Function(name, params, body, span=self.span, title="main")
+            inner = self.inner._program.main.attrs if isinstance(self.inner, Module) else {}
+            attrs = {key: value for key, value in inner.items() if key == "outputs"}
+            return ir.Function(name, params, body, None, attrs, self.span, title="main")
 
         return linker.function(self, "main", build)

@@ -72,7 +72,7 @@ class Values:
     """Makes a seeded value for each parameter that has none.
 
     With `timing`, the values only have to be there to run on: nothing is assumed about ranks, and a
-    size that nothing decides is 1.
+    size that nothing decides is 1. `option` is one that the command has for a file of inputs.
     """
 
     def __init__(
@@ -82,13 +82,14 @@ class Values:
         inputs: Iterable[str],
         seed: int = 0,
         timing: bool = False,
+        option: str = "",
     ) -> None:
         self.module, self.inputs, self.timing = module, set(inputs), timing
         self.wanted = {name: whole_number(name, size) for name, size in sizes.items()}
         self.sizes: dict[str, int] = {}
         """The sizes that were used, by name."""
         self.random = Seeded(whole_number("seed", seed, 0, math.inf))
-        self.parameter = ""
+        self.parameter, self.option = "", option
 
     def complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
         values = {}
@@ -111,7 +112,7 @@ class Values:
         name = self.parameter
         span = self.module._program.main.params[self.module.inputs.index(name)].span
         also = [] if span.in_library else [Label(span, "this parameter")]
-        example = "save the inputs in a file, and pass --args FILE.npz"
+        example = f"give it as {name}=FILE.npy" + f" or in {self.option}" * bool(self.option)
         hint = hint or f"annotate it, or {example if self.timing else 'give an example of it'}"
         message = f"cannot make a value for `{name}`: {problem}"
         return error("bad-argument", message, hint=hint, also=also)
@@ -153,7 +154,8 @@ class Values:
         if isinstance(type_, ty.DataType):
             return self.data(type_, depth)
         if isinstance(type_, ty.FuncType):
-            raise self.refuse("it is a function", "give the function")
+            binding = f"bind it in a Python file: ry.Module(f, {{{self.parameter!r}: function}})"
+            raise self.refuse("it is a function", binding if self.timing else "give the function")
         raise self.refuse("nothing decides its rank")
 
     def data(self, type_: ty.DataType, depth: int) -> Any:

@@ -80,7 +80,9 @@ class _Search:
             return next((other for other in wider if not self.failure(other)), inputs)
         shapes, failure = failures[0]
         tried = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
-        hint = "give inputs as NAME=FILE.npy, NAME=NUMBER or 'NAME=Tensor[1, 8]', or pass --size"
+        hint = "give inputs as NAME=FILE.npy or NAME=NUMBER"
+        if any(size.value is None for type_ in self.types.values() for size in type_.shape):
+            hint += ", or set an open size with --size NAME=N"
         message = f"`{self.module.name}` runs on none of the seeded inputs that were tried"
         notes = [f"the other report is for {tried}"]
         ours = error("bad-argument", message, hint=hint, notes=notes)

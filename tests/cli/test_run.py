@@ -3,6 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+import safetensors.torch
+import torch
 
 import relayish as ry
 
@@ -114,3 +116,34 @@ def test_mistakes(relayish, words, expected):
     done = relayish("run", *words, "--interpret")
     assert done.status == 1 and expected in done.err, done.err
     assert not list(Path().glob("y.*"))
+
+
+def test_a_tilde_that_the_shell_left_is_the_home_folder(relayish, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    np.savez("h.npz", h=np.load("h.npy"))
+    words = ["~/model.py:rnn", "xs=~/xs.npy", "--params=~/h.npz", "--output=~/ys.npy"]
+    assert relayish("run", *words, "--interpret").status == 0
+    np.testing.assert_allclose(np.load("ys.npy"), expected_states(), atol=1e-6)
+
+
+def test_bfloat16_weights_are_widened(relayish):
+    safetensors.torch.save_file({"h": torch.tensor([0.5, -0.5]).bfloat16()}, "h.safetensors")
+    words = ["model.py:rnn", "xs.npy", "--params", "h.safetensors", "-o", "ys.npy"]
+    assert relayish("run", *words, "--interpret").status == 0
+    np.testing.assert_allclose(np.load("ys.npy"), expected_states(), atol=1e-6)
+
+
+def test_a_dtype_that_cannot_be_read_is_named(relayish):
+    safetensors.torch.save_file({"h": torch.ones(2).to(torch.float8_e5m2)}, "h.safetensors")
+    np.save("raw.npy", np.zeros(2, "V2"))
+    assert "dtype F8_E5M2" in relayish("run", "model.py:rnn", "xs.npy", "h.safetensors").err
+    assert "bfloat16" in relayish("run", "model.py:rnn", "xs.npy", "raw.npy").err
+
+
+def test_following_a_hint_helps(relayish):
+    Path("m.py").write_text("import relayish as ry\nmain = ry.function(lambda x: x[0] + x[1])")
+    hint = relayish("run", "m.py", "--seed", "1").err
+    assert "x=FILE.npy" in hint and "--args" not in hint
+    assert relayish("run", "m.py", "x=h.npy", "--seed", "1", "--interpret").status == 0
+    assert "add --seed 0" in relayish("run", "m.py", "Tensor[2]").err
+    assert relayish("run", "m.py", "Tensor[2]", "--seed", "0", "--interpret").status == 0

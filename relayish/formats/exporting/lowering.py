@@ -28,10 +28,7 @@ from relayish.ir.lists import List, element_of
 from relayish.ir.module import Module
 from relayish.ir.prune import prune as prune_block
 from relayish.passes import traits
-from relayish.passes.forms.flatten import flatten, is_composite, repeats
-
-_WHOLE = ("conv", "conv_transpose", "max_pool", "avg_pool", "pad_with", "mean")
-"""Derived operators that a target may have, and that are therefore not expanded beforehand."""
+from relayish.passes.forms.flatten import LAYER_OPERATORS, flatten, is_composite, repeats
 
 
 @dataclass(frozen=True)
@@ -91,7 +88,8 @@ def lower(
     elif repeats(program, program.entry):
         # Also for a loop: a layer's own is plainer than what a converter wrote.
         program = recurrence.with_recurrence(program, "fused")
-    program = walk.map_functions(flatten(program, lambda composite: True), _without_unused_calls)
+    flat = flatten(program, lambda composite: True, derived=())
+    program = walk.map_functions(flat, _without_unused_calls)
     walker = Walker(g, program, fuse=request.recurrence == "fused")
     shapes, args = iter(examples), []
     for position, (name, param) in enumerate(zip(module.inputs, main.params, strict=True)):
@@ -154,12 +152,17 @@ def _refuse_trees(g: Tensors, program: ir.Program) -> None:
 
 
 def _with_whole_operators(program: ir.Program) -> ir.Program:
-    """Each use of a `_WHOLE` operator as a composite, which the passes leave alone."""
+    """Each use of an operator that a target may have as a composite, which its rules can take.
+
+    A file has no gradients to stop, so `stop_gradient` goes, and hides no cell from `recognise`.
+    """
     functions = dict(program.functions)
 
     def wrapped(let: ir.Let) -> ir.Let:
         expr = let.expr
-        if not isinstance(expr, ir.Prim) or not traits.is_op(expr, *_WHOLE):
+        if traits.is_op(expr, "stop_gradient"):
+            return replace(let, expr=ir.Copy(expr.args))
+        if not isinstance(expr, ir.Prim) or expr.op not in LAYER_OPERATORS:
             return walk.map_blocks(let, block)
         name, result = walk.unique(expr.op, functions), replace(let.targets[0])
         params = tuple(ir.Var("", arg.type, let.span) for arg in expr.args)

@@ -173,7 +173,7 @@ class Walker:
                 return value
             if function not in self._opened:
                 alone = ir.Program(program.functions, name)
-                self._opened[function] = flatten(alone, lambda f: f.name != name)
+                self._opened[function] = flatten(alone, lambda f: f.name != name, derived=())
             self.program = self._opened[function]
         callee = self.program.functions[name]
         self._readers.note(callee)

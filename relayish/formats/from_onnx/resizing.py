@@ -24,7 +24,9 @@ _SOURCES: dict[str, Callable[[Any, Any, Any, Any], Any]] = {
     ),
     "align_corners": lambda at, scale, old, new: at * (old - 1) / ops.maximum(new - 1, 1),
     "asymmetric": lambda at, scale, old, new: at / scale,
-    "tf_half_pixel_for_nn": lambda at, scale, old, new: (at + 0.5) / scale,
+    "tf_half_pixel_for_nn": lambda at, scale, old, new: ops.where(
+        scale == 1, at, (at + 0.5) / scale
+    ),
 }
 _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
     "round_prefer_floor": lambda at: ops.ceil(at - 0.5),

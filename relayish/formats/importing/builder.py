@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +27,7 @@ from relayish.ir.module import Module
 from relayish.ir.prune import prune
 from relayish.ir.spelling import identifier
 from relayish.ops.broadcasting import stretch
+from relayish.typeinfer.entry import Typed
 
 Trace = Callable[..., Sequence[Any]]
 MOST_TRACES = 20_000
@@ -401,17 +402,37 @@ class Builder:
         exit_ = ir.Exit(ir.Jump.RETURN, (result.atom,), self._whole)
         body = prune(ir.Block(tuple(self._folder.lets), exit_), lambda let: True)
         weights = dict.fromkeys(a for a in walk.operands(body) if isinstance(a, ir.Weight))
-        finisher = _Finisher(self._names, self._typer.final)
+        renamed: dict[ir.Atom, ir.Atom] = {}
         taken: set[str] = set()
         for weight in sorted(weights, key=lambda weight: weight in self._folder.derived):
             taken.add(own := walk.unique(self._names.get(weight, weight.name), taken))
-            finisher.mapping[weight] = replace(weight, name=own)
+            renamed[weight] = replace(weight, name=own)
         functions = self._folder.linker.finish("").functions
         entry = walk.unique(name, functions)
         attrs = {} if names is None else {"outputs": tuple(names)}
         main = ir.Function(entry, tuple(self._params), body, None, attrs, self._whole, None, name)
-        program = ir.Program({**functions, entry: finisher.function(main)}, entry)
-        return Module(walk.reachable(program))
+
+        def finished(constants: bool) -> ir.Program:
+            finisher = _Finisher(self._names, lambda type_: self._typer.final(type_, constants))
+            finisher.mapping.update(renamed)
+            return walk.reachable(ir.Program({**functions, entry: finisher.function(main)}, entry))
+
+        # A size that proved constant keeps its name, so that the operator which fixes it is blamed.
+        # But that operator may have folded away, and then the input's type has to say it.
+        named = finished(constants=False)
+        return Module(named if self._proves_its_sizes(named) else finished(constants=True))
+
+    def _proves_its_sizes(self, program: ir.Program) -> bool:
+        """Whether inference finds again each size of an input that has proved constant."""
+
+        def numbers(types: Iterable[ty.Type]) -> list[int | None]:
+            return [size.value for type_ in types for size in ty.dims_in(type_)]
+
+        proved = numbers(map(self._typer.type, self._params))
+        if proved == numbers(map(ir.type_of, program.main.params)):
+            return True
+        typed = Typed(program, [None] * len(self._params), self._whole)
+        return not typed.problems and numbers(typed.signature().params) == proved
 
 
 class _Finisher(walk.Renamer):

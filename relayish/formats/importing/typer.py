@@ -105,19 +105,19 @@ class Typer(Inference):
             return ty.TypeVar()
         return ty.map_dims(ty.map_children(type_, self.annotation), written)
 
-    def final(self, annotation: ty.Type) -> ty.Type:
+    def final(self, annotation: ty.Type, constants: bool) -> ty.Type:
         """An annotation, with one name for sizes that proved equal.
 
-        A size that proved constant keeps its name, so that the operator which fixes it is blamed.
+        Without `constants`, a size that proved constant keeps its name.
         """
 
         def merged(symbol: Symbol | DimVar) -> Dim | None:
             size = self.solver.size(self.root.variables[symbol])
-            if size.value is not None or size.unknown:
+            if size.unknown or (size.value is not None and not constants):
                 return None
             return size.substitute(lambda v: Dim.of(Symbol(v.name)) if v.name else UNKNOWN)
 
-        inner = ty.map_children(annotation, self.final)
+        inner = ty.map_children(annotation, lambda child: self.final(child, constants))
         return ty.map_dims(inner, lambda size: size.substitute(merged))
 
     def constraints(self) -> frozenset[object]:

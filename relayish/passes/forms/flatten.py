@@ -6,7 +6,7 @@ be kept stays a call, with its body as it was written; any other loses its name.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from relayish.ir import nodes as ir
@@ -21,6 +21,9 @@ from relayish.passes.simplify import simplify_function
 
 _MOST_ROUNDS = 12
 _MOST_INLINED = 20_000  # bindings; beyond this a function stays a call
+LAYER_OPERATORS = ("conv", "conv_transpose", "max_pool", "avg_pool", "pad_with", "mean")
+"""Derived operators that other formats have too. Nothing could put their expansions together."""
+_KEPT = (*LAYER_OPERATORS, "stop_gradient")  # without which a form would have another gradient
 
 
 def is_composite(function: ir.Function) -> bool:
@@ -34,12 +37,14 @@ def repeats(program: ir.Program, name: str) -> bool:
     return any(isinstance(let.expr, ir.Loop) for let in lets) or bool(walk.recursive_groups(part))
 
 
-def flatten(program: ir.Program, keep: Callable[[ir.Function], bool]) -> ir.Program:
-    """`keep` chooses among the composites."""
+def flatten(
+    program: ir.Program, keep: Callable[[ir.Function], bool], derived: Collection[str] = _KEPT
+) -> ir.Program:
+    """`keep` chooses among the composites, and the `derived` operators are not expanded."""
     kept = {name: f for name, f in program.functions.items() if is_composite(f) and keep(f)}
     functions = {
         name: kept.get(name) or (replace(f, attrs={}) if is_composite(f) else f)
-        for name, f in flatten_patterns(expand(program)).functions.items()
+        for name, f in flatten_patterns(expand(program, keep=derived)).functions.items()
     }
     program, before = ir.Program(functions, program.entry), None
     for _ in range(_MOST_ROUNDS):

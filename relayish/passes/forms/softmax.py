@@ -127,13 +127,21 @@ class _Finder:
 
     def _shifted(self, x: ir.Atom, shift: ir.Atom) -> _Softmax | None:
         peak = self._reduced(shift, "max", rank_of(x))
-        return _Softmax(x, *peak[1:]) if peak and self._unpadded(*peak[:2]) is x else None
+        if not peak or self._unstopped(self._unpadded(*peak[:2])) is not self._unstopped(x):
+            return None
+        return _Softmax(x, *peak[1:])
+
+    def _unstopped(self, atom: ir.Atom) -> ir.Atom:
+        """The shift cancels out, so it does not matter whether it has a gradient."""
+        stopped = self.made.prim(atom, "stop_gradient")
+        return stopped.args[0] if stopped else atom
 
     def _reduced(self, atom: ir.Atom, op: str, rank: int) -> tuple[ir.Atom, Axes, ir.Atom] | None:
         """The operand, the axes and the result of a reduction that lines up with its operand."""
         key: list[object] = [WHOLE] * rank_of(atom)
-        if widened := self.made.prim(atom, "getitem"):
-            atom, key = widened.args[0], key_of(widened)
+        plain = self._unstopped if op == "max" else self.made.origin
+        if widened := self.made.prim(atom := plain(atom), "getitem"):
+            atom, key = plain(widened.args[0]), key_of(widened)
         expr = self.made.prim(atom, op)
         if not expr or rank_of(expr.args[0]) != rank:
             return None

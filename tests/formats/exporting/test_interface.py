@@ -10,6 +10,7 @@ import relayish as ry
 from relayish import Cons, Nil, Tensor, workloads
 from tests.dsl.programs import CASES
 from tests.formats.exporting.runtimes import assert_gives, flatbuffer, operators, runner, write
+from tests.formats.from_onnx.models import parse
 
 lstm = CASES["lstm"][0]
 
@@ -116,3 +117,16 @@ def test_unrolling_needs_a_length(path, normal):
     assert_gives(runner(path)(*args), ry.interpret(model)(*args))
     with pytest.raises(Exception, match="(?i)unrolled for a sequence of length 5|gather"):
         runner(path)(normal(6, 3, 4), *args[1:])
+
+
+def test_binding_an_input_keeps_the_names_of_the_outputs(tmp_path):
+    graph = """(float[2] x, float[2] total, float rate) => (float[2] scaled, float[2] next) {
+        next = Add(x, total)
+        scaled = Mul(next, rate)
+    }"""
+    onnx.save(parse(graph), tmp_path / "step.onnx")
+    bound = ry.Module(ry.load(tmp_path / "step.onnx"), {"rate": np.float32(3)})
+    ry.save(bound, tmp_path / "bound.onnx")
+    assert port_names(tmp_path / "bound.onnx") == [["x", "total"], ["scaled", "next"]]
+    scaled, _ = ry.stream(bound, state={"total": "next"})(np.ones((2, 2), "f"), np.zeros(2, "f"))
+    assert scaled.tolist() == [[3, 3], [6, 6]]

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import relayish as ry
-from tests.formats.from_onnx.models import one_node, parse
+from tests.formats.from_onnx.models import by_onnxruntime, one_node, parse
 
 RNG = np.random.default_rng(0)
 END = 2**63 - 1
@@ -204,3 +205,48 @@ def test_batch_norm_goes_into_the_convolution_before_it(agree, load, op, weight)
     for outputs, stored in (("y", 2), ("y, z", 4)):
         agree(model := parse(graph.replace("OUTPUTS", outputs), **weights), [IMAGE])
         assert len(load(model).weights) == stored
+
+
+def test_batch_sizes_with_a_name_for_each_input(agree):
+    graph = """(float[a, 4] flat, float[1, b, 2] h, float[1, c, 2] cell) => (float[S, 1, d, 2] y)
+        <int64[3] shape = {-1, 1, 2}> {
+        steps = Reshape(flat, shape)
+        y = LSTM<hidden_size = 2>(steps, w, r, , , h, cell)
+    }"""
+    model = parse(graph, w=f(1, 8, 2), r=f(1, 8, 2))
+    agree(model, *([f(rows, 4), f(1, 1, 2), f(1, 1, 2)] for rows in (1, 3)), native=True)
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool", "LpPool"])
+@pytest.mark.parametrize(
+    ("auto_pad", "stride", "dilation", "pads"),
+    [("SAME_UPPER", 2, 2, [0, 1]), ("SAME_LOWER", 2, 2, [1, 0]), ("SAME_UPPER", 4, 1, [0, 0])],
+)
+def test_same_padding_of_a_pool_is_the_specifications(load, op, auto_pad, stride, dilation, pads):
+    x, window = f(1, 2, 8), {"kernel_shape": [2], "strides": [stride], "dilations": [dilation]}
+    got = load(one_node(op, {"x": x}, opset=19, auto_pad=auto_pad, **window))(x)
+    (padded,) = by_onnxruntime(one_node(op, {"x": x}, opset=19, pads=pads, **window), [x])
+    assert got.shape[-1] == 8 // stride
+    np.testing.assert_allclose(got, padded, atol=1e-6)
+
+
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
+def test_same_padding_of_a_short_transposed_kernel_gives_the_specified_size(load, auto_pad):
+    x, weights = f(1, 1, 5), {"w": f(1, 1, 2), "b": f(1)}
+    model = one_node("ConvTranspose", {"x": x}, weights, auto_pad=auto_pad, strides=[4])
+    (short,) = by_onnxruntime(model, [x])
+    np.testing.assert_allclose(load(model)(x)[0, 0], [*short.flat, *weights["b"].repeat(2)], 1e-5)
+
+
+def test_a_scale_that_keeps_the_size_still_resamples(load):
+    x, scales = f(1, 1, 4, 3), {"roi": None, "scales": np.float32([1, 1, 1.2, 1])}
+    model = one_node("Resize", {"x": x}, scales, mode="linear")
+    (expected,) = ReferenceEvaluator(model).run(None, {"x": x})
+    assert not np.allclose(expected, x)
+    np.testing.assert_allclose(load(model)(x), expected, atol=1e-6)
+
+
+def test_an_open_size_that_is_resized_to_itself_is_left_alone(agree):
+    sizes = {"roi": None, "scales": None, "sizes": i(2, 4, 7, 12)}
+    how = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": "ceil"}
+    agree(one_node("Resize", {"x": IMAGE}, sizes, opset=11, open_sizes=True, **how), [IMAGE])
