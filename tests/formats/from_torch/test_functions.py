@@ -2,11 +2,13 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
+import relayish as ry
 from tests.formats.from_torch.checks import THOROUGH, Forward, agree
 
 UNARY = (
@@ -126,16 +128,34 @@ FUNCTIONS = [
     lambda x: F.binary_cross_entropy_with_logits(x, x.sigmoid() / 2, pos_weight=x[0, 0].abs()),
     lambda x: F.cross_entropy(x.mT, ids(x)[..., 0], x[0, 0].abs(), ignore_index=1),
     lambda x: F.nll_loss(x[0], ids(x)[0, :, 0], reduction="none"),
+    lambda x: ((x > 0).all(dim=()), x.any([], True), x[:, :1].squeeze(()), x.roll(1, ())),
+    lambda x: (x[..., np.uint8([1, 0, 0, 1, 1, 0])], (x > 0).diff(), x.log().sign()),
+    lambda x: [F.interpolate(x.mT, scale_factor=n, mode="linear") for n in (1.15, 2.15)],
+    lambda x: [F.interpolate(x.repeat(1, 1, 1, n), scale_factor=(1.15, 2.1)) for n in (1, 12)],
     written,
     aliased,
     constant_written,
 ]
 
 
+@pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda f: f"line{f.__code__.co_firstlineno}")
 def test_a_function(function):
     module = Forward(lambda self, x: function(x))
     agree(module, torch.randn(2, 5, 6), torch.randn(3, 8, 6), torch.randn(1, 4, 6), native=THOROUGH)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "reach", "digits"), [(torch.float32, 9, 2e-5), (torch.float64, 26, 1e-12)]
+)
+def test_results_keep_their_digits_far_from_one(dtype, reach, digits):
+    def forward(self, x):
+        small = x * torch.finfo(dtype).tiny ** 0.75
+        return x.erfc(), small.hypot(2 * small), (1 / small).hypot(x), (x * 1e6).lerp(small, 1.0)
+
+    x = torch.linspace(-3, reach, 200, dtype=dtype)
+    run = ry.interpret(ry.from_torch(Forward(forward), (x[:2],)))
+    np.testing.assert_allclose(run(x), torch.stack(forward(None, x)), rtol=digits)
 
 
 LAYERS = [

@@ -43,6 +43,18 @@ def _logit(x: Any, eps: Any = None) -> Any:
     return ops.log(x / (1 - x))
 
 
+def _erfc(x: Value) -> Any:
+    """`1 - erf(x)` has no digits left in the tail, which Laplace's continued fraction gives."""
+    start, depth = (1.5, 8) if x.element == "float32" else (2.0, 24)
+    far = ops.clip(x, start, 30.0)
+    square = far * far
+    fraction = square + (2 * depth + 0.5)
+    for k in range(depth, 0, -1):
+        fraction = square + (2 * k - 1.5) - k * (k - 0.5) / fraction
+    tail = far * ops.exp(-square) / (math.sqrt(math.pi) * fraction)
+    return ops.where(x > start, tail, 1 - ops.erf(x))
+
+
 # Each takes a tensor of the result's dtype, and then constant options under torch's names.
 _UNARY: dict[str, Callable[..., Any]] = {
     **{name: getattr(ops, name) for name in ("cos", "erf", "exp", "expm1", "log", "log1p")},
@@ -50,7 +62,7 @@ _UNARY: dict[str, Callable[..., Any]] = {
     "sigmoid expit": ops.sigmoid,
     "abs absolute": ops.abs,
     "neg negative": ops.negative,
-    "sign sgn": ops.sign,
+    "sign sgn": lambda x: ops.where(ops.isnan(x), 0, ops.sign(x)) if _is_float(x) else ops.sign(x),
     "bitwise_not": ops.invert,
     "logical_not": ops.logical_not,
     "rsqrt": lambda x: 1 / ops.sqrt(x),
@@ -59,7 +71,7 @@ _UNARY: dict[str, Callable[..., Any]] = {
     "log2": lambda x: ops.log(x) / math.log(2),
     "log10": lambda x: ops.log(x) / math.log(10),
     "exp2": lambda x: ops.power(2.0, x),
-    "erfc": lambda x: 1 - ops.erf(x),
+    "erfc": _erfc,
     "tan": lambda x: ops.sin(x) / ops.cos(x),
     "sinh": lambda x: (ops.expm1(x) - ops.expm1(-x)) / 2,
     "cosh": lambda x: (ops.exp(x) + ops.exp(-x)) / 2,
@@ -176,6 +188,14 @@ def _logaddexp(x: Any, y: Any) -> Any:
     return ops.maximum(x, y) + ops.log1p(ops.exp(ops.where(x == y, 0, -ops.abs(x - y))))
 
 
+def _hypot(x: Any, y: Any) -> Any:
+    """Scaled first, since a square may overflow or vanish where the result does not."""
+    larger = ops.maximum(ops.abs(x), ops.abs(y))
+    scale = ops.where(ops.isfinite(larger) & (larger > 0), larger, 1)
+    length = scale * ops.sqrt(ops.square(x / scale) + ops.square(y / scale))
+    return ops.where(ops.isinf(x) | ops.isinf(y), math.inf, length)
+
+
 _BINARY: dict[str, Callable[..., Any]] = {
     **{name: getattr(ops, name) for name in ("maximum", "minimum", "floor_divide", "remainder")},
     **{
@@ -184,7 +204,7 @@ _BINARY: dict[str, Callable[..., Any]] = {
         for word in ("and", "or", "xor")
     },
     "fmod": lambda x, y: ops.sign(x) * (ops.abs(x) % ops.abs(y)),
-    "hypot": lambda x, y: ops.sqrt(x * x + y * y),
+    "hypot": _hypot,
     "logaddexp": _logaddexp,
 }
 _COMPARISONS = {
@@ -250,7 +270,8 @@ def _nan_to_num(c: Call, x: Any, nan: Any = None, posinf: Any = None, neginf: An
 @rule("lerp")
 def _lerp(c: Call, x: Any, end: Any, weight: Any) -> Any:
     x, end, weight = c.promoted(x, end, weight)
-    return x + weight * (end - x)
+    gap = end - x
+    return ops.where(ops.abs(weight) < 0.5, x + weight * gap, end - (1 - weight) * gap)
 
 
 @rule("addcmul addcdiv")

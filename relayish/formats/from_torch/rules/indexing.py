@@ -47,7 +47,8 @@ def _spelt_out(c: Call, x: Value, key: Any) -> list[Any]:
             if any(True for _ in leaves(item, Value)):
                 item = c.b.value(ops.stack([c.cast(n, "int64") for n in item]))
             else:
-                item = c.b.constant(np.array(item, None if len(item) else np.int64))
+                array = np.array(item, None if len(item) else np.int64)
+                item = c.b.constant(array != 0 if array.dtype == np.uint8 else array)
         if isinstance(item, bool) or (_is_mask(item) and not item.rank):
             raise c.refuse("with a single bool as an index")
         if isinstance(item, slice):
@@ -221,5 +222,6 @@ def _nonzero(c: Call, x: Value, *, as_tuple: bool = False) -> Any:
 @rule("diff")
 def _diff(c: Call, x: Any, n: int = 1, dim: int = -1) -> Any:
     for _ in range(n):
-        x = x[along(dim, slice(1, None))] - x[along(dim, slice(-1))]
+        later, earlier = x[along(dim, slice(1, None))], x[along(dim, slice(-1))]
+        x = later != earlier if c.dtype == "bool" else later - earlier
     return x

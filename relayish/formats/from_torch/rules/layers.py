@@ -118,6 +118,21 @@ def _adaptive_pool(c: Call, x: Value, output_size: Any, return_indices: bool = F
     return x
 
 
+def _times(c: Call, size: Any, factor: float) -> Any:
+    if factor == int(factor):
+        return size * int(factor)
+    return c.cast(c.cast(size, "float64") * factor, "int64")
+
+
+def _drops_factor(mode: str, old: Any, new: Any, news: list[Any]) -> Any:
+    """Whether torch's CPU kernel goes by an axis's two sizes, and not by the factor it is given."""
+    if mode.endswith("linear"):
+        return ops.equal(new, old)
+    if mode == "nearest" and len(news) == 2:
+        return (ops.equal(new, old) | ops.equal(new, 2 * old)) & ops.less_equal(sum(news), 128)
+    return False
+
+
 @rule("interpolate", whole=True)
 def _interpolate(
     c: Call, x: Value, size: Any = None, scale_factor: Any = None, mode: str = "nearest",
@@ -126,17 +141,16 @@ def _interpolate(
     if antialias or not mode.endswith(("nearest", "nearest-exact", "linear")):
         raise c.refuse("with antialias" if antialias else f"with mode={mode!r}")
     given = listed([c.fixed(scale_factor) if size is None else size])
-    for axis, n in enumerate(given * (x.rank - 2) if len(given) == 1 else given, 2):
-        old = c.size(x, axis)
-        if size is not None:
-            new = c.number(n)
-        elif n == int(n):
-            new = old * int(n)
-        else:
-            new = c.cast(c.cast(old, "float64") * n, "int64")
+    given = given * (x.rank - 2) if len(given) == 1 else given
+    olds = c.b.sizes(x)[2:]
+    pairs = zip(olds, given, strict=True)
+    news = [_times(c, old, n) if size is None else c.number(n) for old, n in pairs]
+    for axis, (n, old, new) in enumerate(zip(given, olds, news, strict=True), 2):
         # Positions are worked out as torch does, in the same precision, since they are rounded.
         by_factor = size is None and not recompute_scale_factor
         step = c.cast(1 / n) if by_factor else c.cast(old) / c.cast(new)
+        if by_factor and n != int(n):
+            step = ops.where(_drops_factor(mode, old, new, news), c.cast(old) / c.cast(new), step)
         at = c.cast(ops.arange(new))
         if mode.startswith("nearest"):
             source = at * step if mode == "nearest" else (at + 0.5) * step

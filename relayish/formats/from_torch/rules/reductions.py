@@ -30,7 +30,15 @@ def _logsumexp(x: Any, axis: Any, keepdims: bool) -> Any:
     return total if keepdims else ops.sum(total, axis)
 
 
-for _name in ("sum", "mean", "prod", "all", "any"):
+@rule("all any")
+def _truth(c: Call, x: Value, dim: Any = None, keepdim: bool = False) -> Any:
+    """Unlike the other reductions, these take an empty list of axes to mean none."""
+    if isinstance(dim, tuple | list) and not dim:
+        return x
+    return getattr(ops, c.name.base)(c.cast(x), axes_of(c, x, dim), keepdim)
+
+
+for _name in ("sum", "mean", "prod"):
     rule(_name)(_reduction(getattr(ops, _name)))
 rule("amax")(_reduction(ops.max))
 rule("amin")(_reduction(ops.min))

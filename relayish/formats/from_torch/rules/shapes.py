@@ -43,6 +43,8 @@ def _unflatten(c: Call, x: Value, dim: int, sizes: Any) -> Any:
 def _squeeze(c: Call, x: Operand, *dims: Any, dim: Any = None) -> Any:
     """The rank must be fixed, so each axis goes or stays as it does in the example."""
     named = listed(dims, dim)
+    if not named and (dims or dim is not None):
+        return x
     axes = [axis % x.rank for axis in named or range(x.rank)] if x.rank else []
     for axis in axes:
         if isinstance(size := c.size(x, axis), Value):
@@ -225,7 +227,7 @@ def _tensor_split(c: Call, x: Operand, sections: Any, dim: int = 0) -> Any:
 
 @rule("roll")
 def _roll(c: Call, x: Value, shifts: Any, dims: Any = None) -> Any:
-    if dims is None:
+    if dims is None or not listed([dims]):
         return ops.reshape(_roll(c, c.b.value(ops.ravel(x)), shifts, 0), c.b.sizes(x))
     for shift, axis in zip(listed([shifts]), listed([dims]), strict=True):
         size = c.size(x, axis)
