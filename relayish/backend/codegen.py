@@ -18,7 +18,7 @@ from relayish.runtime.abi import DEBUG
 _lock = threading.RLock()
 
 
-class Module(ll.Module):  # type: ignore[misc]
+class Module(ll.Module):
     """Code that depends on the processor's features asks its module for the `target`."""
 
     def __init__(self, name: str, target: Target) -> None:

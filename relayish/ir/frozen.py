@@ -70,7 +70,7 @@ def over(memory: mmap.mmap | bytes, digests: Mapping[Block, bytes]) -> np.ndarra
 
 def stored(array: np.ndarray) -> tuple[memoryview, bytes]:
     """A frozen array's bytes in the order in which they lie, and their digest."""
-    content = memoryview(_in_memory_order(array).reshape(-1).view(np.uint8))
+    content = _in_memory_order(array).reshape(-1).view(np.uint8).data
     known, block = dict[Block, bytes](), (0, array.nbytes)
     if array.nbytes >= WORTH_SHARING and is_frozen(array):
         known = _register(owner := _owner(array))

@@ -22,6 +22,10 @@ def attention(query, key, value, mask=None, *, causal=False, scale=None):
         scores = query @ key.mT / ops.sqrt(ops.astype_like(query.shape[-1], query))
     else:
         scores = query @ key.mT * scale
+    if mask is not None:
+        # A weight of 0 would not hide a NaN in a value that no query may look at.
+        seen = ops.any(mask & ops.ones((1, 1), bool), -2)
+        value = ops.where(seen[..., None], value, 0)
     if causal:
         earlier = ops.arange(key.shape[-2]) <= ops.arange(query.shape[-2])[:, None]
         mask = earlier if mask is None else mask & earlier

@@ -1,12 +1,17 @@
-"""The two operators that speak of gradients. `passes.gradient` gives them their meaning."""
+"""The operators that speak of gradients. `passes.gradient` gives them their meaning."""
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from relayish.ir import types as ty
 from relayish.ir.graph import prim
-from relayish.ops.record import Context, Family, define, is_flag, public
+from relayish.ops.elementwise import where
+from relayish.ops.record import Context, Family, broadcast, define, is_flag, public, shaped
 
 GRADIENT = "value_and_grad"
 
@@ -19,6 +24,24 @@ define(
 def stop_gradient(x: Any) -> Any:
     """`x`, through which no gradient passes. It may be a tensor or any structure."""
     return prim("stop_gradient", x)
+
+
+def _chain_rule(c: Context) -> ty.Type:
+    c.gives(dtype := c.dtype(0, 1, allowed=ty.FLOATS))
+    return shaped(broadcast(c, c.tensor(0).shape, c.tensor(1).shape), dtype)
+
+
+def _define_chain(name: str, combine: Callable[[Any, Any], Any]) -> None:
+    define(
+        name, Family.ELEMENTWISE, _chain_rule, lambda g, x: np.where(g == 0, g, combine(g, x))[()],
+        arity=2, allowed=ty.FLOATS, lanes=lambda g, x: (g == 0).select(g, combine(g, x)),
+        expand=lambda g, x, types: where(g == 0, g, combine(g, x)), native=True,
+    )  # fmt: skip
+
+
+# A cotangent times or over a local slope. Zero stays zero, even against a NaN or an infinity.
+_define_chain("chain_multiply", operator.mul)
+_define_chain("chain_divide", operator.truediv)
 
 
 def _check_loss(c: Context, result: ty.Type) -> None:

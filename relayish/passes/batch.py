@@ -3,12 +3,16 @@
 The loop carries a chunk of results and a position in it, and refills the chunk from the items
 ahead when it runs out. So memory is bounded, the loop keeps its own exits, and a product of one
 row a step becomes a product of many.
+
+Nothing fails for an item that the loop has not reached. What can fail on an item's values is
+guarded in the chunk and checked in the step. What fails for all items alike fails at the current
+step too, so it need only keep its order within that step.
 """
 
 from __future__ import annotations
 
-import math
 import operator
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -24,15 +28,16 @@ from relayish.ir.lists import CONS, NIL, list_of
 from relayish.ir.prune import prune
 from relayish.ops.record import Family
 from relayish.ops.structure import chunk_length
-from relayish.passes import loops, traits
-from relayish.passes.emit import Emitter, integer
-from relayish.passes.lifting import Lifter, sizes_of
+from relayish.passes import loops, speculation, traits
+from relayish.passes.emit import Emitter, integer, sizes_of
+from relayish.passes.lifting import Lifter
 from relayish.passes.notes import Notes
 from relayish.passes.unswitch import unswitch
 from relayish.passes.variance import Cursor, Variance
 
 _CHUNK_BYTES = 256 * 1024  # of results: small beside the cache that also holds the matrices
 _FEWEST_ROWS, _MOST_ROWS = 48, 192
+_MOST_ELEMENTS = 1 << 23  # of any one value of a chunk, unless that is one item's
 _NO_ITEM = "the loop has run past the end of its input"
 
 
@@ -77,6 +82,8 @@ def _batch_loop(
             # Not otherwise: a NaN in an item that is read ahead but never used would spoil a sum.
             loop = batcher.apply() or loop
         plenty |= batcher.plenty
+        if batcher.late and loop is not variance.loop and made is None:
+            tried.remove(cursor.param)  # what a check held back gets a chunk of its own
     spine = {inner for _, inner in variance.spine}
     for block in loops.outside_loops(loop.body) if variance.again and made is None else ():
         if any(traits.is_op(inner.expr, "lookahead", "rows_ahead") for inner in block.lets):
@@ -106,48 +113,92 @@ class _Batcher(Lifter):
         self.rows = _MOST_ROWS
         self.plenty: set[ir.Let] = set()
         """The products that are left alone, because a chunk would hold only one item."""
+        self.late: set[ir.Atom] = set()
+        """The values that cannot be made early, since that could fail ahead of a check."""
 
     def is_item(self, atom: ir.Atom) -> bool:
         read = atom in self.cursor.paths or atom in self.cursor.rows
         return read and isinstance(atom.type, ty.TensorType)
 
-    def products(self, certain: bool) -> list[tuple[ir.Block, ir.Let]]:
-        """Those to batch: all that certainly run once the first of them does."""
+    def is_read(self, let: ir.Let) -> bool:
+        return any(target in self.cursor.rows for target in let.targets)
+
+    def is_guarded(self, let: ir.Let) -> bool:
+        """Whether it could fail for some items only, or ahead of a loop that has no steps."""
+        suspects = (let.expr.args[i] for i in speculation.suspects(let))
+        return not self.is_read(let) and any(
+            not (self.never_empty and self.invariant(arg)) for arg in suspects
+        )
+
+    def fails_alike(self, let: ir.Let) -> bool:
+        """Whether it is per-element work that can fail, but only for a whole chunk."""
+        ours = any(target in self.made for target in let.targets)
+        return ours and not traits.is_pure(let) and not self.is_guarded(let)
+
+    def products(self) -> list[tuple[ir.Block, ir.Let]]:
+        """Those to batch. Their work moves up to the first of them, or else ahead of the loop."""
         found: list[tuple[ir.Block, ir.Let]] = []
+        followed = {block for block, _ in self.variance.spine}
+        leaving = (ir.Jump.BREAK, ir.Jump.RETURN, ir.Jump.CONTINUE)
+        # What the work would pass on its way there.
+        guard = check = own_check = False
         for block, let in self.variance.spine:
-            if found and (walk.blocks_of(let.expr) or isinstance(let.expr, ir.Call | ir.Apply)):
-                inner = ir.Block((let,), ir.Exit(ir.Jump.NONE))
-                if any(walk.exits(inner, ir.Jump.BREAK, ir.Jump.RETURN, ir.Jump.CONTINUE)):
-                    break
-            if not let.targets or self.variance.cursor_of.get(let.targets[0]) is not self.cursor:
-                continue
-            ready = all(
-                self.variance.invariant(a) or self.is_item(a) or a in self.made
-                for a in let.expr.args
-            )
-            if not ready or self.is_item(let.targets[0]):
-                continue
-            of_sizes = traits.is_op(let.expr, "shape") or all(map(self.invariant, let.expr.args))
-            if self.never_empty and of_sizes and (certain or traits.is_pure(let)):
-                self.made.update(dict.fromkeys(let.targets, let))
-                self.uniform.update(let.targets)
-            elif not all(map(self.invariant, let.expr.args)) and self.has_rule(let, certain):
-                self.made.update(dict.fromkeys(let.targets, let))
-                if traits.family(let) is Family.CONTRACTION:
-                    found.append((block, let))
+            moves = bool(found) or not self.never_empty
+            if found and any(walk.exits(traits.alone(let), *leaving)):
+                break
+            guarded = self.is_guarded(let) or (self.is_read(let) and not self.never_empty)
+            # Rows and invariants are made before the rest of a chunk.
+            early = self.is_read(let) or any(t in self.variance.steady for t in let.targets)
+            if (
+                not self.late.isdisjoint(let.expr.args)
+                or (
+                    guard
+                    and not (speculation.is_safe_if_guarded if guarded else traits.is_safe)(let)
+                )
+                or ((check or (own_check and early)) and not guarded and not traits.is_pure(let))
+            ):
+                self.late.update(let.targets)
+            elif self.admit(let) and traits.family(let) is Family.CONTRACTION:
+                found.append((block, let))
+            sides = walk.blocks_of(let.expr)
+            if not followed.isdisjoint(sides):
+                guard |= moves and not all(any(walk.exits(side, *leaving)) for side in sides)
+            elif moves and self.fails_alike(let):
+                own_check = True
+            elif moves and (not self.is_read(let) or let.targets[0] in self.late):
+                guard, check = guard or traits.is_guard(let), check or traits.can_stop(let)
         return found
 
+    def admit(self, let: ir.Let) -> bool:
+        """Enter it in `made`, if it is per-element work with a batched form."""
+        if not let.targets or self.variance.cursor_of.get(let.targets[0]) is not self.cursor:
+            return False
+        varying = [arg for arg in let.expr.args if not self.variance.invariant(arg)]
+        if self.is_item(let.targets[0]) or not all(
+            self.is_item(a) or a in self.made for a in varying
+        ):
+            return False
+        shared = all(map(self.invariant, varying))
+        if self.never_empty and (shared or traits.is_op(let.expr, "shape")):
+            self.uniform.update(let.targets)
+        elif shared or not self.has_rule(let) or speculation.spreads(let, varying):
+            return False
+        self.made.update(dict.fromkeys(let.targets, let))
+        return let.targets[0] not in self.uniform
+
     def apply(self) -> ir.Loop | None:
-        self.never_empty, self.made = True, {}
-        products = self.products(self.variance.visits_all(self.cursor))
+        self.never_empty, self.made, self.late = True, {}, set()
+        products = self.products()
         if not products:
             return None
         loop, (block, first) = self.variance.loop, products[0]
-        needed = self.needed([let for _, let in products])
-        results, gone = self.divided(needed, [let for _, let in products])
+        spine = [let for _, let in self.variance.spine]
+        passed = spine[spine.index(first) : spine.index(products[-1][1])]
+        needed = self.needed([*(let for _, let in products), *filter(self.fails_alike, passed)])
+        results, changed = self.divided(needed, [let for _, let in products])
         width = sum(4 * (ir.tensor_of(r).shape[-1].value or 512) for r in results)
         inner = [let.targets[0] for _, let in products if let.targets[0] not in results]
-        width += 4 * max(map(_elements, inner), default=0)
+        width += 4 * max((speculation.extent(x)[1] for x in inner), default=0)
         self.rows = min(max(_CHUNK_BYTES // width, _FEWEST_ROWS), _MOST_ROWS)
 
         refill = Emitter(first.span)
@@ -158,7 +209,10 @@ class _Batcher(Lifter):
         if any(chunk_length(_MOST_ROWS, tuple(shape)) == 1 for shape in shapes):
             self.plenty.update(let for _, let in products)
             return None
-        length = self.read_ahead(refill, items)
+        reads = [x for x in spine if x.targets and x.targets[0] in items]
+        reads += (x for x in passed if x not in reads and self.is_read(x))
+        length = self.read_ahead(refill, sorted(reads, key=spine.index), items)
+        length = self.cut(refill, items, length, needed)
         self.compute(refill, needed)
 
         types = [ty.INT, ty.INT, *(traits.with_rows(ir.tensor_of(r)) for r in results)]
@@ -179,7 +233,7 @@ class _Batcher(Lifter):
         lets = [
             new
             for let in block.lets
-            for new in (*(step.lets if let is first else ()), *(() if let in gone else (let,)))
+            for new in (*(step.lets if let is first else ()), *changed.get(let, [let]))
         ]
         body = loops.swap_blocks(loop.body, {block: ir.Block(tuple(lets), block.exit)})
         body = _passing(body, after)
@@ -198,20 +252,30 @@ class _Batcher(Lifter):
 
     def divided(
         self, needed: Sequence[ir.Let], products: Sequence[ir.Let]
-    ) -> tuple[list[ir.Var], set[ir.Let]]:
-        """The products that each step takes from the chunk, and the bindings that it can drop.
+    ) -> tuple[list[ir.Var], dict[ir.Let, list[ir.Let]]]:
+        """The products that each step takes from the chunk, and what is left of the other work.
 
         A step still makes the other values that it reads, from the nearest product before them.
         """
-        uses, results, gone = walk.use_counts(self.variance.loop.body), [], set()
-        for let in reversed(needed):
+        uses, results, changed = walk.use_counts(self.variance.loop.body), [], {}
+        moved, ahead, passes_a_check = set(needed), False, False
+        for _, let in reversed(self.variance.spine):
             read = any(uses[target] for target in let.targets)
             if read and let in products:
                 results.append(let.targets[0])
-            if let in products or not read:
-                gone.add(let)
-                uses.subtract(let.expr.args)
-        return results[::-1] or [products[-1].targets[0]], gone
+            stays = read or (passes_a_check and self.fails_alike(let))
+            if let in products or (let in moved and not stays):
+                changed[let] = self.left_behind(let, uses)
+            passes_a_check |= ahead and any(map(traits.can_stop, changed.get(let, [let])))
+            ahead |= let is products[0]
+        return results[::-1] or [products[-1].targets[0]], changed
+
+    def left_behind(self, let: ir.Let, uses: Counter[ir.Atom]) -> list[ir.Let]:
+        """What the step still does for a binding that it drops. `uses` is brought up to date."""
+        checks = speculation.check(let) if self.is_guarded(let) else []
+        uses.subtract(let.expr.args)
+        uses.update(arg for check in checks for arg in check.expr.args)
+        return checks
 
     def at_once(self, before: Emitter, made: dict[ir.Atom, ir.Let]) -> ir.Loop | None:
         """The loop, walking lists of results that `before` computes for all its steps."""
@@ -220,21 +284,28 @@ class _Batcher(Lifter):
         rows = made[start].expr if start in made else None
         walks = rows and traits.is_op(rows, "unstack") and type(rows.args[0].type) is ty.TensorType
         walks = walks and self.variance.visits_all(cursor)
-        if not (walks or stop) or not (products := self.products(certain=True)):
+        if not (walks or stop) or not (products := self.products()):
             return None
-        work = [let for let in self.made.values() if _is_work(let)]
+        work = [let for let in self.made.values() if speculation.allocates(let)]
         needed, uses = self.needed(work), walk.use_counts(loop.body)
         # The loop may have no steps, so only work that is empty with it may fail.
-        if not all(map(traits.is_pure, self.steady(needed))):
+        if any(not traits.is_pure(x) or speculation.grows(x) for x in self.steady(needed)):
             return None
-        before.span = products[0][1].span
-        for item in dict.fromkeys(
-            arg for let in needed for arg in let.expr.args if self.is_item(arg)
-        ):
+        before.span, step = products[0][1].span, cursor.step or 1
+        items = dict.fromkeys(arg for let in needed for arg in let.expr.args if self.is_item(arg))
+        for table, axis in (cursor.rows[item] for item in items if stop is not None):
+            stop = before.inferred(
+                partial(_within_reach, axis=axis, step=step), [table, start, stop]
+            )  # type: ignore[list-item]
+        for item in items:
             if stop is not None:
                 table, axis = cursor.rows[item]
-                build = partial(_rows_between, axis=axis, step=cursor.step or 1)
-                found = before.inferred(build, [table, start, stop])
+                reads = Emitter(traits.definitions(loop.body)[item].span)
+                found = reads.inferred(
+                    partial(_rows_between, axis=axis, step=step), [table, start, stop]
+                )
+                for let in reads.lets:
+                    speculation.guarded(before, let)
             else:
                 assert isinstance(rows, ir.Prim)
                 order = slice(None, None, -1 if rows.attrs["reverse"] else 1)
@@ -247,10 +318,9 @@ class _Batcher(Lifter):
         first, params, after = [], [], []
         for let in reversed(needed):
             read = any(uses[target] for target in let.targets)
-            if read and not _is_work(let):
+            if read and not speculation.allocates(let):
                 continue
-            uses.subtract(let.expr.args)
-            changed[let] = []
+            changed[let] = self.left_behind(let, uses)
             if read:
                 (result,), span = let.targets, let.span
                 type_ = list_of(ir.type_of(result))
@@ -259,7 +329,7 @@ class _Batcher(Lifter):
                 )
                 params.append(ir.Var("ahead", type_, span))
                 after.append(ir.Var("", type_, span))
-                changed[let] = [_next_item(params[-1], result, after[-1])]
+                changed[let].append(_next_item(params[-1], result, after[-1]))
         for _, let in products:
             self.notes.add(let.span, "hoisted out of the loop and batched, all steps at once")
 
@@ -283,7 +353,10 @@ class _Batcher(Lifter):
         for let in needed:
             out.span = let.span
             if let.targets[0] not in self.uniform:
-                self.batched(out, replace(let, expr=copies.expr(let.expr)))
+                lifted = Emitter(let.span)
+                self.batched(lifted, replace(let, expr=copies.expr(let.expr)))
+                for new in lifted.lets:
+                    speculation.guarded(out, new) if self.is_guarded(let) else out.lets.append(new)
             elif let.expr.args[0] in self.chunks:
                 sizes = sizes_of(out, self.chunks[let.expr.args[0]])
                 copies.mapping[let.targets[0]] = out.pack(sizes[1:])
@@ -303,49 +376,65 @@ class _Batcher(Lifter):
             stack += inner
         return [let for _, let in self.variance.spine if let in wanted]
 
-    def read_ahead(self, out: Emitter, items: list[ir.Atom]) -> ir.Atom:
-        """Stack the next items, cut to one common length, and give that."""
-        cursor, lengths = self.cursor, []
-        for item in items:
+    def read_ahead(self, out: Emitter, reads: Sequence[ir.Let], items: list[ir.Atom]) -> ir.Atom:
+        """Stack the next items, and give the fewest that there are of any.
+
+        `reads` are the step's own. They fail here as they would there, in order.
+        """
+        cursor, first = self.cursor, out.span
+        for item in items if cursor.step is None else ():
+            attrs: dict[str, Any] = {"path": cursor.paths[item], "rows": self.rows}
             type_ = traits.with_rows(ir.tensor_of(item))
-            if cursor.step is None:
-                chunk = out.prim(
-                    "lookahead", [cursor.param], type_, path=cursor.paths[item], rows=self.rows
-                )
-            else:
-                source, axis = cursor.rows[item]
-                chunk = out.prim(
-                    "rows_ahead",
-                    [source, cursor.param],
-                    type_,
-                    axis=axis,
-                    step=cursor.step,
-                    rows=self.rows,
-                )
-            self.chunks[item] = chunk
-            lengths.append(sizes_of(out, chunk)[0])
-        length = lengths[0]
-        for other in lengths[1:]:
+            self.chunks[item] = out.prim("lookahead", [cursor.param], type_, **attrs)
+        for read in filter(self.is_read, reads):
+            (item,), out.span = read.targets, read.span
+            if item not in items:
+                out.lets += walk.Renamer().let(read)
+                continue
+            source, axis = cursor.rows[item]
+            attrs = {"axis": axis, "step": cursor.step, "rows": self.rows}
+            type_ = traits.with_rows(ir.tensor_of(item))
+            self.chunks[item] = out.prim("rows_ahead", [source, cursor.param], type_, **attrs)
+        out.span = first
+        length, *others = (sizes_of(out, self.chunks[item])[0] for item in items)
+        for other in others:
             length = out.prim("minimum", [length, other], ty.INT)
-        for item in items if len(items) > 1 else ():
-            chunk = self.chunks[item]  # type: ignore[assignment]
+        return length
+
+    def cut(
+        self, out: Emitter, items: list[ir.Atom], length: ir.Atom, needed: Sequence[ir.Let]
+    ) -> ir.Atom:
+        """Cut the stacks to one length, at which no value of the chunk is huge, and give that."""
+        each = max(speculation.extent(x.targets[0])[1] for x in needed if speculation.allocates(x))
+        shapes = {item: ir.tensor_of(item).shape for item in items}
+        # Reading ahead counts an item's rows, but not its last axis, which may become rows too.
+        wide = any(shape and shape[-1].value is None for shape in shapes.values())
+        if bounded := wide or each * self.rows > _MOST_ELEMENTS:
+            for item, shape in shapes.items():
+                most: ir.Atom = integer(_MOST_ELEMENTS // each)
+                for size, known in zip(sizes_of(out, self.chunks[item])[1:], shape, strict=True):
+                    if known.value is None:
+                        size = out.prim("maximum", [size, integer(1)], ty.INT)
+                        most = out.prim("floor_divide", [most, size], ty.INT)
+                most = out.prim("maximum", [most, integer(1)], ty.INT)
+                length = out.prim("minimum", [length, most], ty.INT)
+        for item in items if bounded or len(items) > 1 else ():
+            chunk = self.chunks[item]
             self.chunks[item] = out.prim(
                 "getitem", [chunk, length], ir.type_of(chunk), index=((False, True, 1),)
             )
         return length
 
 
+def _within_reach(x: Any, start: Any, stop: Any, axis: int, step: int) -> Any:
+    """`stop`, or if that is far off a nearer one, by which the counter has still left `x`."""
+    beyond = start + (2 * x.shape[axis] + 1) * step
+    return ops.minimum(stop, beyond) if step > 0 else ops.maximum(stop, beyond)
+
+
 def _rows_between(x: Any, start: Any, stop: Any, axis: int, step: int) -> Any:
     rows = ops.take(x, ops.arange(start, stop, step), axis)
     return ops.transpose(rows, [axis, *(i for i in range(x.atom.type.rank) if i != axis)])
-
-
-def _elements(tensor: ir.Atom) -> int:
-    return math.prod(size.value or 1 for size in ir.tensor_of(tensor).shape)
-
-
-def _is_work(let: ir.Let) -> bool:
-    return traits.family(let) not in (None, Family.VIEW, Family.STRUCTURE)
 
 
 def _next_item(items: ir.Var, head: ir.Var, tail: ir.Var) -> ir.Let:

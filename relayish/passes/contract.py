@@ -43,7 +43,9 @@ class _Rewriter:
         self.made, self.uses = traits.definitions(body), walk.use_counts(body)
         self.absorbed: set[ir.Let] = set()
         self.variance: Variance | None = None
-        self.here: set[ir.Let] = set()
+        self.here: dict[ir.Let, tuple[int, int]] = {}
+        """For each binding of the block: the guards, and all that can stop it, up to there."""
+        self.replaced: dict[ir.Let, list[ir.Let]] = {}
 
     def result(self) -> ir.Block:
         rewritten = self.block(self.body, None)
@@ -52,8 +54,14 @@ class _Rewriter:
     def block(self, block: ir.Block, variance: Variance | None) -> ir.Block:
         """Backwards, so that a sum is seen whole before its parts."""
         lets: list[ir.Let] = []
-        here = set(block.lets)
+        here, guards, stops = {}, 0, 0
+        for let in block.lets:
+            guards, stops = guards + traits.is_guard(let), stops + traits.can_stop(let)
+            here[let] = guards, stops
         for let in reversed(block.lets):
+            if let in self.replaced:
+                lets += self.replaced[let][::-1]
+                continue
             inner = Variance(let.expr) if isinstance(let.expr, ir.Loop) else variance
             self.variance, self.here, out = variance, here, Emitter(let.span)
             if isinstance(let.expr, ir.Prim) and let not in self.absorbed:
@@ -65,13 +73,19 @@ class _Rewriter:
     def late(self, *atoms: ir.Atom) -> bool:
         return self.variance is not None and any(map(self.variance.carried, atoms))
 
-    def only_use(self, atom: ir.Atom, *ops: str) -> ir.Let | None:
+    def only_use(self, atom: ir.Atom, op: str, user: ir.Let) -> ir.Let | None:
+        """The binding of `atom`, if it is an `op` that can move down into `user`."""
         let = self.made.get(atom)
-        return (
-            let
-            if let in self.here and let and self.uses[atom] == 1 and traits.is_op(let.expr, *ops)
-            else None
-        )
+        if (
+            not let
+            or let not in self.here
+            or self.uses[atom] != 1
+            or not traits.is_op(let.expr, op)
+        ):
+            return None
+        guards, stops = (b - a for a, b in zip(self.here[let], self.here[user], strict=True))
+        passes = guards if traits.is_pure(let) else stops - traits.can_stop(user)
+        return let if not passes or traits.is_safe(let) else None
 
     def split(self, let: ir.Let, out: Emitter) -> ir.Atom | None:
         if not traits.is_op(let.expr, "matmul"):
@@ -110,11 +124,11 @@ class _Rewriter:
         stack = list(let.expr.args)[::-1]
         while stack:
             atom = stack.pop()
-            if len(inner) < _MOST_TERMS and (addition := self.only_use(atom, "add")):
+            if len(inner) < _MOST_TERMS and (addition := self.only_use(atom, "add", let)):
                 inner.append(addition)
                 stack += addition.expr.args[::-1]
             else:
-                product = self.only_use(atom, "matmul")
+                product = self.only_use(atom, "matmul", let)
                 terms.append(
                     (
                         atom,
@@ -183,14 +197,16 @@ class _Rewriter:
                 folded += start.pop().value  # type: ignore[union-attr]
             weight = ir.constant(folded.astype(result.element), table.name, table.span)
         self.notes.add(let.span, "folded into the table that its rows come from")
-        if self.uses[rows] == 1 and self.made[rows] in self.here:
-            self.absorbed.add(self.made[rows])
-        out.span = self.made[rows].span
+        lookup = Emitter(self.made[rows].span)
         shape = (*ir.tensor_of(rows).shape[:-1], folded.shape[1])
-        picked = out.prim(
+        picked = lookup.prim(
             read.op, [weight, read.args[1]], ty.tensor(shape, result.dtype), **read.attrs
         )
-        out.span = let.span
+        # The new read fails as the old one does, so it either takes its place or comes after it.
+        if self.uses[rows] == 1 and self.made[rows] in self.here:
+            self.replaced[self.made[rows]] = lookup.lets
+        else:
+            out.lets += lookup.lets
         return out.prim("add", [start[0], picked], result) if start else picked
 
 

@@ -1,7 +1,7 @@
 """Puts off a loop's matrix products that only feed its list of outputs, for `batch` to do together.
 
 The loop lists what they need instead. Every so many steps, and at its end, an inner loop works that
-list off, so memory stays bounded.
+list off, so memory stays bounded. The checks in that work stay in the step.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.lists import CONS, NIL, list_of
 from relayish.ops.record import Family
-from relayish.passes import loops, traits
+from relayish.passes import loops, speculation, traits
 from relayish.passes.emit import Emitter, integer
 from relayish.passes.notes import Notes
 from relayish.passes.variance import Variance
@@ -24,6 +24,7 @@ _STEPS = 96
 _SMALLEST_MATRIX = 4096  # elements: below this the list costs more than batching saves
 _MOST_ROWS = 8  # of one step, beyond which its product is fast as it is
 _MOST_SAVED = 4
+_LARGEST_SAVED = 1 << 16  # elements of one step
 
 
 def defer(program: ir.Program, notes: Notes) -> ir.Program:
@@ -50,6 +51,12 @@ def _is_worth_it(let: ir.Let, variance: Variance) -> bool:
     )
 
 
+def _is_light(saved: ir.Atom, lefts: list[ir.Atom]) -> bool:
+    """Whether keeping it for many steps costs about what the products' own rows do."""
+    axes, elements = speculation.extent(saved)
+    return elements <= _LARGEST_SAVED and any(axes <= speculation.extent(x)[0] for x in lefts)
+
+
 def _find(loop: ir.Loop) -> _Output | None:
     variance, uses = Variance(loop), walk.use_counts(loop.body)
     breaks = list(walk.exits(loop.body, ir.Jump.BREAK))
@@ -69,19 +76,26 @@ def _find(loop: ir.Loop) -> _Output | None:
         only_grows = len(leaves) == 1 and uses[so_far] == 1 + len(breaks)
         if not only_grows or sum(given := leaves.pop()) != 1:
             continue
-        chain, read = list[ir.Let](), Counter([item])
+        chain, read, checks = list[ir.Let](), Counter([item]), dict[ir.Let, list[ir.Let]]()
         for let in reversed(block.lets[: block.lets.index(cons)]):
             plain = isinstance(let.expr, ir.Prim | ir.Pack | ir.Unpack | ir.Copy)
             used = any(read[t] for t in let.targets)
             if plain and used and all(read[t] == uses[t] for t in let.targets):
+                # The only thing that can fail gives the same error whenever it runs.
+                if not traits.is_pure(let) and traits.failures(loop.body) > 1:
+                    if not speculation.suspects(let):
+                        continue
+                    checks[let] = speculation.check(let)
+                    uses = uses + Counter(a for check in checks[let] for a in check.expr.args)
                 chain.insert(0, let)
                 read.update(let.expr.args)
         made = {target for let in chain for target in let.targets}
         saved = [a for a in read if a not in made and not variance.invariant(a)]
         tensors = all(isinstance(a.type, ty.TensorType) for a in saved)
         if block.exit.args[place] is cons.targets[0] and tensors and len(saved) <= _MOST_SAVED:
-            if any(_is_worth_it(let, variance) for let in chain):
-                return _Output(loop, block, cons, chain, saved, place, given.index(True))
+            lefts = [let.expr.args[0] for let in chain if _is_worth_it(let, variance)]
+            if lefts and all(_is_light(value, lefts) for value in saved):
+                return _Output(loop, block, cons, chain, checks, saved, place, given.index(True))
     return None
 
 
@@ -94,6 +108,7 @@ class _Output:
     block: ir.Block
     cons: ir.Let
     chain: list[ir.Let]
+    checks: dict[ir.Let, list[ir.Let]]
     saved: list[ir.Atom]
     place: int
     result: int
@@ -139,8 +154,8 @@ class _Output:
         after = (*self.cons.targets, replace(waiting), replace(count))
         is_full = step.prim("equal", [more, integer(_STEPS)], ty.BOOL)
         step.lets.append(ir.Let(after, ir.If((is_full,), *sides), span))
-        gone = {*self.chain, self.cons}
-        lets = (*(inner for inner in self.block.lets if inner not in gone), *step.lets)
+        stays = {gone: self.checks.get(gone, []) for gone in (*self.chain, self.cons)}
+        lets = (*(new for old in self.block.lets for new in stays.get(old, [old])), *step.lets)
         exit_ = replace(self.block.exit, args=(*self.block.exit.args, *after[1:]))
         body = walk.map_exits(
             loops.swap_blocks(loop.body, {self.block: ir.Block(lets, exit_)}),

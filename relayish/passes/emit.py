@@ -83,6 +83,12 @@ class Emitter:
         return body.exit.args[0]
 
 
+def sizes_of(out: Emitter, tensor: ir.Atom) -> tuple[ir.Var, ...]:
+    return out.unpack(
+        out.prim("shape", [tensor], ty.TupleType((ty.INT,) * ir.tensor_of(tensor).rank))
+    )
+
+
 def outlined(
     out: Emitter,
     functions: dict[str, ir.Function],

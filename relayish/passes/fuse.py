@@ -107,6 +107,7 @@ class _Fuser:
         """A group stays open until something outside it needs one of its values."""
         out: list[ir.Let] = []
         group_of: dict[ir.Atom, _Group] = {}
+        failing: list[ir.Var] = []
 
         def close(group: _Group) -> None:
             for member in group.lets:
@@ -121,6 +122,12 @@ class _Fuser:
             expr, own = let.expr, _alone(let)
             if walk.blocks_of(expr) or isinstance(expr, ir.Call | ir.Apply):
                 close_all()
+            if not traits.is_pure(let):
+                # Errors keep their order, so a group that can fail waits no longer.
+                while own is None and failing:
+                    if (value := failing.pop(0)) in group_of:
+                        close(group_of[value])
+                failing += let.targets if own else ()
             for group in dict.fromkeys(group_of[arg] for arg in expr.args if arg in group_of):
                 read = [arg for arg in expr.args if group_of.get(arg) is group]
                 # A reduction that drops its axes would broadcast along the wrong ones.

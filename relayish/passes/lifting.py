@@ -1,22 +1,25 @@
-"""Rewrites work on one item as the same work on many, stacked along a new leading axis."""
+"""Rewrites work on one item as the same work on many, stacked along a new leading axis.
+
+Every primitive operator has a batching rule in `RULES`, or its reason for none in `UNBATCHED`.
+Whether the work may be done early is not asked here: see `speculation`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
-from relayish.ir import walk
 from relayish.ir.dims import ONE, UNKNOWN
 from relayish.ops.indexing import keyed
-from relayish.ops.record import Family, fails_on_values, normal_axes
+from relayish.ops.record import REGISTRY, Family, normal_axes
+from relayish.ops.view import permutation
 from relayish.passes import traits
-from relayish.passes.emit import Emitter, integer
+from relayish.passes.emit import Emitter, integer, sizes_of
 
 _WHOLE = (False, False, 1)
-_READS = ("getitem", "take", "take_along_axis")
 
 
 class Lifter:
@@ -28,195 +31,185 @@ class Lifter:
         self.never_empty = False
         """Whether a chunk has an item for certain, so that a reshape can still work out a -1."""
 
-    def has_rule(self, let: ir.Let, certain: bool) -> bool:
-        """What can fail on a value qualifies only if it is `certain` to run on every item."""
-        expr, invariant = let.expr, self.invariant
-        if is_assertion(let):
-            return certain
-        if isinstance(expr, ir.Pack) and all(_has_axes(arg) for arg in expr.args):
-            return not all(map(invariant, expr.args))
-        if not isinstance(expr, ir.Prim):
-            return isinstance(expr, ir.Unpack | ir.Pack | ir.Copy) and not any(
-                map(invariant, expr.args)
-            )
-        if expr.op in _READS and not invariant(expr.args[0]):
-            if not isinstance(expr.args[0].type, ty.TensorType):
-                return False
-            if all(map(invariant, expr.args[1:])):
-                constant = not any(isinstance(arg, ir.Var) for arg in expr.args[1:])
-                return certain or constant or expr.op == "getitem"
-            return certain and (expr.op == "take_along_axis" or self._picked_axis(expr) is not None)
-        if fails_on_values(expr) and not certain and traits.family(let) is not Family.REDUCTION:
-            return False
-        if traits.family(let) is Family.CONTRACTION:
-            left, right = (ir.tensor_of(arg).rank for arg in expr.args[:2])
-            fits = right == 2 or (expr.op == "matmul" and left >= right > 2)
-            return fits and not invariant(expr.args[0]) and invariant(expr.args[1])
-        if expr.op in ("take", "getitem"):
-            by_row = expr.attrs.get("axis") == 0 or expr.attrs.get("index") == ("i",)
-            return (
-                by_row and invariant(expr.args[0]) and isinstance(expr.args[0].type, ty.TensorType)
-            )
-        if expr.op == "reshape":
-            return invariant(expr.args[1]) and (self.never_empty or _is_fixed(let.targets[0]))
-        if expr.op in ("broadcast_to", "scatter"):
-            return invariant(expr.args[1])
-        if expr.op == "sliding_window_view":
-            return True
-        if expr.op in ("transpose", "split", "concatenate", "shape", "cumsum", "stop_gradient"):
-            return isinstance(expr.args[0].type, ty.TensorType | ty.TupleType)
-        if expr.op in ("argmax", "argmin") and expr.attrs["axis"] is None:
-            return ir.tensor_of(expr.args[0]).rank == 1
-        return traits.family(let) in (Family.ELEMENTWISE, Family.REDUCTION)
-
-    def _picked_axis(self, expr: ir.Prim) -> int | None:
-        """The axis, if this reads a tensor at one position along one axis."""
-        x, *positions = map(ir.tensor_of, expr.args)
-        if len(positions) != 1 or positions[0].rank or expr.op == "take_along_axis":
-            return None
-        if expr.op == "take":
-            return normal_axes(expr.attrs["axis"], x.rank)[0]
-        key = keyed(expr.attrs["index"], ["i"], x.rank)
-        others = [item for item in key if item != slice(None, None, 1)]
-        return key.index("i") if others == ["i"] else None
+    def has_rule(self, let: ir.Let) -> bool:
+        expr, varies = let.expr, [not self.invariant(arg) for arg in let.expr.args]
+        if isinstance(expr, ir.Prim):
+            return expr.op in RULES and RULES[expr.op].applies(Use(self, let, expr, varies))
+        if isinstance(expr, ir.Pack) and all(getattr(arg.type, "rank", 0) for arg in expr.args):
+            return any(varies)
+        plain = isinstance(expr, ir.Unpack | ir.Pack | ir.Copy)
+        return (plain and all(varies)) or traits.is_assertion(let)
 
     def batched(self, out: Emitter, let: ir.Let) -> None:
-        """The same binding with a leading axis of steps on every per-element value."""
-        expr = let.expr
-        args = [self.chunks.get(arg, arg) for arg in expr.args]
-        targets = tuple(ir.Var("", _with_rows(ir.type_of(t)), let.span) for t in let.targets)
-        if isinstance(expr, ir.If):
+        """The same binding with a leading axis of items on every value that varies."""
+        expr, varies = let.expr, [arg in self.chunks for arg in let.expr.args]
+        use = Use(self, let, expr, varies, out)
+        if isinstance(expr, ir.Prim):
+            expr = RULES[expr.op].rewrite(use)
+        elif isinstance(expr, ir.If):
             test = "any" if expr.then.exit.jump is ir.Jump.RAISE else "all"
-            holds = out.prim(test, args, ty.BOOL, axis=None, keepdims=False)
+            holds = out.prim(test, use.args, ty.BOOL, axis=None, keepdims=False)
             expr = replace(expr, args=(holds,))
-        elif traits.is_op(expr, "shape"):
-            count, *sizes = sizes_of(out, args[0])
-            each = traits.with_rows(ty.INT)
-            expr = ir.Pack(tuple(out.prim("broadcast_to", [size, count], each) for size in sizes))
-        elif isinstance(expr, ir.Prim):
-            expr = self.batched_prim(out, let, expr, args)
-        elif isinstance(expr, ir.Pack):
-            expr = replace(expr, args=tuple(self.repeated(out, arg, expr) for arg in expr.args))
         else:
-            expr = replace(expr, args=tuple(args))
+            expr = replace(expr, args=tuple(map(use.repeated, range(len(varies)))))
+        targets = tuple(ir.Var("", _with_rows(ir.type_of(t)), let.span) for t in let.targets)
         out.lets.append(ir.Let(targets, expr, let.span))
         self.chunks.update(zip(let.targets, targets, strict=True))
 
-    def batched_prim(
-        self, out: Emitter, let: ir.Let, expr: ir.Prim, args: list[ir.Atom]
-    ) -> ir.Prim:
-        op, family = expr.op, traits.family(let)
-        attrs: dict[str, Any] = dict(expr.attrs)
-        if op == "stop_gradient":
-            return ir.Prim(tuple(args), op)
-        first = next(t for t in ty.parts(ir.type_of(expr.args[0])) if isinstance(t, ty.TensorType))
-        if op == "matmul_add":
-            result, start = ir.tensor_of(let.targets[0]), ir.tensor_of(args[2])
-            if start.rank != (result.rank + 1 if expr.args[2] in self.chunks else 1):
-                product = out.prim("matmul", args[:2], traits.with_rows(result))
-                return ir.Prim((product, self.aligned(out, expr.args[2], result.rank)), "add")
-        elif family is Family.ELEMENTWISE:
-            args = [self.aligned(out, arg, ir.tensor_of(let.targets[0]).rank) for arg in expr.args]
-        elif op in ("take", "getitem") and expr.args[0] not in self.chunks:
-            op, attrs = "take", {"axis": 0}
-        elif op == "take_along_axis":
-            if expr.args[1] not in self.chunks:
-                args[1] = _with_axes(out, args[1], (None,))
-            attrs["axis"] = attrs["axis"] % first.rank + 1
-        elif op in _READS and self.chunks.keys() & expr.args[1:]:
-            axis = self._picked_axis(expr) or 0
-            at = _with_axes(out, args[1], (_WHOLE, *[None] * first.rank))
-            kept = ty.tensor(
-                (UNKNOWN, *first.shape[:axis], ONE, *first.shape[axis + 1 :]), first.dtype
-            )
-            picked = out.prim("take_along_axis", [args[0], at], kept, axis=axis + 1)
-            args, op, attrs = (
-                [picked, integer(0)],
-                "getitem",
-                {"index": (*[_WHOLE] * (axis + 1), "i")},
-            )
-        elif op == "getitem":
-            attrs["index"] = (_WHOLE, *attrs["index"])
-        elif op in ("reshape", "broadcast_to"):
-            result = ir.tensor_of(let.targets[0])
-            fixed = _is_fixed(let.targets[0])
-            count = integer(-1) if fixed and op == "reshape" else sizes_of(out, args[0])[0]
-            if fixed:
-                sizes: Sequence[ir.Atom] = [integer(size.value or 0) for size in result.shape]
-            else:
-                sizes = out.unpack(args[1]) if isinstance(args[1].type, ty.TupleType) else args[1:]
-            if op == "broadcast_to":
-                args[0] = self.aligned(out, expr.args[0], result.rank)
-            args[1] = out.pack([count, *sizes])
-        elif op == "scatter":
-            rank = first.rank - 1 + ir.tensor_of(args[1]).rank
-            args[::2] = (
-                self.repeated(out, expr.args[0], expr),
-                self.aligned(out, expr.args[2], rank),
-            )
-            attrs["axis"] = attrs["axis"] % first.rank + 1
-        elif op == "transpose":
-            axes = (
-                range(first.rank)[::-1]
-                if attrs["axes"] is None
-                else normal_axes(attrs["axes"], first.rank)
-            )
-            attrs["axes"] = (0, *(axis + 1 for axis in axes))
-        elif "axis" in attrs:
-            shifted = tuple(axis + 1 for axis in normal_axes(attrs["axis"], first.rank))
-            one = isinstance(attrs["axis"], int) or op in ("argmax", "argmin")
-            attrs["axis"] = shifted[0] if one else shifted
-        return ir.Prim(tuple(args), op, attrs)
 
-    def repeated(self, out: Emitter, atom: ir.Atom, user: ir.Expr) -> ir.Atom:
-        """An operand with an axis of steps, even if it is the same at all of them."""
-        if atom in self.chunks:
-            return self.chunks[atom]
-        count = sizes_of(out, next(self.chunks[arg] for arg in user.args if arg in self.chunks))[0]
-        shape = out.pack([count, *sizes_of(out, atom)])
-        return out.prim("broadcast_to", [atom, shape], traits.with_rows(ir.tensor_of(atom)))
+class Use:
+    """One binding, as a rule sees it. `args` are its operands, stacked where they vary."""
 
-    def aligned(self, out: Emitter, atom: ir.Atom, rank: int) -> ir.Atom:
-        """An operand whose axis of steps, if it has one, broadcasts against the result's."""
-        missing = rank - ir.tensor_of(atom).rank
-        if atom not in self.chunks or not missing:
-            return self.chunks.get(atom, atom)
-        return _with_axes(out, self.chunks[atom], (_WHOLE, *[None] * missing))
+    def __init__(self, by: Lifter, let: ir.Let, expr: Any, varies: list[bool], out: Any = None):
+        self.let, self.expr, self.varies, self.out = let, expr, varies, out
+        self.args = [by.chunks.get(arg, arg) for arg in expr.args]
+        self.never_empty = by.never_empty
+
+    def tensor(self, operand: int | None = None) -> ty.TensorType:
+        """The type for one item of an operand, or else of the result."""
+        return ir.tensor_of(self.let.targets[0] if operand is None else self.expr.args[operand])
+
+    def same(self, args: Sequence[ir.Atom] = (), **attrs: Any) -> ir.Prim:
+        return ir.Prim(tuple(args or self.args), self.expr.op, {**self.expr.attrs, **attrs})
+
+    def repeated(self, i: int) -> ir.Atom:
+        """An operand with an axis of items, even if it is the same for all of them."""
+        if self.varies[i]:
+            return self.args[i]
+        count = sizes_of(self.out, self.args[self.varies.index(True)])[0]
+        shape = self.out.pack([count, *sizes_of(self.out, self.args[i])])
+        return self.out.prim("broadcast_to", [self.args[i], shape], _with_rows(self.tensor(i)))
+
+    def aligned(self, i: int, rank: int | None = None) -> ir.Atom:
+        """An operand whose axis of items, if it has one, broadcasts against the result's."""
+        missing = (self.tensor().rank if rank is None else rank) - self.tensor(i).rank
+        wider = self.varies[i] and missing
+        return self.with_axes(i, (_WHOLE, *[None] * missing)) if wider else self.args[i]
+
+    def with_axes(self, i: int, index: tuple[Any, ...]) -> ir.Atom:
+        """`index` has None for each new axis, and `_WHOLE` for the operand's own."""
+        sizes = iter((type_ := ir.tensor_of(self.args[i])).shape)
+        wider = ty.tensor([*(next(sizes) if item else ONE for item in index), *sizes], type_.dtype)
+        return self.out.prim("getitem", [self.args[i]], wider, index=index)
 
 
-def is_assertion(let: ir.Let) -> bool:
-    if not isinstance(let.expr, ir.If) or let.targets:
+def _on_axes(u: Use, args: Sequence[ir.Atom] = ()) -> ir.Prim:
+    first = next(t for t in ty.parts(u.expr.args[0].type) if isinstance(t, ty.TensorType))
+    shifted = tuple(axis + 1 for axis in normal_axes(u.expr.attrs["axis"], first.rank))
+    one = isinstance(u.expr.attrs["axis"], int) or u.expr.op in ("argmax", "argmin")
+    return u.same(args, axis=shifted[0] if one else shifted)
+
+
+def _multiplies(u: Use) -> bool:
+    left, right = u.tensor(0).rank, u.tensor(1).rank
+    return u.varies[:2] == [True, False] and (right == 2 or left >= right > 2)
+
+
+def _matmul_add(u: Use) -> ir.Prim:
+    if u.tensor(2).rank == (u.tensor().rank if u.varies[2] else 1):
+        return u.same()
+    return ir.Prim((u.out.prim("matmul", u.args[:2], _with_rows(u.tensor())), u.aligned(2)), "add")
+
+
+def _picked_axis(u: Use) -> int | None:
+    """The axis, if this reads a tensor at one position along one axis."""
+    if len(u.args) != 2 or u.tensor(1).rank:
+        return None
+    if u.expr.op == "take":
+        return normal_axes(u.expr.attrs["axis"], u.tensor(0).rank)[0]
+    key = keyed(u.expr.attrs["index"], ["i"], u.tensor(0).rank)
+    return key.index("i") if [k for k in key if k != slice(None, None, 1)] == ["i"] else None
+
+
+def _reads(u: Use) -> bool:
+    if not isinstance(u.expr.args[0].type, ty.TensorType):
         return False
-    sides = walk.blocks_of(let.expr)
-    jumps = {side.exit.jump for side in sides if not side.lets}
-    return jumps == {ir.Jump.YIELD, ir.Jump.RAISE}
+    if u.varies[0]:
+        return not any(u.varies[1:]) or _picked_axis(u) is not None
+    return u.expr.attrs.get("axis") == 0 or _picked_axis(u) == 0
 
 
-def _has_axes(atom: ir.Atom) -> bool:
-    return isinstance(atom.type, ty.TensorType) and atom.type.rank > 0
+def _read(u: Use) -> ir.Prim:
+    if not u.varies[0]:
+        return ir.Prim(tuple(u.args), "take", {"axis": 0})
+    if not any(u.varies[1:]):
+        index = u.expr.attrs.get("index")
+        return _on_axes(u) if index is None else u.same(index=(_WHOLE, *index))
+    x, axis = u.tensor(0), _picked_axis(u) or 0
+    at = u.with_axes(1, (_WHOLE, *[None] * x.rank))
+    kept = ty.tensor((UNKNOWN, *x.shape[:axis], ONE, *x.shape[axis + 1 :]), x.dtype)
+    picked = u.out.prim("take_along_axis", [u.args[0], at], kept, axis=axis + 1)
+    return ir.Prim((picked, integer(0)), "getitem", {"index": (*[_WHOLE] * (axis + 1), "i")})
 
 
-def _is_fixed(tensor: ir.Atom) -> bool:
-    return all(size.value for size in ir.tensor_of(tensor).shape)
+def _take_along_axis(u: Use) -> ir.Prim:
+    return _on_axes(u, [u.args[0], u.args[1] if u.varies[1] else u.with_axes(1, (None,))])
 
 
-def _with_axes(out: Emitter, tensor: ir.Atom, index: tuple[Any, ...]) -> ir.Atom:
-    """`index` has None for each new axis, and `_WHOLE` for the tensor's own."""
-    type_ = ir.tensor_of(tensor)
-    sizes = iter(type_.shape)
-    wider = ty.tensor([*(next(sizes) if item else ONE for item in index), *sizes], type_.dtype)
-    return out.prim("getitem", [tensor], wider, index=index)
+def _scatter(u: Use) -> ir.Prim:
+    rank = u.tensor(0).rank - 1 + u.tensor(1).rank
+    return _on_axes(u, [u.repeated(0), u.args[1], u.aligned(2, rank)])
 
 
-def sizes_of(out: Emitter, tensor: ir.Atom) -> tuple[ir.Var, ...]:
-    return out.unpack(
-        out.prim("shape", [tensor], ty.TupleType((ty.INT,) * ir.tensor_of(tensor).rank))
+def _is_fixed(u: Use) -> bool:
+    return all(size.value for size in u.tensor().shape)
+
+
+def _resized(u: Use) -> ir.Prim:
+    reshapes, given = u.expr.op == "reshape", u.args[1]
+    count = integer(-1) if reshapes and _is_fixed(u) else sizes_of(u.out, u.args[0])[0]
+    if _is_fixed(u):
+        sizes: Sequence[ir.Atom] = [integer(size.value or 0) for size in u.tensor().shape]
+    else:
+        sizes = u.out.unpack(given) if isinstance(given.type, ty.TupleType) else [given]
+    return u.same([u.args[0] if reshapes else u.aligned(0), u.out.pack([count, *sizes])])
+
+
+def _transpose(u: Use) -> ir.Prim:
+    return u.same(
+        axes=(0, *(a + 1 for a in permutation("transpose", u.tensor().rank, u.expr.attrs)))
     )
+
+
+def _shape(u: Use) -> ir.Pack:
+    (count, *sizes), each = sizes_of(u.out, u.args[0]), _with_rows(ty.INT)
+    return ir.Pack(tuple(u.out.prim("broadcast_to", [size, count], each) for size in sizes))
 
 
 def _with_rows(type_: ty.Type) -> ty.Type:
-    return (
-        traits.with_rows(type_)
-        if isinstance(type_, ty.TensorType)
-        else ty.map_children(type_, _with_rows)
-    )
+    if isinstance(type_, ty.TensorType):
+        return traits.with_rows(type_)
+    return ty.map_children(type_, _with_rows)
+
+
+class Rule(NamedTuple):
+    rewrite: Callable[[Use], ir.Expr]
+    applies: Callable[[Use], bool] = lambda u: True
+
+
+_ELEMENTWISE = Rule(lambda u: u.same([u.aligned(i) for i in range(len(u.args))]))
+_POSITION = Rule(_on_axes, lambda u: u.expr.attrs["axis"] is not None or u.tensor(0).rank == 1)
+RULES: dict[str, Rule] = {
+    **{name: _ELEMENTWISE for name, op in REGISTRY.items() if op.family is Family.ELEMENTWISE},
+    **dict.fromkeys(("sum", "prod", "max", "min", "max_or_lowest", "any", "all"), Rule(_on_axes)),
+    **dict.fromkeys(("cumsum", "argsort", "split", "sliding_window_view"), Rule(_on_axes)),
+    **dict.fromkeys(("argmax", "argmin"), _POSITION),
+    **dict.fromkeys(("getitem", "take"), Rule(_read, _reads)),
+    "take_along_axis": Rule(_take_along_axis, lambda u: u.varies[0]),
+    "scatter": Rule(_scatter, lambda u: not u.varies[1]),
+    "matmul": Rule(Use.same, _multiplies),
+    "matmul_add": Rule(_matmul_add, _multiplies),
+    "reshape": Rule(_resized, lambda u: not u.varies[1] and (u.never_empty or _is_fixed(u))),
+    "broadcast_to": Rule(_resized, lambda u: not u.varies[1]),
+    "concatenate": Rule(_on_axes, lambda u: isinstance(u.expr.args[0].type, ty.TupleType)),
+    "transpose": Rule(_transpose),
+    "shape": Rule(_shape),
+    "stop_gradient": Rule(Use.same),
+}
+UNBATCHED: dict[str, str] = {
+    **dict.fromkeys(("arange", "top_k_indices"), "an operand's value decides the result's size"),
+    **dict.fromkeys(("stack", "unstack", "len"), "a list has no axis for the items"),
+    **dict.fromkeys(("lookahead", "rows_ahead", "prepack"), "it serves work that is batched"),
+    **dict.fromkeys(("field", "value_and_grad", "poison"), "it is gone before anything is batched"),
+    "put_along_axis": "it updates in place, where a batch would need a copy for each item",
+}

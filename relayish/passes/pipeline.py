@@ -13,7 +13,7 @@ from relayish.passes.defer import defer
 from relayish.passes.expand import expand
 from relayish.passes.forms.rows import write_rows
 from relayish.passes.fuse import fuse
-from relayish.passes.hoist import hoist
+from relayish.passes.hoist import hoist, hoist_lazily
 from relayish.passes.inline import inline
 from relayish.passes.loops import make_loops
 from relayish.passes.notes import Notes
@@ -66,6 +66,7 @@ def steps(program: ir.Program, notes: Notes, threads: int = 1) -> Iterator[tuple
         yield "batch_trees", (program := batch_trees(program, notes))  # per-node products
         yield "turn", (program := turn(program))  # transposes between elementwise operators
         yield "simplify", (program := simplify(program))
+        yield "hoist_lazily", (program := hoist_lazily(program, notes))  # large invariant work
         if threads > 1:
             yield "overlap", (program := overlap(program, notes))  # independent loops
     _note_recursion(program, notes)

@@ -35,12 +35,45 @@ def is_safe(let: ir.Let) -> bool:
     return is_pure(let) and not _checks_sizes(let, strictly=False)
 
 
+def alone(let: ir.Let) -> ir.Block:
+    return ir.Block((let,), ir.Exit(ir.Jump.NONE))
+
+
+def is_assertion(let: ir.Let) -> bool:
+    if not isinstance(let.expr, ir.If) or let.targets:
+        return False
+    jumps = {side.exit.jump for side in walk.blocks_of(let.expr) if not side.lets}
+    return jumps == {ir.Jump.YIELD, ir.Jump.RAISE}
+
+
+def is_guard(let: ir.Let) -> bool:
+    """Whether the program can choose here not to go on: by an exit, an `assert` or in a call."""
+    if not walk.blocks_of(let.expr):
+        return isinstance(let.expr, ir.Call | ir.Apply)
+    jumps = (ir.Jump.RAISE, ir.Jump.RETURN, ir.Jump.BREAK, ir.Jump.CONTINUE)
+    calls = (isinstance(inner.expr, ir.Call | ir.Apply) for inner in walk.all_lets(alone(let)))
+    return any(walk.exits(alone(let), *jumps)) or any(calls)
+
+
+def failures(block: ir.Block) -> int:
+    """The number of places in it where a value can cause an error."""
+    plain = (let for let in walk.all_lets(block) if not walk.blocks_of(let.expr))
+    return sum(not is_pure(let) for let in plain) + len(list(walk.exits(block, ir.Jump.RAISE)))
+
+
+def can_stop(let: ir.Let) -> bool:
+    """Whether what follows it may not run, so that nothing else that can fail may pass it."""
+    return is_guard(let) or failures(alone(let)) > 0
+
+
 def _checks_sizes(let: ir.Let, strictly: bool) -> bool:
     """With `strictly`, only a check of an open size against a fixed one counts."""
     expr = let.expr
     if not isinstance(expr, ir.Prim) or expr.op in _ANY_SHAPE:
         return False
-    types = [ir.type_of(arg) for arg in expr.args]
+    # An operand has the same sizes as itself.
+    operands = dict.fromkeys(expr.args) if family(let) is Family.ELEMENTWISE else expr.args
+    types = [ir.type_of(arg) for arg in operands]
     tensors = [t for t in types if isinstance(t, ty.TensorType) and t.rank]
     if family(let) is Family.ELEMENTWISE:
         result = ir.tensor_of(let.targets[0])

@@ -2,7 +2,7 @@
 
 A cheap recursion numbers the nodes and lists them by constructor. Each result is then a table with
 a row for each node. All the nodes of one height and constructor read their children's rows and
-write their own together.
+write their own together. The checks of a node's fields are made by the recursion, in its order.
 """
 
 from __future__ import annotations
@@ -18,13 +18,14 @@ from relayish.ir import walk
 from relayish.ir.lists import CONS, NIL, list_of
 from relayish.ir.prune import prune
 from relayish.ops.record import Family
-from relayish.passes import loops, traits
+from relayish.passes import loops, speculation, traits
 from relayish.passes.emit import Emitter, integer
 from relayish.passes.lifting import Lifter
 from relayish.passes.notes import Notes
 from relayish.passes.simplify import simplify_function
 
 _INTS = traits.with_rows(ty.INT)
+_LARGEST = 1 << 16  # elements of a value for one node, of which a height may have thousands
 
 
 @dataclass
@@ -33,6 +34,8 @@ class _Case:
 
     pattern: ir.Destructure
     calls: list[ir.Let] = field(default_factory=list)
+    visit: list[ir.Let] = field(default_factory=list)
+    """The calls and the checks, with what those need, in the order written."""
     work: list[ir.Let] = field(default_factory=list)
     items: list[ir.Var] = field(default_factory=list)
     results: tuple[ir.Atom, ...] = ()
@@ -78,6 +81,8 @@ class _Fold:
         self.cases: list[_Case] = []
         self.varying: set[ir.Atom] = set()
         self.position = 0
+        self.late: list[ir.Let] = []
+        """What can fail on the children's results or on a product, which the recursion lacks."""
 
     def invariant(self, atom: ir.Atom) -> bool:
         return atom not in self.varying
@@ -104,7 +109,17 @@ class _Fold:
         for arm in last.expr.arms:
             if not isinstance(arm.pattern, ir.Destructure) or not self.read(arm.pattern, arm.body):
                 return "a case branches, loops, or has a step with no batched form"
+        # A lone `assert` gives the same error at whichever node it fails first.
+        others = traits.failures(self.body) - sum(len(case.calls) for case in self.cases) - 1
+        if self.late and (others or not traits.is_assertion(self.late[0])):
+            return "a step can fail on a result, and the nodes' order decides the error"
+        if any(speculation.extent(x.targets[0])[1] > _LARGEST for x in self.per_node()):
+            return "the values of many nodes would need too much memory"
         return None
+
+    def per_node(self) -> list[ir.Let]:
+        work = (let for case in self.cases for let in case.work if speculation.allocates(let))
+        return [let for let in work if not self.invariant(let.targets[0])]
 
     def read(self, pattern: ir.Destructure, body: ir.Block) -> bool:
         case, fields = _Case(pattern), walk.pattern_vars(pattern)
@@ -117,22 +132,63 @@ class _Fold:
         lets = prune(ir.Block((*body.lets, *parts.lets), ending), traits.is_pure).lets
         self.varying.update(fields)
         lifter = Lifter(self.invariant)
+        heavy: set[ir.Atom] = set()
         for let in lets:
-            shared = all(map(self.invariant, let.expr.args))
+            varying = [arg for arg in let.expr.args if not self.invariant(arg)]
+            shared = not varying
             if isinstance(let.expr, ir.Call) and let.expr.function == self.function.name:
                 case.calls.append(let)
+                case.visit.append(let)
+                heavy.update(let.targets)
                 if let.expr.args[self.position] not in fields:
                     return False
-            elif traits.is_safe(let) if shared else lifter.has_rule(let, certain=True):
-                case.work.append(let)
-            else:
+            elif (
+                shared
+                and (not traits.is_safe(let) or speculation.grows(let))
+                or varying
+                and (not lifter.has_rule(let) or speculation.spreads(let, varying))
+            ):
                 return False
+            else:
+                self.divide(case, let, heavy)
             self.varying.update(() if shared else let.targets)
+        visit = prune(ir.Block(tuple(case.visit), ir.Exit(ir.Jump.NONE)), traits.is_pure)
+        case.visit = list(visit.lets)
         read = {*case.results, *(arg for let in case.work for arg in let.expr.args)}
         case.items = [var for var in fields if var in read]
         self.cases.append(case)
         whole = self.function.params[self.position]
         return whole not in read and all(map(_is_fixed, case.columns))
+
+    def divide(self, case: _Case, let: ir.Let, heavy: set[ir.Atom]) -> None:
+        """Give `let` to the batch, and its check to the recursion if that has what it reads."""
+        light = heavy.isdisjoint(let.expr.args)
+        if not light or traits.family(let) is Family.CONTRACTION:
+            heavy.update(let.targets)
+        if traits.is_pure(let):
+            case.visit += [let] if heavy.isdisjoint(let.targets) else []
+        elif light and traits.is_assertion(let):
+            case.visit.append(let)
+            return
+        elif (check := speculation.check(let)) and all(
+            heavy.isdisjoint(x.expr.args) for x in check
+        ):
+            # An integer may be an index in its turn. Anything else is left to the batch.
+            if light and ir.tensor_of(let.targets[0]).element not in ty.FLOATS:
+                case.visit.append(let)
+            else:
+                case.visit += check
+                heavy.update(let.targets)
+        else:
+            self.late.append(let)
+        case.work.append(let)
+
+    @property
+    def shared(self) -> list[ir.Var]:
+        """What the checks read from outside their cases."""
+        lets = tuple(x for case in self.cases for x in case.visit if x not in case.calls)
+        free = walk.free_vars(ir.Block(lets, ir.Exit(ir.Jump.NONE)))
+        return list(filter(self.invariant, free))
 
     @property
     def listing(self) -> ty.TupleType:
@@ -144,14 +200,18 @@ class _Fold:
         """Numbers each node after its children, and adds it to its case's columns."""
         span, tree = self.body.lets[-1].span, self.function.params[self.position]
         params = tuple(ir.Var("", type_, span) for type_ in self.listing.fields[1:])
-        arms, start = [], 0
+        arms, start, shared = [], 0, self.shared
         for case in self.cases:
             out = Emitter(span)
             count, *columns = params
             height: ir.Atom = integer(0)
             children = []
-            for call in case.calls:
-                visit = ir.Call((call.expr.args[self.position], count, *columns), self.walker)
+            for let in case.visit:
+                if let not in case.calls:
+                    out.lets.append(let)
+                    continue
+                args = (let.expr.args[self.position], *shared, count, *columns)
+                visit = ir.Call(args, self.walker)
                 below, count, *columns = out.unpack(out.let(visit, self.listing))
                 height = out.prim("maximum", [height, _plus(out, below, 1)], ty.INT)
                 children.append(_plus(out, count, -1))
@@ -165,14 +225,15 @@ class _Fold:
             arms.append(ir.Arm(case.pattern, out.block(ir.Jump.RETURN, listed)))
         choice = ir.Let((), ir.Match((tree,), tuple(arms)), span)
         body = ir.Block((choice,), ir.Exit(ir.Jump.NONE, (), span))
-        made = ir.Function(self.walker, (tree, *params), body, self.listing, span=span)
+        made = ir.Function(self.walker, (tree, *shared, *params), body, self.listing, span=span)
         return walk.Renamer().function(made)
 
     def by_height(self) -> ir.Function:
         out = Emitter(self.function.span)
         out.lets += self.body.lets[:-1]
         empty = [out.let(ir.Construct((), NIL), type_) for type_ in self.listing.fields[2:]]
-        visit = ir.Call((self.function.params[self.position], integer(0), *empty), self.walker)
+        tree = self.function.params[self.position]
+        visit = ir.Call((tree, *self.shared, integer(0), *empty), self.walker)
         top, count, *lists = out.unpack(out.let(visit, self.listing))
         tables: list[ir.Atom] = [_zeros(out, count, type_) for type_ in self.tables]
         inner, supply = [], iter(lists)
@@ -238,8 +299,12 @@ class _Fold:
             out.span = let.span
             if all(map(self.invariant, let.expr.args)):
                 out.lets.append(let)
-            else:
-                lifter.batched(out, let)
+                continue
+            lifter.batched(lifted := Emitter(let.span), let)
+            # An operand that all nodes share has not been checked if there is none of this case.
+            unchecked = any(self.invariant(let.expr.args[i]) for i in speculation.suspects(let))
+            for new in lifted.lets:
+                speculation.guarded(out, new) if unchecked else out.lets.append(new)
         out.span = span
         written: list[ir.Atom] = []
         for table, result in zip(tables, case.results, strict=True):

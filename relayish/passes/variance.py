@@ -116,9 +116,17 @@ class Variance:
         return (counter, key.index(counter)) if whole else None
 
     def visits_all(self, cursor: Cursor) -> bool:
-        """Whether the loop ends only when this list does."""
-        leaving = walk.exits(self.loop.body, ir.Jump.BREAK, ir.Jump.RETURN)
-        return cursor.step is None and len(list(leaving)) == 1
+        """Whether the loop ends only when this list does, or in an error."""
+        jumps = (ir.Jump.BREAK, ir.Jump.RETURN)
+        at_its_end = {
+            exit_
+            for _, let in self.spine
+            if isinstance(let.expr, ir.Match) and let.expr.args[0] is cursor.param
+            for arm in let.expr.arms
+            if getattr(arm.pattern, "constructor", None) is not CONS
+            for exit_ in walk.exits(arm.body, *jumps)
+        }
+        return cursor.step is None and at_its_end.issuperset(walk.exits(self.loop.body, *jumps))
 
     def bound(self, cursor: Cursor) -> ir.Atom | None:
         """Where a counter stops, if testing it comes first and is the only way out of the loop."""

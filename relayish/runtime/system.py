@@ -46,7 +46,7 @@ def return_memory() -> None:
 @functools.cache
 def processor() -> str:
     """Differs between processors that may need different code. Asking LLVM means loading it."""
-    core = np._core if hasattr(np, "_core") else np.core  # type: ignore[attr-defined]
+    core = np._core if hasattr(np, "_core") else np.core
     facts = [name for name, has in core._multiarray_umath.__cpu_features__.items() if has]
     try:
         with open("/proc/cpuinfo", "rb") as file:

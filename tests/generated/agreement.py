@@ -19,10 +19,9 @@ from relayish.ir.data import fields_of
 from relayish.ir.dims import UNKNOWN
 from relayish.ops.record import Family
 from relayish.passes import pipeline, traits
-from relayish.passes.notes import Notes
 from relayish.typeinfer.entry import check
 from tests.compare import unoptimised
-from tests.generated import plain
+from tests.generated import plain, recurrent
 
 _FILE = "<generated>"
 _MOST_STEPS = 4000
@@ -76,9 +75,9 @@ def outcome(run):
     try:
         pending, found = [run()], []
     except ry.Error as failure:
-        if failure.diagnostics[0].code not in ("raised", "index-out-of-range"):
+        if failure.diagnostics[0].code not in ("raised", "index-out-of-range", "arithmetic"):
             raise
-        return [FAILS]
+        return [FAILS, failure.diagnostics[0].message]
     while pending:
         if len(found) > 10 * _MOST_STEPS:
             raise LeftOut("too large a result")
@@ -130,7 +129,7 @@ class Trial:
             raise
         self.core = core_of(typed)
         self.expected = outcome(lambda: run_on(Counted(self.core), self.model, self.args))
-        self.totals["that raise an error"] += self.expected[0] == FAILS
+        self.totals["that raise an error"] += self.expected[0] is FAILS
 
     def agrees(self, who, run):
         try:
@@ -156,6 +155,8 @@ class Trial:
         def run(noise=None):
             try:
                 return outcome(lambda: program.run(types_, noise))
+            except AssertionError as failure:
+                return [FAILS, *failure.args]
             except plain.FAILURES:
                 return [FAILS]
 
@@ -177,7 +178,7 @@ class Trial:
     def passes(self):
         version = ry.compile(self.main, self.params)._version(self.args, {})
         before, signature = None, _signature(version.core)
-        for name, program in pipeline.steps(version.core, Notes(), threads=2):
+        for name, program in pipeline.steps(version.core, version.notes, threads=2):
             # The same code would only give the same answers again.
             if before != (before := _spelling(program)):
                 self.totals[f"changed by {name}"] += 1
@@ -194,6 +195,7 @@ class Trial:
                     f"the program after {name}",
                     lambda m=machine: run_on(m, version.model, self.args, version.passed),
                 )
+        self.totals[recurrent.REACHED] += bool(recurrent.MOVED.search(str(version.notes)))
 
     @mock.patch.object(pool, "LEAST_PART", 1)  # or nothing so small would be shared by two threads
     def native(self):

@@ -12,11 +12,12 @@ from concurrent.futures import ProcessPoolExecutor
 
 from hypothesis import HealthCheck, Phase, given, reject, seed, settings
 
+from tests.generated import recurrent
 from tests.generated.agreement import LeftOut, Trial
 from tests.generated.programs import programs
 
 
-def run(count, native=0, start=0, shrink=True, report=None):
+def run(count, native=0, start=0, shrink=True, report=None, strategy=programs):
     """Check `count` programs, `native` of them as native code too. Gives the totals.
 
     A failure is raised with its program as a note, or is given to `report` and counted.
@@ -33,7 +34,7 @@ def run(count, native=0, start=0, shrink=True, report=None):
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    @given(programs())
+    @given(strategy())
     def check(source):
         nonlocal failed_natively
         if source in passed:
@@ -72,7 +73,7 @@ def _share(count, native, start, shrink):
     gc.set_threshold(20_000, 20, 50)
     began = time.process_time()
     try:
-        totals = run(count, native, start, shrink, None if shrink else report)
+        totals = run(count, native, start, shrink, None if shrink else report, recurrent.mixed)
     except Exception as failure:
         report(failure)
         totals = Counter({"disagreements": 1})
@@ -102,6 +103,7 @@ def main():
             totals = sum(pool.map(_share, *shares, seeds, [options.shrink] * count), Counter())
     for name in dict.fromkeys(["programs", "native", "disagreements", *sorted(totals)]):
         print(f"{totals[name]:>8,} {name}")
+    print(f"{totals[recurrent.REACHED] / max(totals['programs'], 1):>8.0%} {recurrent.REACHED}")
     return 1 if totals["disagreements"] else 0
 
 

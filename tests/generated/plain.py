@@ -93,12 +93,16 @@ def _scatter(a, indices, values):
     return _meeting(written, a, values)
 
 
+def _grad(function):
+    raise NoOpinion("NumPy has no gradients")
+
+
 def listed(items):
     return functools.reduce(lambda rest, x: ry.Cons(x, rest), reversed(list(items)), ry.Nil())
 
 
 def _scanl(f, state, xs):
-    return listed(state := f(state, x) for x in xs)  # noqa: F841
+    return listed(state := f(state, x) for x in xs)
 
 
 def _scan(f, state, xs):
@@ -110,7 +114,10 @@ def _scan(f, state, xs):
 
 
 OPS = {
-    **{name: _constant(getattr(np, name)) for name in "arange array eye full ones zeros".split()},
+    **{
+        name: _constant(getattr(np, name))
+        for name in ["arange", "array", "eye", "full", "ones", "zeros"]
+    },
     **{name: _in_float64(getattr(np, name)) for name in ("sum", "cumsum", "mean")},
     "concatenate": _joining(np.concatenate),
     "stack": _joining(np.stack),
@@ -204,7 +211,7 @@ class Plain:
         vars(self.file).update(
             ops=types.SimpleNamespace(**{name: self._operator(f) for name, f in found.items()}),
             prelude=types.SimpleNamespace(**PRELUDE),
-            ry=types.SimpleNamespace(**dtypes, function=lambda f: f, Record=ry.Record),
+            ry=types.SimpleNamespace(**dtypes, function=lambda f: f, Record=ry.Record, grad=_grad),
             _computed=self._computed,
             _listed=listed,
             _frozen=_frozen,

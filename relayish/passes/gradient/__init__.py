@@ -19,6 +19,7 @@ from relayish.passes.gradient.code import LIBRARY, Code, Library
 from relayish.passes.gradient.cotangents import Cotangents
 from relayish.passes.gradient.residuals import Forward
 from relayish.passes.gradient.reverse import Context, Reverse
+from relayish.passes.hoist import hoist_from_recursion
 from relayish.passes.notes import Notes
 from relayish.passes.simplify import simplify
 
@@ -71,7 +72,10 @@ def _replaced(
     if notes is not None:
         primal = prepare.batched(primal, notes)
     primal = walk.map_functions(primal, prepare.copy_rows)
-    added = _renamed(_gradient(primal, let, notes or Notes()), set(program.functions))
+    gradient = _gradient(primal, let, notes or Notes())
+    if notes is not None:
+        gradient = hoist_from_recursion(gradient, notes)
+    added = _renamed(gradient, set(program.functions))
     call = replace(let, expr=ir.Call((*closure.args, *let.expr.args[1:]), added.entry))
 
     def block(body: ir.Block) -> ir.Block:

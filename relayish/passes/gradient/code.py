@@ -14,8 +14,7 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.data import Data, add_constructor
 from relayish.ir.lists import CONS, NIL
-from relayish.passes.emit import Emitter, integer
-from relayish.passes.lifting import sizes_of
+from relayish.passes.emit import Emitter, integer, sizes_of
 
 Case = Callable[..., Sequence[ir.Atom]]
 """Writes one side of a branch, given its own `Code` and any fields, and gives what it yields."""

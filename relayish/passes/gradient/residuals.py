@@ -181,6 +181,10 @@ class Forward:
         """A view costs nothing to make again, and keeping one would copy it."""
         if var in self._made and traits.is_op(self._made[var].expr, "transpose"):
             return True
+        return self.is_invariant(var, depth)
+
+    def is_invariant(self, var: ir.Atom, depth: int) -> bool:
+        """Whether a value is from no deeper than `depth`, or only a view of such values."""
         return self._is_outer_view(var, depth, _LONGEST_VIEW)
 
     def _is_outer_view(self, var: ir.Atom, depth: int, steps: int) -> bool:

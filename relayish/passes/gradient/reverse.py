@@ -223,7 +223,7 @@ class Reverse:
             raise error("no-gradient", f"`{expr.op}` has no gradient", let.span, hint=hint)
         nodes, operands = [graph.wrap(g) for g in given], self.of(*expr.args)
         g = nodes if isinstance(target.type, ty.TupleType) else nodes[0]
-        pull = Pull(g, operands, target, expr.attrs, sums.shape, sums.is_shared)
+        pull = Pull(g, operands, target, expr.attrs, sums.shape, sums.is_shared, sums.is_invariant)
         # Last operand first: an update reads the cotangent for its values, then writes into it.
         for position, operand in reversed(list(enumerate(operands))):
             if operand in self.active:

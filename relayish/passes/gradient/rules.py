@@ -2,6 +2,9 @@
 
 A rule gives one operand's share of the result's cotangent. Shares that are mostly zero, or that are
 best summed all at once, are described and not computed: see `Outer` and `Rows`.
+
+A cotangent meets a forward value only through `unread`, so that zero stays zero. For the same
+reason a rule never turns a NaN that was read into a zero.
 """
 
 from __future__ import annotations
@@ -22,6 +25,8 @@ from relayish.ops.indexing import keyed
 from relayish.ops.padding import pad_axis
 from relayish.ops.record import normal_axes
 from relayish.ops.view import along, permutation
+from relayish.passes.gradient import unread
+from relayish.passes.gradient.unread import over, times
 
 _MOST_SHIFTS = 7
 FLAT = frozenset({"stop_gradient", "floor", "ceil", "rint", "sign", "max_or_lowest"})
@@ -30,10 +35,25 @@ FLAT = frozenset({"stop_gradient", "floor", "ceil", "rint", "sign", "max_or_lowe
 
 @dataclass
 class Outer:
-    """`left.T @ right`: a sum of outer products, one for each row."""
+    """`left.T @ right`: a sum of outer products, one for each row.
+
+    The side that is the `cotangent`, 0 or 1, says which rows of the other were read. It is None
+    if the other is finite.
+    """
 
     left: Any
     right: Any
+    cotangent: int | None
+
+    @property
+    def transposed(self) -> Outer:
+        return Outer(self.right, self.left, None if self.cotangent is None else 1 - self.cotangent)
+
+    def product(self) -> Any:
+        sides = [self.left, self.right]
+        if (i := self.cotangent) is not None:
+            sides[1 - i] = unread.spared(sides[1 - i], unread.reach(sides[i], 1))
+        return sides[0].T @ sides[1]
 
 
 @dataclass
@@ -58,6 +78,8 @@ class Pull:
     """Sizes that the forward code measures, so that it need not keep the tensor."""
     is_shared: Callable[[ir.Atom], bool]
     """Whether many steps add to this value's cotangent."""
+    is_invariant: Callable[[ir.Atom], bool]
+    """Whether many steps read this value, or what it is a view of."""
 
     @property
     def x(self) -> list[Any]:
@@ -104,14 +126,23 @@ def _unbroadcast(g: Any, stretched: Sequence[Any], given: Sequence[Any]) -> Any:
     return ops.expand_dims(total, tuple(i - extra for i in ones)) if ones else total
 
 
-def _extremum(g: Any, wins: Any, ties: Any) -> Any:
-    return ops.where(ties, g * 0.5, ops.where(wins, g, 0))
+def _extremum(g: Any, loses: Any, ties: Any) -> Any:
+    return ops.where(ties, g * 0.5, ops.where(loses, 0, g))
 
 
 def _power_base(g: Any, a: Any, b: Any) -> Any:
     if isinstance(b.atom, ir.Const) and b.atom.value != 0:
-        return g * b * a ** wrap(ir.Const(b.atom.value - 1))
-    return g * b * a ** ops.where(b == 0, 0, b - 1)
+        return times(g * b, a ** wrap(ir.Const(b.atom.value - 1)))
+    return times(g, b * a ** ops.where(b == 0, 0, b - 1))
+
+
+def _chain_divisor(g: Any, y: Any, a: Any, b: Any) -> Any:
+    return -times(over(g, _divisor(a, b)), y)
+
+
+def _divisor(a: Any, b: Any) -> Any:
+    """`b`, or infinity where `a` is zero and a quotient by `b` would not be finite."""
+    return ops.where((a == 0) & ((b == 0) | ops.isnan(b)), math.inf, b)
 
 
 # For each operand, its share as a function of the cotangent, the result and the operands. Where the
@@ -119,18 +150,23 @@ def _power_base(g: Any, a: Any, b: Any) -> Any:
 _ELEMENTWISE: dict[str, Sequence[Callable[..., Any] | None]] = {
     "add": [lambda g, y, a, b: g] * 2,
     "subtract": [lambda g, y, a, b: g, lambda g, y, a, b: -g],
-    "multiply": [lambda g, y, a, b: g * b, lambda g, y, a, b: g * a],
-    "divide": [lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y],
-    "remainder": [lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b)],
+    "multiply": [lambda g, y, a, b: times(g, b), lambda g, y, a, b: times(g, a)],
+    "divide": [lambda g, y, a, b: over(g, b), lambda g, y, a, b: -times(over(g, b), y)],
+    "chain_multiply": [
+        lambda g, y, a, b: times(g, unread.spared(b, a)),
+        lambda g, y, a, b: times(g, a),
+    ],
+    "chain_divide": [lambda g, y, a, b: over(g, _divisor(a, b)), _chain_divisor],
+    "remainder": [lambda g, y, a, b: g, lambda g, y, a, b: -times(g, a // b)],
     "power": [
         lambda g, y, a, b: _power_base(g, a, b),
-        lambda g, y, a, b: g * y * ops.log(ops.where(a == 0, 1, a)),
+        lambda g, y, a, b: times(g, y * ops.log(ops.where(a == 0, 1, a))),
     ],
-    "maximum": [
+    "minimum": [
         lambda g, y, a, b: _extremum(g, a > b, a == b),
         lambda g, y, a, b: _extremum(g, a < b, a == b),
     ],
-    "minimum": [
+    "maximum": [
         lambda g, y, a, b: _extremum(g, a < b, a == b),
         lambda g, y, a, b: _extremum(g, a > b, a == b),
     ],
@@ -141,18 +177,18 @@ _ELEMENTWISE: dict[str, Sequence[Callable[..., Any] | None]] = {
     ],
     "astype": [lambda g, y, x: ops.astype(g, x.atom.type.dtype)],
     "negative": [lambda g, y, x: -g],
-    "abs": [lambda g, y, x: g * ops.sign(x)],
-    "relu": [lambda g, y, x: ops.where(y > 0, g, 0)],
-    "sigmoid": [lambda g, y, x: g * (y * (1 - y))],
-    "tanh": [lambda g, y, x: g * (1 - y * y)],
-    "erf": [lambda g, y, x: g * (2 / math.sqrt(math.pi) * ops.exp(-x * x))],
-    "exp": [lambda g, y, x: g * y],
-    "expm1": [lambda g, y, x: g * ops.exp(x)],
-    "log": [lambda g, y, x: g / x],
-    "log1p": [lambda g, y, x: g / (1 + x)],
-    "sqrt": [lambda g, y, x: g / (2 * y)],
-    "sin": [lambda g, y, x: g * ops.cos(x)],
-    "cos": [lambda g, y, x: -g * ops.sin(x)],
+    "abs": [lambda g, y, x: times(g, ops.sign(x))],
+    "relu": [lambda g, y, x: ops.where(y <= 0, 0, g)],
+    "sigmoid": [lambda g, y, x: times(g, y * (1 - y))],
+    "tanh": [lambda g, y, x: times(g, 1 - y * y)],
+    "erf": [lambda g, y, x: times(g, 2 / math.sqrt(math.pi) * ops.exp(-x * x))],
+    "exp": [lambda g, y, x: times(g, y)],
+    "expm1": [lambda g, y, x: times(g, ops.exp(x))],
+    "log": [lambda g, y, x: over(g, x)],
+    "log1p": [lambda g, y, x: over(g, 1 + x)],
+    "sqrt": [lambda g, y, x: over(g, 2 * y)],
+    "sin": [lambda g, y, x: times(g, ops.cos(x))],
+    "cos": [lambda g, y, x: -times(g, ops.sin(x))],
 }
 
 
@@ -173,21 +209,55 @@ def _as_rows(x: Any, rank: int) -> Any:
     return ops.reshape(x, (_product([x.shape[i] for i in range(rank - 1)]), x.shape[-1]))
 
 
+def _factors(p: Pull, other: int, g: Any, x: Any, rank: int) -> tuple[Any, Any]:
+    """The cotangent and the other operand as matrices, without the NaNs of what was never read:
+    a row of the left operand, or a column of the right. `rank` is the cotangent's."""
+    if unread.is_finite(p.x[other]):
+        return g, x
+    axis = -1 - other
+    if p.is_invariant(p.operands[other]):
+        x, factor = unread.cleaned(x, axis)
+        return times(g, ops.expand_dims(factor, axis)), x
+    batch = p.type(other).shape[:-2]
+    stretched = (*ir.tensor_of(p.target).shape[: rank - 2], 1, 1)
+    return g, unread.spared(x, _unbroadcast(unread.reach(g, axis), stretched, (*batch, 1, 1)))
+
+
+def _by_matrix(p: Pull, g: Any, matrix: Any, other: int, rank: int) -> Any:
+    """`g @ matrix`, where `matrix` is made of the `other` operand. `rank` is the cotangent's."""
+    if unread.is_finite(p.x[other]):
+        return g @ matrix
+    if p.is_invariant(p.operands[other]):
+        matrix, factor = unread.cleaned(matrix, 1)
+        return times(g, factor) @ matrix
+    reach = ops.sum(ops.abs(g), tuple(range(rank - 1))) if rank > 1 else g
+    return g @ unread.spared(matrix, reach[:, None])
+
+
 @rule("matmul", "matmul_add")
 def _matmul(p: Pull, i: int) -> Any:
     (a, b, *_), g, result = p.x, p.g, ir.tensor_of(p.target).shape
     left, right = p.type(0).rank, p.type(1).rank
     if i == 2:
         return _unbroadcast(g, result, p.type(2).shape)
+    cotangent = None if unread.is_finite(p.x[1 - i]) else i
     if i == 0 and left == 2 and right <= 2 and p.is_shared(p.operands[0]):
-        return Outer(_as_rows(g.T, right), _as_rows(b.T, right))
+        return Outer(_as_rows(g.T, right), _as_rows(b.T, right), cotangent)
+    if right == 2 and i == 0:
+        return _by_matrix(p, g, b.T, 1, left)
+    if right == 2 and left == 2 and p.is_invariant(p.operands[0]):
+        g, a = _factors(p, 0, g, a, 2)
+        return Outer(a, g, None)
     if right == 2:
-        return g @ b.T if i == 0 else Outer(_as_rows(a, left), _as_rows(g, left))
+        return Outer(_as_rows(a, left), _as_rows(g, left), cotangent)
+    if right == 1 and i == 0:
+        return times(g[..., None], b)
     if right == 1:
-        return g[..., None] * b if i == 0 else ops.reshape(g, -1) @ _as_rows(a, left)
+        return _by_matrix(p, ops.reshape(g, -1), _as_rows(a, left), 0, 1)
     a, g = (a[None], g[..., None, :]) if left == 1 else (a, g)
     batch = result[: -1 if left == 1 else -2]
-    share = g @ b.mT if i == 0 else a.mT @ g
+    g, x = _factors(p, 1 - i, g, a if i else b, len(batch) + 2)
+    share = g @ x.mT if i == 0 else x.mT @ g
     share = _unbroadcast(share, (*batch, 1, 1), (*p.type(i).shape[:-2], 1, 1))
     return share[0] if i == 0 and left == 1 else share
 
@@ -208,7 +278,7 @@ def _sum(p: Pull, i: int) -> Any:
 def _max(p: Pull, i: int) -> Any:
     g, axes = _kept(p, p.g)
     ties = ops.astype(p.x[0] == _kept(p, p.y)[0], p.type(0).dtype)
-    return ties * (g / ops.sum(ties, axes, keepdims=True))
+    return ties * over(g, ops.sum(ties, axes, keepdims=True))
 
 
 @rule("prod")
@@ -219,7 +289,8 @@ def _prod(p: Pull, i: int) -> Any:
     safe, zeros = ops.where(is_zero, 1, x), ops.where(is_zero, x, 0)
     count = ops.sum(is_zero, axes, keepdims=True) - ops.astype(is_zero, ty.int64)
     other_zero = ops.where(count == 1, ops.sum(zeros, axes, keepdims=True) - zeros, 0)
-    return g * ops.prod(safe, axes, keepdims=True) / safe * ops.where(count == 0, 1, other_zero)
+    others = ops.prod(safe, axes, keepdims=True) / safe
+    return times(g, others * ops.where(count == 0, 1, other_zero))
 
 
 @rule("cumsum")

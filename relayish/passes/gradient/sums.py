@@ -27,7 +27,9 @@ from relayish.passes.notes import Notes
 Slot = tuple[str, int]
 """One part of a sum: the plain one, a side of the listed products, or listed rows along an axis."""
 Key = tuple[ir.Atom, Slot]
-DENSE, LEFT, RIGHT = ("dense", 0), ("factor", 0), ("factor", 1)
+DENSE = ("dense", 0)
+_FACTORS = {1: "factor", 0: "turned_factor", None: "finite_factor"}
+"""Products are listed apart by which side is `Outer.cotangent`."""
 
 
 @dataclass
@@ -61,6 +63,9 @@ class Sums:
         depth = self.forward.depth.get(value)
         return self.frame is not None and depth is not None and depth <= self.frame.depth
 
+    def is_invariant(self, value: ir.Atom) -> bool:
+        return self.frame is not None and self.forward.is_invariant(value, self.frame.depth)
+
     def shape(self, value: ir.Atom) -> list[Any]:
         sizes = self.forward.sizes(value)
         return [int(s.value) if isinstance(s, ir.Const) else graph.wrap(s) for s in sizes]
@@ -72,7 +77,7 @@ class Sums:
         if kind == "positions":
             return list_of(ty.tensor([UNKNOWN], ty.int64))
         shape, dtype = ir.tensor_of(value).shape, ir.tensor_of(value).dtype
-        if kind == "factor":
+        if kind in _FACTORS.values():
             return list_of(ty.tensor([UNKNOWN, shape[axis]], dtype))
         return list_of(ty.tensor([*shape[:axis], UNKNOWN, *shape[axis + 1 :]], dtype))
 
@@ -126,13 +131,14 @@ class Sums:
         while isinstance(made := self.forward.definition(value), ir.Prim):
             if made.op != "transpose" or made.attrs["axes"] not in (None, (1, 0)):
                 break
-            value, share = made.args[0], Outer(share.right, share.left)
-        if self.is_shared(value) or LEFT in self.parts.get(value, {}):
-            self._list((value, LEFT), share.left)
-            self._list((value, RIGHT), share.right)
+            value, share = made.args[0], share.transposed
+        kind = _FACTORS[share.cotangent]
+        if self.is_shared(value) or (kind, 0) in self.parts.get(value, {}):
+            self._list((value, (kind, 0)), share.left)
+            self._list((value, (kind, 1)), share.right)
             self.notes.add(self.out.span, "its matrix's gradient is one product, after all steps")
         else:
-            self.contribute(value, share.left.T @ share.right)
+            self.contribute(value, share.product())
 
     def _rows(self, value: ir.Atom, share: Rows) -> None:
         axis, at, values = share.axis, share.positions, share.values
@@ -155,12 +161,15 @@ class Sums:
         parts = self.parts.get(value, {})
         with graph.staging(self.out.span):
             total: Any = graph.wrap(parts[DENSE]) if DENSE in parts else None
-            if LEFT in parts:
+            for cotangent, kind in _FACTORS.items():
+                if (kind, 0) not in parts:
+                    continue
                 # Only the reshapes give an empty list its other sizes.
-                sides = [ops.concatenate(graph.wrap(parts[side])) for side in (LEFT, RIGHT)]
+                sides = [ops.concatenate(graph.wrap(parts[kind, side])) for side in (0, 1)]
                 pairs = zip(sides, self.shape(value), strict=True)
                 left, right = (ops.reshape(x, (x.shape[0], size)) for x, size in pairs)
-                total = left.T @ right if total is None else total + left.T @ right
+                product = Outer(left, right, cotangent).product()
+                total = product if total is None else total + product
             for kind, axis in parts:
                 if kind == "rows":
                     at = ops.concatenate(graph.wrap(parts["positions", axis]))

@@ -50,6 +50,10 @@ CASES = {
         lambda x, y, v: [x @ y, x @ y[0], x[0, 0] @ y, v @ y, x @ v, x @ x.mT, ops.dot(x, v)],
         "31ab 2bc b",
     ),
+    "chains": (
+        lambda x, y: [internal.chain_multiply(x, y), internal.chain_divide(x, y * y + 1)],
+        "ab b",
+    ),
     "matmul_add": (lambda x, y: [internal.matmul_add(x, internal.prepack(y), y[0])], "2ab bc"),
     "views": (
         lambda x: [
