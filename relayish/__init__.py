@@ -7,13 +7,10 @@ internal.
 import importlib as _importlib
 import typing as _typing
 
-from relayish import ops, prelude
+from relayish import ops
 from relayish.api import compile, infer, interpret, load, parse, save
 from relayish.diagnostics import Error
-from relayish.display import notebook as _notebook
-from relayish.dsl.functions import function
 from relayish.formats.from_torch import from_torch
-from relayish.gradients import grad, value_and_grad
 from relayish.ir.builder import Function, ScopeBuilder, free_vars, var
 from relayish.ir.data import Data, Record
 from relayish.ir.dims import dims
@@ -21,11 +18,13 @@ from relayish.ir.lists import Cons, List, Nil, Nothing, Option, Some
 from relayish.ir.module import Module
 from relayish.ir.types import Tensor, float32, float64, int32, int64
 from relayish.ir.types import bool_ as bool
-from relayish.streaming import stream
 
 if _typing.TYPE_CHECKING:
-    from relayish import nn, workloads
-    from relayish.recurrence import decompose, recognise, unroll
+    from relayish import nn, prelude, workloads
+    from relayish.dsl.functions import function
+    from relayish.transforms.gradients import grad, value_and_grad
+    from relayish.transforms.recurrence import decompose, recognise, unroll
+    from relayish.transforms.streaming import stream
 
 __version__ = "0.1.0"
 
@@ -37,9 +36,14 @@ __all__ = [
     "var", "workloads",
 ]  # fmt: skip
 
-_MODULES_ON_USE = ("nn", "workloads")
-_FORMS_ON_USE = ("decompose", "recognise", "unroll")
-_notebook.attach()
+# A process that only runs a compiled file needs none of these.
+_MODULES_ON_USE = ("nn", "prelude", "workloads")
+_NAMES_ON_USE = {
+    "function": "dsl.functions",
+    "stream": "transforms.streaming",
+    **dict.fromkeys(("grad", "value_and_grad"), "transforms.gradients"),
+    **dict.fromkeys(("decompose", "recognise", "unroll"), "transforms.recurrence"),
+}
 
 
 def load_ipython_extension(shell: _typing.Any) -> None:
@@ -50,8 +54,11 @@ def load_ipython_extension(shell: _typing.Any) -> None:
 def __getattr__(name: str) -> _typing.Any:
     if name in _MODULES_ON_USE:
         return _importlib.import_module(f"{__name__}.{name}")
-    if name in _FORMS_ON_USE:
-        return getattr(_importlib.import_module(f"{__name__}.recurrence"), name)
+    if name in _NAMES_ON_USE:
+        globals()[name] = getattr(
+            _importlib.import_module(f"{__name__}.{_NAMES_ON_USE[name]}"), name
+        )
+        return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -6,17 +6,14 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from relayish import formats
-from relayish.driver.callables import Interpreted
-from relayish.dsl import text
+from relayish import formats, limits
 from relayish.ir import types as ty
-from relayish.ir.builder import Function
-from relayish.ir.graph import Node
-from relayish.ir.linker import Definition, as_array
+from relayish.ir.arrays import as_array
 from relayish.ir.module import Module, definition_of
 
 if TYPE_CHECKING:
     from relayish.driver.compiled import Compiled
+    from relayish.driver.interpreted import Interpreted
 
 
 def infer(f: Any, /, *args: Any, **kwargs: Any) -> ty.FuncType:
@@ -24,13 +21,17 @@ def infer(f: Any, /, *args: Any, **kwargs: Any) -> ty.FuncType:
 
     It has `.params` and `.result`; a tensor's type has `.shape` and `.dtype`.
     """
-    specific = bool(args or kwargs)
-    model = Interpreted(f, None, lenient=specific)
-    return (model._check(args, kwargs)[1] if specific else model._plain.general).signature()
+    from relayish.driver.binding import Binding
+
+    if not args and not kwargs:
+        return Binding(f).in_general().signature()
+    return Binding(f, lenient=True).check(args, kwargs).signature()
 
 
 def interpret(f: Any, params: Mapping[str, Any] | None = None) -> Interpreted:
     """A callable that runs `f` on the reference interpreter. `params` binds arguments by name."""
+    from relayish.driver.interpreted import Interpreted
+
     return Interpreted(f, params)
 
 
@@ -49,7 +50,10 @@ def compile(
 
 def parse(source: str, weights: Mapping[str, Any] | None = None) -> Module:
     """Read printed IR, or other DSL source, without running it. The last function is the entry."""
-    return Module(text.parse(source, {k: as_array(v) for k, v in (weights or {}).items()}))
+    from relayish.dsl import text
+
+    with limits.reporting_memory("to hold this module's weights"):
+        return Module(text.parse(source, {k: as_array(v) for k, v in (weights or {}).items()}))
 
 
 def save(m: Any, path: str | os.PathLike[str], recurrence: str = "fused") -> None:
@@ -64,7 +68,3 @@ def save(m: Any, path: str | os.PathLike[str], recurrence: str = "fused") -> Non
 def load(path: str | os.PathLike[str]) -> Module:
     """Read a model file, in the format that its extension names. No code from it is run."""
     return formats.load(path)
-
-
-Definition.run = lambda f, args, kwargs: Interpreted(f, None, lenient=True)(*args, **kwargs)
-Node.evaluate = lambda node: Interpreted(Function([], node), None)()

@@ -27,6 +27,7 @@ from relayish import limits
 _NAME = r"relayish_([a-z]+)_\w*[0-9a-f]{32}\w*(\.\w+\.part)?"
 _CHECKSUM = 4
 _PIECE = 1 << 20
+_WORTH_MAPPING = 4 << 20
 _ABANDONED = 3600  # seconds after which a draft's writer is taken to be dead
 _TRIMS_TO_FILL = 64
 _written_since_trim: dict[str, int] = {}
@@ -46,27 +47,21 @@ def folder() -> str:
     return os.path.join(home, "relayish")
 
 
-def hasher() -> Any:
-    return hashlib.blake2b(digest_size=16)
-
-
 @functools.cache
 def _toolchain() -> bytes:
-    digest = hasher()
-    digest.update(f"{sys.version} {sys.platform} {np.__version__}".encode())
+    digest = hashlib.sha256(f"{sys.version} {sys.platform} {np.__version__}".encode())
     for parent, folders, files in os.walk(os.path.dirname(__file__)):
         folders[:] = sorted(set(folders) - {"__pycache__"})
         for file in sorted(file for file in files if file.endswith(".py")):
             with open(os.path.join(parent, file), "rb", buffering=0) as source:
                 digest.update(source.read())
-    return bytes(digest.digest())
+    return digest.digest()
 
 
 def name(kind: str, *description: object) -> str:
     """The entry for what these values, by their `repr`, describe."""
-    digest = hasher()
-    digest.update(_toolchain() + ascii(description).encode())
-    return f"relayish_{kind}_{digest.hexdigest()}"
+    digest = hashlib.sha256(_toolchain() + ascii(description).encode())
+    return f"relayish_{kind}_{digest.hexdigest()[:32]}"
 
 
 @contextlib.contextmanager
@@ -111,12 +106,14 @@ def read_into(entry: str, buffer: memoryview) -> bool:
     return False
 
 
-def mapped(entry: str) -> mmap.mmap | None:
-    """A checked entry, which takes no memory until it is read, and outlives its file."""
+def mapped(entry: str) -> mmap.mmap | bytes | None:
+    """A checked entry that outlives its file. A large one takes no memory until it is read."""
     with contextlib.suppress(OSError), _opened(entry) as file:
         size = os.fstat(file.fileno()).st_size - _CHECKSUM
+        if size < _WORTH_MAPPING:  # A mapping takes one of the process's open files.
+            return read(entry)
         pieces = (file.read(min(_PIECE, size - start)) for start in range(0, size, _PIECE))
-        if size > 0 and _checksum(entry, pieces) == file.read():
+        if _checksum(entry, pieces) == file.read():
             return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
     return None
 

@@ -5,8 +5,10 @@ docs/reliability.md lists them. A variable is read when its limit is next needed
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -42,6 +44,15 @@ class Limit:
         if count > self.value:
             message = f"{what} needs {count:,} bytes, and the limit is {self.value:,}"
             raise error("limit", message, span, hint=self.advice)
+
+
+@contextlib.contextmanager
+def reporting_memory(purpose: str) -> Iterator[None]:
+    """Running out of memory inside is a `ry.Error`. It also serves as a decorator."""
+    try:
+        yield
+    except MemoryError:
+        raise error("limit", f"there is not enough memory {purpose}") from None
 
 
 def check_archive(archive: ZipFile, name: object) -> None:

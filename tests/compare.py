@@ -5,8 +5,9 @@ import numpy as np
 import relayish as ry
 from relayish.backend.lowered import Lowered
 from relayish.backend.target import host
-from relayish.driver.callables import core_of, run_on
-from relayish.driver.compiled import native_runners
+from relayish.driver.binding import Binding
+from relayish.driver.compiled import native_runners, version_for
+from relayish.driver.interpreted import run_on
 from relayish.interp.machine import Machine
 from relayish.ir.data import fields_of
 from relayish.passes import pipeline
@@ -38,8 +39,8 @@ def assert_same(actual, expected, tolerance=1e-5):
 
 def unoptimised(f, *args):
     """Native code after only the passes that the backend needs."""
-    model, typed = ry.interpret(f)._check(args, {}, general=True)
-    native = Native(Lowered(pipeline.required(core_of(typed)), None, "", host(), 1).artefact())
+    model, _ = checked = Binding(f).check(args, general=True)
+    native = Native(Lowered(pipeline.required(checked.core()), None, "", host(), 1).artefact())
     return native_runners(native, model, model.names)(native.artefact.result)(args)
 
 
@@ -49,11 +50,11 @@ def every_way(f, *args, params=None, expected=None, plain=False):
     if expected is not None:
         assert_same(reference, expected)
     run = ry.compile(f, params)
-    version = run._version(args, {})
+    version = version_for(run, args, {})
     model = version.model
-    for _, program in pipeline.steps(version.core, Notes(), threads=2):
+    for _, program in pipeline.steps(version.core().program, Notes(), threads=2):
         check(program)
-        assert_same(run_on(Machine(program), model, args, version.passed), reference)
+        assert_same(run_on(Machine(program), model, args, version.interface.passed), reference)
     assert_same(run(*args), reference)
     if plain:
         assert_same(unoptimised(f, *args, *(params or {}).values()), reference)

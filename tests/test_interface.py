@@ -39,7 +39,7 @@ def interface():
             for member, value in sorted(vars(thing).items()) if inspect.isclass(thing) else ():
                 if not member.startswith("_") and member not in INTERNAL:
                     yield f"{path}.{member}{signature(value)}"
-    for method in (Compiled.explain, Compiled.source):
+    for method in (Compiled.explain, Compiled.prepare, Compiled.source):
         yield f"relayish.compile(...).{method.__name__}{signature(method)}"
     for command, (module, _) in sorted(cli._COMMANDS.items()):
         importlib.import_module(module).add_arguments(

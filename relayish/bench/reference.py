@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from relayish.bench.own import arrays
-from relayish.driver.callables import Interpreted
+from relayish.driver.interpreted import Interpreted
 from relayish.interp.machine import Machine, Observer
 from relayish.ir import nodes as ir
 from relayish.ops.record import REGISTRY, Family

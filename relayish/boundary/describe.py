@@ -13,13 +13,14 @@ import numpy as np
 
 from relayish.diagnostics import Error
 from relayish.ir import types as ty
+from relayish.ir.arrays import as_array, is_array
 from relayish.ir.data import Data, fields_of, record_items
 from relayish.ir.dims import UNKNOWN, Dim
-from relayish.ir.linker import as_array, is_array
 from relayish.ir.lists import LIST, List, NoRows, Rows, element_of, list_of
 
 _WIDENING = ("int", "int32", "int64", "float", "float64", "float32")
 _NUMBERS = {bool: "bool", int: "int", float: "float"}
+_DEFAULTS = {"int": "int64", "float": "float32"}
 _DEEPEST = 100
 
 
@@ -64,6 +65,20 @@ def items_of(value: Any) -> Sequence[Any] | np.ndarray:
 def describe(value: Any, wanted: ty.Type | None = None) -> ty.Type:
     """`wanted` decides between a list and a tensor, where the value could be either."""
     return _column([value], wanted, 0)
+
+
+def as_declared(described: ty.Type, declared: ty.Type | None, only_python: bool = False) -> ty.Type:
+    """With each dtype that the boundary would convert to a declared one of its kind, as that."""
+    if isinstance(described, ty.TensorType) and isinstance(declared, ty.TensorType):
+        given, wanted = described.element, getattr(declared.dtype, "name", "")
+        if _DEFAULTS.get(given) == wanted if only_python else given[0] == wanted[:1]:
+            return ty.tensor(described.shape, declared.element)
+    inner = ty.children(declared) if declared and type(declared) is type(described) else ()
+    same_names = getattr(described, "names", None) == getattr(declared, "names", None)
+    if not inner or len(inner) != len(ty.children(described)) or not same_names:
+        return described
+    parts = iter(inner)
+    return ty.map_children(described, lambda child: as_declared(child, next(parts), only_python))
 
 
 def _column(values: Sequence[Any] | np.ndarray, wanted: ty.Type | None, depth: int) -> ty.Type:

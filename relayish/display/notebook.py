@@ -5,17 +5,17 @@ from __future__ import annotations
 from html import escape
 
 from relayish.diagnostics import Error
-from relayish.driver.callables import Interpreted, Runnable
-from relayish.driver.model import Model
+from relayish.driver.binding import Binding
+from relayish.driver.callables import Runnable, binding_of
+from relayish.driver.checked import Checked
 from relayish.ir import types as ty
 from relayish.ir.linker import Definition
 from relayish.ir.module import Module
-from relayish.typeinfer.entry import Typed
 
 _OPEN_UP_TO, _MOST_LINES, _MOST_WEIGHTS = 40, 1000, 100
 
 
-def call_signature(name: str, model: Model, typed: Typed) -> str:
+def call_signature(name: str, checked: Checked) -> str:
     """`name(x: Tensor[3]) -> float`, without the parameters that are bound as weights."""
     names: dict[ty.Type, ty.Type] = {}
 
@@ -24,7 +24,7 @@ def call_signature(name: str, model: Model, typed: Typed) -> str:
             return names.setdefault(part, ty.TypeVar(f"T{len(names)}"))
         return ty.map_children(part, named)
 
-    whole = typed.signature()
+    model, whole = checked.model, checked.signature()
     pairs = zip(model.names, whole.params, strict=True)
     params = [f"{_plain(n)}: {named(type_)}" for n, type_ in pairs if n in model.inputs]
     return f"{name}({', '.join(params)}) -> {named(whole.result)}"
@@ -41,10 +41,10 @@ def definition_html(definition: Definition) -> str:
 
     try:
         module = definition if isinstance(definition, Module) else Module(definition)
-        model = Interpreted(module, None)._plain
+        checked = Binding(module).in_general()
     except Error as failure:
         return failure._repr_html_()
-    heading = call_signature(module.name, model, model.general)
+    heading = call_signature(module.name, checked)
     lines = str(module).splitlines()
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"# ... and {len(lines) - _MOST_LINES} more lines"]
@@ -62,8 +62,9 @@ def definition_html(definition: Definition) -> str:
 
 
 def runnable_html(runnable: Runnable) -> str:
-    model = runnable._plain
-    heading = escape(call_signature(runnable._definition.name, model, model.general))
+    binding = binding_of(runnable)
+    heading = escape(call_signature(binding.definition.name, binding.in_general()))
+    model = binding.plain
     bound = f", with {escape(', '.join(model.weights))} bound" if model.weights else ""
     return f"<p><code>{heading}</code><br>{type(runnable).__name__.lower()}{bound}</p>"
 
@@ -72,7 +73,5 @@ def _folded(title: str, body: str, opened: bool) -> str:
     return f"<details{' open' * opened}><summary>{title}</summary>{body}</details>"
 
 
-def attach() -> None:
-    """The classes are in lower layers, which cannot import what this needs."""
-    for cls, method in ((Definition, definition_html), (Runnable, runnable_html)):
-        setattr(cls, "_repr_html_", method)  # noqa: B010
+def html(thing: Definition | Runnable) -> str:
+    return runnable_html(thing) if isinstance(thing, Runnable) else definition_html(thing)

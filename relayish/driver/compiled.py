@@ -2,73 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
 
-from relayish.boundary.describe import Misfit
-from relayish.diagnostics import Error, error
-from relayish.driver import progress
-from relayish.driver.callables import Eager, Runnable, Runner, core_of
+from relayish import limits
+from relayish.boundary.describe import Misfit, as_declared
+from relayish.diagnostics import Error, Origin, caller_span, error
+from relayish.driver import checked
+from relayish.driver.binding import Binding
+from relayish.driver.callables import Eager, Runnable, Runner
+from relayish.driver.checked import Choice
 from relayish.driver.model import Model, is_type
+from relayish.driver.versions import Version, opened, reason_for, version_of
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
-from relayish.ir.data import Data
+from relayish.ir.data import Data, as_type
+from relayish.ir.dims import Dim, Symbol
 from relayish.ir.lists import List
-from relayish.passes import bind, pipeline
-from relayish.passes.notes import Notes
-from relayish.runtime.artefact import Interface
 from relayish.runtime.encode import Outbox
 from relayish.runtime.native import Native, Reader, reader
 from relayish.runtime.threads import thread_count
-from relayish.typeinfer.entry import Typed
-from relayish.typeinfer.solver import candidates
-
-if TYPE_CHECKING:
-    from relayish.backend.lowered import Lowered
+from relayish.typeinfer.arguments import Argument
+from relayish.typeinfer.solver import candidates, default_dtype
 
 _LIKELY_RANKS = (2, 1, 0, 3)
-
-
-class _Version:
-    """The code for one signature: given ranks and dtypes, and every size that its guard accepts."""
-
-    def __init__(self, model: Model, typed: Typed, threads: int | None) -> None:
-        self.threads = threads
-        self.model, self.guard, self.notes = model, typed.guard(), Notes()
-        core = core_of(typed, self.notes)
-        self.signature = ty.FuncType(
-            tuple(map(ir.type_of, core.main.params)), core.main.result or ty.NEVER
-        )
-        constants = {}
-        for position, (name, type_) in enumerate(
-            zip(model.names, self.signature.params, strict=True)
-        ):
-            if name in model.weights and bind.is_small(
-                value := model.convert(name, model.weights[name], type_), type_
-            ):
-                constants[position] = value
-        self.passed = [name for i, name in enumerate(model.names) if i not in constants]
-        self.core = bind.bind(core, constants)
-
-    @functools.cached_property
-    def lowered(self) -> Lowered:
-        from relayish.backend.lowered import Lowered
-        from relayish.backend.target import host
-
-        threads = thread_count(self.threads)
-        program = pipeline.advance(self.core, "optimised", self.notes, threads)
-        interface = Interface(self.signature, self.guard, tuple(self.passed))
-        return Lowered(program, interface, str(self.notes), host(), threads)
-
-    @functools.cached_property
-    def native(self) -> Native:
-        with progress.compiling(self.model.program.main.name) as report:
-            return Native(self.lowered.artefact(report))
-
-    @functools.cached_property
-    def runners(self) -> Callable[[ty.Type], Runner]:
-        return native_runners(self.native, self.model, self.passed)
+_PYTHON_NUMBERS: dict[ty.Type, ty.Type] = {
+    ty.INT: ty.tensor((), "int"),
+    ty.FLOAT: ty.tensor((), "float"),
+}
 
 
 def native_runners(
@@ -120,81 +85,199 @@ class Compiled(Runnable):
         if threads is not None and (type(threads) is not int or threads < 1):
             raise error("bad-argument", f"`threads` is None or a positive integer, not {threads!r}")
         self._threads = threads
-        self._versions: list[_Version] = []
-        self._latest: _Version | None = None
-        super().__init__(function, params)
+        self._versions: dict[Version, Callable[[ty.Type], Runner] | None] = {}
+        """Each with its runners, once it has been called."""
+        self._latest: Version | None = None
+        super().__init__(Binding(function, params, cached=True))
 
-    def _version_for(self, model: Model, inputs: Sequence[Any]) -> _Version:
-        given = _described(model, inputs)
-        versions = [version for version in self._versions if version.model is model]
-        version = next((v for v in versions if v.guard.accepts(given)), None)
-        if version is None:
-            typed = model.check(inputs, True, [v.guard.forms for v in versions])
-            self._versions.append(version := _Version(model, typed, self._threads))
+    def _forget(self, models: set[Model]) -> None:
+        super()._forget(models)
+        self._versions = {v: run for v, run in self._versions.items() if v.model not in models}
+
+    def _made(self, model: Model, inputs: Sequence[Any], order: Sequence[Choice]) -> Version:
+        def earlier(reading: Model) -> list[list[ty.Type]]:
+            return [v.interface.guard.forms for v in self._versions if v.model is reading]
+
+        threads = thread_count(self._threads)
+        attempts = checked.attempts(model, inputs, order, earlier)
+        return next(filter(None, (version_of(attempt, threads) for attempt in attempts)))
+
+    def _added(self, version: Version) -> Version:
+        related = [v for v in self._versions if v.model.outside is version.model.outside]
+        if before := related or list(self._versions):
+            version.reason = reason_for(version, before[-1])
+        self._versions[version] = None
         return version
 
-    def _prepare(self, model: Model, inputs: Sequence[Any]) -> Runner:
-        self._latest = version = self._version_for(model, inputs)
-        runners, native = version.runners, version.native
-        result = version.guard.sized(version.signature.result, _described(model, inputs))
-        general = runners(result)
-        quick = native.quick_call(inputs, result) if version.passed == model.inputs else None
-        return general if quick is None else Eager(quick, general)
+    def _version_for(self, model: Model, inputs: Sequence[Any]) -> Version:
+        for reading in (model, *model.readings.values()):
+            with contextlib.suppress(Error):
+                given = _described(reading, inputs)
+                for version in self._versions:
+                    if version.model is reading and version.accepts(given):
+                        return version
+        return self._added(self._made(model, inputs, checked.TO_COMPILE))
+
+    def _loaded(self, version: Version) -> Callable[[ty.Type], Runner]:
+        self._latest = version
+        runners = self._versions.get(version) or native_runners(
+            version.native(), version.model, version.interface.passed
+        )
+        self._versions[version] = runners
+        return runners
+
+    def _prepare(self, model: Model, inputs: Sequence[Any]) -> tuple[Model, Runner]:
+        version = self._version_for(model, inputs)
+        runners, (signature, guard, passed) = self._loaded(version), version.interface
+        given = version.described(_described(version.model, inputs))
+        general = runners(result := guard.sized(signature.result, given))
+        quick = version.native().quick_call(inputs, result) if [*passed] == model.inputs else None
+        return version.model, general if quick is None else Eager(quick, general)
 
     def _shortcut(self, model: Model, inputs: Sequence[Any]) -> Runner | None:
         """Finding a tree's type costs as much as passing it. Where the latest code fixes every size
         in it, passing it is check enough."""
         version = self._latest
-        if version is None or version.model is not model or version.passed != model.inputs:
+        if version is None or version.model is not model:
             return None
-        types = dict(zip(model.names, version.signature.params, strict=True))
+        signature, _, passed = version.interface
+        types = dict(zip(model.names, signature.params, strict=True))
         for name, x in zip(model.inputs, inputs, strict=True):
             is_data = isinstance(x, Data) and not isinstance(x, List)
             if not is_data or any(size.value is None for size in ty.dims_in(types[name])):
                 return None
-        native = version.native
+        if [*passed] != model.inputs:
+            return None
+        native = version.native()
         checking = native_runners(
-            native, model, version.passed, lambda args: self._find(model, args)(args)
+            native, model, passed, lambda args: self._find(model, args)(args)
         )(native.artefact.result)
         quick = native.quick_call(inputs, native.artefact.result)
         return checking if quick is None else Eager(quick, checking)
 
-    def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Version:
+    @limits.reporting_memory("to compile this model")
+    def prepare(self, /, *args: Any, **kwargs: Any) -> Self:
+        """Compiles now, for example values or types, and gives this same callable.
+
+        A size that a type names, or has as None, stays open. With no arguments, the types are the
+        model's own annotations.
+        """
+        with self._lock:
+            if not args and not kwargs:
+                model, inputs = self._plain, self._plain.input_types()
+            else:
+                model, inputs = self._binding.bind_types(args, kwargs)
+            if not any(map(is_type, inputs)):
+                self._find(model, inputs)
+                return self
+            # `int` stands for Python's numbers and for NumPy's, and they may need different code.
+            failures, fresh = [], (Dim.of(Symbol(f"_{n}")) for n in itertools.count())
+            pairs = list(zip(model.inputs, inputs, strict=True))
+            declared = [_declared(model, n, x, fresh) if is_type(x) else x for n, x in pairs]
+            plain = [_of_python(model, n, x) for n, x in zip(model.inputs, declared, strict=True)]
+            variants = [declared] + [plain] * any(
+                a is not b for a, b in zip(declared, plain, strict=True)
+            )
+            for given in variants:
+                try:
+                    self._loaded(self._prepared(model, given))
+                except Error as failure:
+                    failures.append(failure)
+            if len(failures) == len(variants):
+                raise failures[0]
+        return self
+
+    def _prepared(self, model: Model, inputs: Sequence[Any]) -> Version:
+        given = [*map(opened, model.arguments(inputs, caller_span()))]
+        for version in self._versions:
+            asked = [argument.type for argument in version.attempt.arguments if argument]
+            if version.prepared and version.model is model and version.described(given) == asked:
+                return version
+        version = self._made(model, inputs, checked.TO_COMPILE)
+        version.prepared = True
+        return self._added(version)
+
+    def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Version:
         if any(map(is_type, (*args, *kwargs.values()))):
-            return _Version(*self._check(args, kwargs, general=True), self._threads)
+            return self._made(*self._binding.bind_types(args, kwargs), checked.GENERAL)
         if args or kwargs:
-            with self._lock:
-                return self._version_for(*self._bind(args, kwargs))
+            return self._version_for(*self._bind(args, kwargs))
         if self._latest is not None:
             return self._latest
-        model = self._plain
         for rank in _LIKELY_RANKS:
-            try:
-                typed = model.check([_with_rank(t, rank) for t in model.input_types()])
-                return _Version(model, typed, self._threads)
-            except Error:
-                continue
+            with contextlib.suppress(Error):
+                types = [_with_rank(type_, rank) for type_ in self._plain.input_types()]
+                return self._made(self._plain, types, checked.EXACT)
         message = "the ranks of this model's arguments are not known yet"
         raise error("bad-argument", message, hint="call it first, or give example arguments")
 
     def program(self, /, *args: Any, stage: str = "optimised", **kwargs: Any) -> ir.Program:
         """The IR at one of `pipeline.STAGES`. Internal: the command line and the REPL show it."""
-        if stage == "source":
-            return (self._version(args, kwargs).model if args or kwargs else self._plain).program
-        return pipeline.advance(self._version(args, kwargs).core, stage)
+        from relayish.passes import pipeline
 
+        if stage == "source" and not args and not kwargs:
+            return self._plain.program
+        version = version_for(self, args, kwargs)
+        if stage == "source":
+            return version.model.program
+        return pipeline.advance(version.core().program, stage)
+
+    @limits.reporting_memory("to compile this model")
     def source(self, /, *args: Any, **kwargs: Any) -> str:
         """The generated Python that numba compiles."""
-        return self._version(args, kwargs).lowered.source
+        with self._lock:
+            return self._version(args, kwargs).lowered().source
 
+    @limits.reporting_memory("to compile this model")
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """What became a loop, was hoisted, batched or fused, and why anything was not, by line."""
-        version = self._version(args, kwargs)
-        return f"{self._definition.name}: {version.signature}\n{version.lowered.explanation}"
+        with self._lock:
+            version = self._version(args, kwargs)
+            heading = f"{self._binding.definition.name}: {version.interface.signature}"
+            again = version.reason and f"compiled again: {version.reason}"
+            return "\n".join(filter(None, [heading, again, version.explanation()]))
+
+
+def version_for(run: Compiled, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Version:
+    """The version that `explain` would describe."""
+    with run._lock:
+        return run._version(args, kwargs)
 
 
 def _described(model: Model, inputs: Sequence[Any]) -> list[ty.Type]:
     return [model.describe(name, x) for name, x in zip(model.inputs, inputs, strict=True)]
+
+
+def _declared(model: Model, name: str, annotation: Any, fresh: Iterator[Dim]) -> Argument:
+    """A type, as the description of the values that have it."""
+
+    def described(type_: ty.Type, listed: bool) -> ty.Type:
+        if isinstance(type_, ty.TensorType) and isinstance(type_.extent, ty.Shape):
+            # The items of a list may differ in a size that is None.
+            sizes = [next(fresh) if size.unknown and not listed else size for size in type_.shape]
+            return ty.tensor([size.at(None) for size in sizes], default_dtype(type_.dtype).name)
+        if not isinstance(type_, ty.TupleType | ty.DataType):
+            message = f"`prepare` needs the rank of every tensor in `{name}`"
+            hint = "give an example value, or a type such as Tensor[None, 3]"
+            raise error("bad-argument", message, hint=hint)
+        listed |= isinstance(type_, ty.DataType)
+        inner = ty.map_children(type_, lambda child: described(child, listed))
+        return ty.map_dims(
+            inner, lambda size: size if getattr(type_, "sizes", None) else next(fresh)
+        )
+
+    type_ = as_declared(described(as_type(annotation), False), model.outline.annotations[name])
+    return Argument(type_, Origin(caller_span(), f"argument `{name}`"), steady=())
+
+
+def _of_python(model: Model, name: str, given: Any) -> Any:
+    def plain(type_: ty.Type) -> ty.Type:
+        return _PYTHON_NUMBERS.get(type_) or ty.map_children(type_, plain)
+
+    if not isinstance(given, Argument):
+        return given
+    type_ = as_declared(plain(given.type), model.outline.annotations[name])
+    return given if type_ == given.type else replace(given, type=type_)
 
 
 def _with_rank(type_: ty.Type, rank: int) -> ty.Type:

@@ -15,7 +15,7 @@ from relayish.diagnostics import error
 from relayish.ir import nodes as ir
 from relayish.ir.equality import same_program
 from relayish.ir.linker import Definition, Linker, Parameters, link, option_key
-from relayish.ir.module import Module
+from relayish.ir.module import Module, program_in
 
 _MOST_KEPT = 8
 _received: dict[str, Any] = {}
@@ -57,7 +57,7 @@ class Shipped(Definition):
         except (EOFError, ImportError, AttributeError):
             raise self._refusal("its function cannot be imported here") from None
         fixed = {**{name: original.parameters.defaults[name] for name in usual}, **bound}
-        if not same_program(link(original, fixed)[0], self._module._program):
+        if not same_program(link(original, fixed)[0], program_in(self._module)):
             raise self._refusal("its function, or an array that it names, is different here")
         given = {k: fixed[k] if isinstance(v, _Default) else v for k, v in options.items()}
         name: str = original.link(linker, {**bound, **given})

@@ -16,16 +16,18 @@ from relayish import ops
 from relayish.diagnostics import Error, Source, Span, error, suggest
 from relayish.diagnostics.provenance import Path, made_at, span_of
 from relayish.dsl import refusals, statics, tuples
+from relayish.dsl.outer import Outer
 from relayish.dsl.scopes import Key, Scope
 from relayish.dsl.source import FunctionNode, Sealed
 from relayish.dsl.statics import is_plain, placed
 from relayish.ir import graph
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
+from relayish.ir.arrays import is_array
 from relayish.ir.data import Record, as_type
 from relayish.ir.dims import Dim, Symbol
 from relayish.ir.graph import Node
-from relayish.ir.linker import Linker, is_array
+from relayish.ir.linker import Linker
 from relayish.ir.lowering import Lowering
 
 
@@ -40,6 +42,7 @@ class Expressions(Lowering):
     def __init__(self, linker: Linker, source: Source, names: Mapping[str, Any]) -> None:
         super().__init__(linker)
         self.source, self.names = source, names
+        self.outer = Outer(linker.outside, source, names)
         self.scope: Scope | None = None
         self.env: dict[Key, Any] = {}
         self.type_variables: dict[str, ty.Type] = {}
@@ -143,7 +146,7 @@ class Expressions(Lowering):
                 raise Poisoned
             return self.use(self.env[key])
         if key[0] is None and node.id in self.names:
-            return self._captured(self.names[node.id], node)
+            return self._captured(self.outer.item(self.names, node.id), node)
         self.env[key] = POISON
         if key[0] is not None:
             raise error("unknown-name", f"`{node.id}` is used before it is assigned", span)
@@ -342,9 +345,9 @@ class Expressions(Lowering):
                 return self.emit(span, Node.properties[name], graph.wrap(self.operand(owner, span)))
             return self.emit(span, graph.prim, "field", owner, key=name)
         if isinstance(owner, Mapping) and name in owner:
-            return self._captured(owner[name], node)
+            return self._captured(self.outer.item(owner, name), node)
         if self.names_attribute(owner, name):
-            return self._captured(getattr(owner, name), node)
+            return self._captured(self.outer.attribute(owner, name), node)
         is_record = isinstance(owner, Mapping | Record)
         known = owner.keys() if is_record else getattr(owner, "__all__", dir(owner))
         message = f"`{ast.unparse(node.value)}` has no `{name}`"
@@ -361,7 +364,7 @@ class Expressions(Lowering):
             return self.emit(span, graph.index, owner, key)
         try:
             with graph.staging(span):
-                return self._captured(owner[key], node)
+                return self._captured(self.outer.item(owner, key), node)
         except Error as failure:
             raise failure.at(span) from None
         except SyntaxError:

@@ -10,7 +10,7 @@ import ast
 import copy
 import functools
 import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -19,6 +19,7 @@ from relayish.diagnostics import Error, Source, Span, caller_span, error
 from relayish.dsl import refusals, scopes, source
 from relayish.dsl.expressions import Poisoned
 from relayish.dsl.loops import Loops
+from relayish.dsl.outer import Outer
 from relayish.dsl.scopes import Key, Scope
 from relayish.dsl.source import FunctionNode, header_span
 from relayish.dsl.statements import display_name
@@ -28,6 +29,7 @@ from relayish.ir import types as ty
 from relayish.ir.data import as_type
 from relayish.ir.graph import Node
 from relayish.ir.linker import Definition, Linker, Parameters, option_key
+from relayish.ir.outside import Outside
 from relayish.ir.prune import prune
 from relayish.ops.elementwise import DTypeOf
 
@@ -82,9 +84,17 @@ class DslFunction(Definition):
                 name: graph.plain_attribute(self.name, name, v) for name, v in options.items()
             }
         key = (self, option_key(sorted(options.items())))
+        linker.outside.definitions[self] = None
         return linker.function(
             key, self.name, lambda name: _read(linker, text, {}, options, name, attrs)
         )
+
+    def _named_values(self, outside: Outside) -> Iterable[Any]:
+        try:
+            text = self._text()
+        except Error:
+            return ()
+        return [text.defaults, *Outer(outside, text.source, text.names).named_in(text.scope.node)]
 
     def __repr__(self) -> str:
         return f"<ry.function {self.name}>"

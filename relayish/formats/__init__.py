@@ -27,10 +27,11 @@ _WRITERS = {".rly": "rly", ".onnx": "to_onnx", ".tflite": "to_tflite", ".circle"
 
 
 def load(path: str | os.PathLike[str]) -> Module:
-    file = as_path(path)
+    from relayish.formats import loaded
+
+    reader = _format(file := as_path(path), "read")
     with within_memory("read", file):
-        module: Module = _format(file, "read").load(file)
-    return module
+        return loaded.load(file, lambda file: importlib.import_module(reader).load(file))
 
 
 def save(module: Module, path: str | os.PathLike[str], recurrence: str) -> None:
@@ -43,14 +44,14 @@ def save(module: Module, path: str | os.PathLike[str], recurrence: str) -> None:
 
 
 def writer_for(path: Path) -> ModuleType:
-    return _format(path, "write")
+    return importlib.import_module(_format(path, "write"))
 
 
-def _format(path: Path, action: str) -> ModuleType:
+def _format(path: Path, action: str) -> str:
     extension = path.suffix.lower()
     formats = _READERS if action == "read" else _WRITERS
     if extension in formats:
-        return importlib.import_module(f"{__name__}.{formats[extension]}")
+        return f"{__name__}.{formats[extension]}"
     if extension in _READERS:
         cause = f"relayish reads `{extension}` files, but does not write them"
     elif extension:

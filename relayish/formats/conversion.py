@@ -6,7 +6,7 @@ import contextlib
 from collections import Counter
 from pathlib import Path
 
-from relayish import formats, recurrence
+from relayish import formats
 from relayish.diagnostics import Error
 from relayish.formats import rly
 from relayish.formats.exporting import Report, Request, signature
@@ -14,8 +14,9 @@ from relayish.formats.exporting.report import STEPS, layers_in
 from relayish.formats.files import within_memory
 from relayish.ir import nodes as ir
 from relayish.ir import walk
-from relayish.ir.module import Module
+from relayish.ir.module import Module, program_in
 from relayish.passes.forms.flatten import is_composite
+from relayish.transforms import recurrence
 
 _FORMS = {"fused": ("one call", "a loop"), "loop": ("a loop",) * 2, "unrolled": (STEPS, STEPS)}
 """What a .rly file holds of a layer, and of any other loop."""
@@ -44,7 +45,7 @@ def _write(module: Module, path: Path, request: Request) -> Report:
     elif form == "fused":
         typed, _ = recurrence.core(saved, (), exact=False)
     outcomes = layers_in(typed, *_FORMS[form]) if typed else []
-    return Report(outcomes, operators=_in_program(saved._program))
+    return Report(outcomes, operators=_in_program(program_in(saved)))
 
 
 def operators_of(path: Path | None, module: Module) -> Counter[str]:
@@ -62,7 +63,7 @@ def operators_of(path: Path | None, module: Module) -> Counter[str]:
         from relayish.formats.from_tflite.reading import read
 
         return Counter(operator.kind for operator in read(path).operators())
-    return _in_program(module._program)
+    return _in_program(program_in(module))
 
 
 def _in_program(program: ir.Program) -> Counter[str]:

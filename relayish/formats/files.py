@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import secrets
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -67,7 +66,7 @@ def within_memory(action: str, path: Path) -> Iterator[None]:
 def drafting(path: Path) -> Iterator[Path]:
     """Where to write a file that takes the place of `path` only once all of it is on the disk."""
     target = Path(os.path.realpath(path))  # a link keeps pointing at the file
-    draft = target.parent / f".relayish-{secrets.token_hex(8)}.tmp"
+    draft = target.parent / f".relayish-{os.urandom(8).hex()}.tmp"
     try:
         if target.exists() and not target.is_file():
             what = "a folder" if target.is_dir() else "not a plain file"

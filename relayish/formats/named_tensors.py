@@ -70,6 +70,7 @@ def read(path: Path) -> dict[str, np.ndarray]:
 def write(path: Path, tensors: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
     with drafting(path) as draft:
         try:
-            safetensors.numpy.save_file(tensors, draft, metadata)
+            in_order = {name: np.require(x, requirements="C") for name, x in tensors.items()}
+            safetensors.numpy.save_file(in_order, draft, metadata)
         except safetensors.SafetensorError as cause:
             raise OSError(str(cause)) from None

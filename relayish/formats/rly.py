@@ -12,7 +12,8 @@ from relayish.diagnostics import Error
 from relayish.dsl.text import parse
 from relayish.formats.container import Container
 from relayish.formats.files import unreadable
-from relayish.ir.module import Module
+from relayish.ir import frozen
+from relayish.ir.module import Module, program_in
 from relayish.ir.printer import Printer
 
 _FILE = Container(
@@ -24,7 +25,7 @@ _FILE = Container(
 def save(module: Module, path: Path, recurrence: str) -> None:
     if recurrence != "fused":
         module = _in_form(module, recurrence)
-    printer = Printer(module._program)
+    printer = Printer(program_in(module))
     text = printer.text()
     # Better to fail now, while the model is still at hand, than at the first load.
     parse(text, printer.weights, f"{path} (text)")
@@ -32,7 +33,7 @@ def save(module: Module, path: Path, recurrence: str) -> None:
 
 
 def _in_form(module: Module, recurrence: str) -> Module:
-    from relayish.recurrence import in_form
+    from relayish.transforms.recurrence import in_form
 
     try:
         return in_form(module, recurrence)
@@ -44,7 +45,8 @@ def _in_form(module: Module, recurrence: str) -> Module:
 
 
 def load(path: Path) -> Module:
-    text, weights = _FILE.read(path)
+    text, tensors = _FILE.read(path)
+    weights = {name: frozen.adopt(array) for name, array in tensors.items()}
     try:
         return Module(parse(text, weights, f"{path} (text)"))
     except Error as failure:

@@ -52,6 +52,10 @@ def freeze(value: Any) -> np.ndarray:
     return adopt(np.array(value, order="C"))
 
 
+def in_c_order(array: np.ndarray) -> np.ndarray:
+    return array if array.flags.c_contiguous else adopt(np.ascontiguousarray(array))
+
+
 def adopt(array: np.ndarray) -> np.ndarray:
     """Freezes, with no copy, an array that nothing else refers to."""
     owner = _owner(array)
@@ -76,7 +80,7 @@ def stored(array: np.ndarray) -> tuple[memoryview, bytes]:
         known = _register(owner := _owner(array))
         block = (array.ctypes.data - owner.ctypes.data, array.nbytes)
     if block not in known:
-        known[block] = hashlib.blake2b(content, digest_size=16).digest()
+        known[block] = hashlib.sha256(content).digest()
     return content, known[block]
 
 
@@ -84,6 +88,12 @@ def identity(array: np.ndarray) -> tuple[Any, ...]:
     """Equal, in any process, only for frozen arrays that are the same bit for bit."""
     steps = [step for step, size in zip(array.strides, array.shape, strict=True) if size > 1]
     return array.dtype.str, array.shape, *steps, stored(array)[1]
+
+
+def same_bits(a: np.ndarray, b: np.ndarray) -> bool:
+    if (a.dtype, a.shape) != (b.dtype, b.shape):
+        return False
+    return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
 
 
 def release(array: np.ndarray) -> None:

@@ -16,6 +16,7 @@ import numpy as np
 from relayish.diagnostics import Span, caller_span, error
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
+from relayish.ir import upcalls
 from relayish.ir.data import Symbolic, record_items
 from relayish.ir.linker import Definition
 
@@ -76,7 +77,6 @@ class Node(Symbolic):
     __array_ufunc__ = None  # so that `array + node` comes to `__radd__`
     methods: ClassVar[dict[str, Callable[..., Any]]] = {}
     properties: ClassVar[dict[str, Callable[[Node], Any]]] = {}
-    evaluate: ClassVar[Callable[[Node], Any]]
 
     def __init__(
         self,
@@ -187,7 +187,7 @@ def prim(op: str, /, *operands: Any, **attrs: Any) -> Any:
     """Apply an operator. Its attributes must be known now."""
     attrs = {name: plain_attribute(op, name, value) for name, value in attrs.items()}
     node = simple(lambda args: ir.Prim(args, op, attrs), *operands)
-    return node if is_staged(operands) else Node.evaluate(node)
+    return node if is_staged(operands) else upcalls.evaluate(node)
 
 
 def plain_attribute(op: str, name: str, value: Any) -> Any:

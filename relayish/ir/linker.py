@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections import deque
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from relayish.diagnostics import Diagnostic, Error, Label, Span, error, suggest
 from relayish.diagnostics.provenance import Path
-from relayish.ir import collector, walk
+from relayish.ir import collector, frozen, upcalls, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
+from relayish.ir.arrays import is_array
 from relayish.ir.data import Record, record_items
+from relayish.ir.outside import Outside
 
 if TYPE_CHECKING:
     from relayish.ir.graph import Node
@@ -90,16 +93,19 @@ def option_key(value: Any) -> Hashable:
     """Equal for options that give the same code. Whoever holds the key must hold the value."""
     if isinstance(value, tuple | list):
         return type(value), tuple(map(option_key, value))
-    if value is None or isinstance(value, bool | int | float | str | ty.DType | np.generic):
+    if isinstance(value, dict | Record):
+        return dict, tuple(value.keys()), tuple(option_key(value[key]) for key in value.keys())
+    if isinstance(value, functools.partial):
+        return functools.partial, option_key((value.func, value.args, value.keywords))
+    if isinstance(value, np.generic):
+        return value.dtype, value.tobytes()
+    if value is None or isinstance(value, bool | int | float | str | ty.DType | np.dtype):
         return repr(value)
     return value.key if isinstance(value, Definition) else id(value)
 
 
 class Definition:
     """Anything that a model can call: a DSL function, a built function or a module."""
-
-    run: ClassVar[Callable[..., Any]]
-    """Calls a definition on plain values. The top layer sets it, since it needs the interpreter."""
 
     name: str
 
@@ -114,6 +120,13 @@ class Definition:
     def captures(self) -> Sequence[Node]:
         return ()
 
+    def _named_values(self, outside: Outside) -> Iterable[Any]:
+        """The Python values that it may use, whatever its options."""
+        return [getattr(self, "inner", None)]
+
+    def _repr_html_(self) -> str:
+        return upcalls.html(self)
+
     @property
     def key(self) -> Hashable:
         """Equal for definitions that link to the same code."""
@@ -124,7 +137,7 @@ class Definition:
 
         if graph.is_staged((*args, *kwargs.values())) or self.captures():
             return graph.call(self, args, kwargs)
-        return Definition.run(self, args, kwargs)
+        return upcalls.interpret(self, args, kwargs)
 
 
 class Linker:
@@ -133,7 +146,8 @@ class Linker:
     Mistakes are collected in `problems`: the program is still made, for inference to add its own.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, outside: Outside | None = None) -> None:
+        self.outside = outside or Outside()
         self.problems: list[Diagnostic] = []
         self._names: dict[Hashable, str] = {}
         self._taken: set[str] = set()
@@ -142,6 +156,7 @@ class Linker:
         self._held: list[Any] = []
         self._weights: dict[int, tuple[Any, ir.Const | ir.Weight]] = {}
         self._weight_names: set[str] = set()
+        self._of_modules: dict[Hashable, list[tuple[object, ir.Weight]]] = {}
         self._introduced: dict[int, tuple[Any, Path, Locate]] = {}
 
     def function(self, key: Hashable, title: str, build: Callable[[str], ir.Function]) -> str:
@@ -177,15 +192,27 @@ class Linker:
             if id(value) in self._introduced:
                 _, path, locate = self._introduced[id(value)]
                 name, span = locate(path)
-            array = value if isinstance(value, ir.Weight) else as_array(value, span)
             name = walk.unique(name, self._weight_names)
             self._weight_names.add(name)
-            if isinstance(array, ir.Weight):
-                atom: ir.Const | ir.Weight = ir.Weight(name, array.value, array.span)
+            if isinstance(value, ir.Weight):
+                atom: ir.Const | ir.Weight = ir.Weight(name, value.value, value.span)
             else:
-                atom = ir.constant(array, name, span)
+                atom = ir.constant(self.outside.array(value, span), name, span)
             self._weights[id(value)] = (value, atom)
         return self._weights[id(value)][1]
+
+    def weight_of(self, module: object, weight: ir.Weight) -> ir.Const | ir.Weight:
+        """Two modules' weights are one if they have the same name and the same bits, as those of
+        one layer that was imported twice do. Equal values alone may be trained apart."""
+        if id(weight) not in self._weights:
+            namesakes = self._of_modules.setdefault((weight.name, weight.type), [])
+            for owner, other in namesakes:
+                if owner is not module and frozen.same_bits(other.value, weight.value):
+                    self._weights[id(weight)] = (weight, self._weights[id(other)][1])
+                    break
+            else:
+                namesakes.append((module, weight))
+        return self.weight(weight, weight.name, weight.span)
 
     def report(self, failure: Error) -> None:
         self.problems.extend(d for d in failure.diagnostics if d not in self.problems)
@@ -198,37 +225,9 @@ class Linker:
         return ir.Program(dict(self._functions), entry)
 
 
-def is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or (
-        hasattr(type(value), "__dlpack__") and hasattr(type(value), "__array__")
-    )
-
-
-_WIDER = {"f": "float32", "i": "int32", "u": "int64"}
-
-
-def as_array(value: Any, span: Span | None = None) -> np.ndarray:
-    """A NumPy, torch or JAX value as an array of one of the five dtypes, widened if need be."""
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-        value = (value.float() if "bfloat" in str(value.dtype) else value).numpy()
-    if isinstance(value, np.ma.MaskedArray):
-        raise error("bad-argument", "a masked array cannot enter a model", span, hint="fill it")
-    array = np.asarray(value)
-    if array.dtype.name in ty.ALL_DTYPES:
-        return array if array.dtype.isnative else array.astype(array.dtype.name)
-    fits = array.dtype.kind != "u" or array.size == 0 or array.max() < 2**63
-    if array.dtype.kind in _WIDER and array.dtype.itemsize <= 8 and fits:
-        return array.astype(_WIDER[array.dtype.kind])
-    raise error(
-        "bad-argument",
-        f"a model cannot hold this array of {array.dtype}",
-        span,
-        hint="the dtypes are float32, float64, int32, int64 and bool",
-    )
-
-
-def link(definition: Definition, options: Mapping[str, Any]) -> tuple[ir.Program, list[Diagnostic]]:
+def link(
+    definition: Definition, options: Mapping[str, Any], outside: Outside | None = None
+) -> tuple[ir.Program, list[Diagnostic]]:
     if free := definition.captures():
         raise error(
             "unknown-name",
@@ -237,6 +236,6 @@ def link(definition: Definition, options: Mapping[str, Any]) -> tuple[ir.Program
             also=[Label(node.span, f"`{node.name}` is free") for node in free[:4]],
             hint="close it over them: ry.Function(ry.free_vars(body), body)",
         )
-    linker = Linker()
+    linker = Linker(outside)
     program = linker.finish(definition.link(linker, options))
     return program, linker.problems

@@ -13,8 +13,9 @@ from relayish import limits
 from relayish.diagnostics import Span, error
 from relayish.ir import graph
 from relayish.ir import nodes as ir
+from relayish.ir.arrays import is_array
 from relayish.ir.data import Data, fields_of, record_items
-from relayish.ir.linker import Definition, Linker, Parameters, is_array
+from relayish.ir.linker import Definition, Linker, Parameters
 from relayish.ir.lists import CONS, NIL, List
 
 Finish = Callable[[list[ir.Atom]], ir.Atom]

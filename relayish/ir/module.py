@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from relayish import limits
 from relayish.diagnostics import Error, Span, caller_span, error, provenance, suggest
-from relayish.ir import graph, pickling, walk  # noqa: F401 (pickling registers its reducers)
+from relayish.ir import frozen, graph, pickling, walk  # noqa: F401 (pickling registers its reducers)
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.data import Record
@@ -19,6 +20,14 @@ from relayish.ir.linker import Definition, Linker, Parameters, link
 from relayish.ir.lowering import Lowering, as_definition
 from relayish.ir.printer import Printer
 from relayish.ir.weights import as_argument, with_values
+
+
+class Stored(NamedTuple):
+    """A program that is read only if it is needed. Equal digests mean equal programs."""
+
+    parameters: Parameters
+    digest: bytes | None
+    program: Callable[[], ir.Program]
 
 
 class Module(Definition):
@@ -37,18 +46,32 @@ class Module(Definition):
                 raise error("unknown-name", message, hint=suggest(entry, main))
             main = main[entry] if entry in main else next(iter(main.values()))
         if isinstance(main, ir.Program):
-            self._program = main
+            program = main
         else:
             definition = definition_of(main)
             if params:
                 definition = _Bound(definition, params)
-            self._program, problems = link(definition, definition.parameters.defaults)
+            with limits.reporting_memory("to hold this module's weights"):
+                program, problems = link(definition, definition.parameters.defaults)
             if problems:
                 raise Error(*problems)
-        self.name = self._program.main.title or self._program.entry
+        self.__setstate__({"_program": program, "name": program.main.title or program.entry})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_program": self._program, "name": self.name}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        self._contents: ir.Program | Stored = state["_program"]
+        self.name = state["name"]
+
+    @property
+    def _program(self) -> ir.Program:
+        return self._contents.program() if isinstance(self._contents, Stored) else self._contents
 
     @property
     def parameters(self) -> Parameters:
+        if isinstance(self._contents, Stored):
+            return self._contents.parameters
         main, taken = self._program.main, dict[str, None]()
         for position, param in enumerate(main.params):
             taken[walk.unique(param.name or f"_{position}", taken)] = None
@@ -62,7 +85,8 @@ class Module(Definition):
     @property
     def weights(self) -> dict[str, np.ndarray]:
         """The constant tensors by name. They are read-only."""
-        return {name: w.value for name, w in walk.named_weights(self._program).items()}
+        named = walk.named_weights(self._program).items()
+        return {name: frozen.in_c_order(weight.value) for name, weight in named}
 
     def trainable(self, names: Iterable[str] | None = None) -> tuple[Module, Record]:
         """A module that takes these weights as a record, before its inputs, and that record.
@@ -99,10 +123,12 @@ class Module(Definition):
             function = self._program.functions[name]
             return linker.function((id(self), name), name, lambda new: copy(function, new))
 
+        module = self
+
         class Relinker(walk.Renamer):
             def atom(self, atom: ir.Atom) -> ir.Atom:
                 if isinstance(atom, ir.Weight):
-                    return linker.weight(atom, atom.name, atom.span)
+                    return linker.weight_of(module, atom)
                 return super().atom(atom)
 
             def expr(self, expr: ir.Expr) -> ir.Expr:
@@ -126,7 +152,23 @@ class Module(Definition):
         return isinstance(other, Module) and same_program(self._program, other._program)
 
     def __hash__(self) -> int:
-        return len(self._program.main.params)
+        return len(self.inputs)
+
+
+def program_in(module: Module) -> ir.Program:
+    """Not a member, since those of `Module` are public."""
+    return module._program
+
+
+def of_stored(stored: Stored) -> Module:
+    module = object.__new__(Module)
+    module.__setstate__({"_program": stored, "name": stored.parameters.function})
+    return module
+
+
+def stored_digest(definition: Definition) -> bytes | None:
+    contents = definition._contents if isinstance(definition, Module) else None
+    return contents.digest if isinstance(contents, Stored) else None
 
 
 def definition_of(value: Any) -> Definition:

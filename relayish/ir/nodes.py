@@ -21,6 +21,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from relayish.diagnostics import NOWHERE, Span
+from relayish.ir import frozen
 from relayish.ir import types as ty
 
 Attrs: TypeAlias = Mapping[str, Any]
@@ -52,7 +53,7 @@ class Const:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Weight:
-    """A named constant tensor: C-ordered, read-only, and of rank 1 or more."""
+    """A named constant tensor: frozen, and of rank 1 or more."""
 
     name: str
     value: np.ndarray = field(repr=False)
@@ -243,9 +244,6 @@ def tensor_of(atom: Atom) -> ty.TensorType:
 
 
 def constant(value: Any, name: str = "constant", span: Span = NOWHERE) -> Const | Weight:
-    """A NumPy value as an atom, with its own copy of the data."""
-    array = np.array(value, order="C")
-    if array.ndim == 0:
-        return Const(array[()], span)
-    array.flags.writeable = False
-    return Weight(name, array, span)
+    """A NumPy value as an atom. Its data is copied, unless that is frozen already."""
+    array = frozen.freeze(value)
+    return Weight(name, array, span) if array.ndim else Const(array[()], span)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import copyreg
 import functools
 import importlib
-import secrets
+import os
 import types
 import weakref
 from collections.abc import Sequence
@@ -18,9 +18,9 @@ from typing import Any
 import numpy as np
 
 from relayish.diagnostics import Origin, error
+from relayish.ir import frozen, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
-from relayish.ir import walk
 from relayish.ir.data import Data, Record, add_constructor, fields_of, make
 from relayish.ir.lists import BUILTIN_TYPES, List, NoRows, Rows, from_items
 
@@ -40,7 +40,7 @@ def _outline(data: ty.DataDef) -> Outline:
 def _reduce_data(data: ty.DataDef) -> Any:
     if data.builtin:
         return _builtin, (data.name,)
-    token = _tokens.setdefault(data.complete(), secrets.token_hex(16))
+    token = _tokens.setdefault(data.complete(), os.urandom(16).hex())
     _known.setdefault(token, data)
     classes = (base for c in data.constructors[:1] if c.cls for base in c.cls.__mro__)
     root = next((base for base in classes if Data in base.__bases__), None)
@@ -179,9 +179,7 @@ def _program(blocks: Any, functions: dict[str, ir.Function], entry: str) -> ir.P
 
 
 def _weight(name: str, value: np.ndarray, span: Any) -> ir.Weight:
-    value = np.require(value, requirements=["C", "A", "O"])  # not a view of the receiver's buffer
-    value.flags.writeable = False
-    return ir.Weight(name, value, span)
+    return ir.Weight(name, frozen.freeze(value), span)
 
 
 copyreg.pickle(ty.DataDef, _reduce_data)

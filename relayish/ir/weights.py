@@ -10,8 +10,8 @@ from relayish.diagnostics import error, suggest
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
+from relayish.ir.arrays import as_array
 from relayish.ir.data import record_items
-from relayish.ir.linker import as_array
 
 
 def _named(program: ir.Program, names: Iterable[Any]) -> dict[str, ir.Weight]:

@@ -18,8 +18,8 @@ from relayish.diagnostics import Error, error
 from relayish.formats.container import AGAIN, Container
 from relayish.formats.files import as_path, unreadable, within_memory
 from relayish.ir import walk
+from relayish.ir.arrays import as_array, is_array
 from relayish.ir.data import Data, Record, fields_of, make, record_items
-from relayish.ir.linker import as_array, is_array
 from relayish.ir.lists import List, NoRows, Option, Rows, Tree, from_items
 from relayish.nn.trees import BinaryTree
 

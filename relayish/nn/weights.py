@@ -15,8 +15,8 @@ from relayish import limits
 from relayish.diagnostics import Error, error, suggest
 from relayish.formats import named_tensors
 from relayish.formats.files import as_path, within_memory
+from relayish.ir.arrays import as_array, is_array
 from relayish.ir.data import Record
-from relayish.ir.linker import as_array, is_array
 
 _DEEPEST = 50
 

@@ -293,10 +293,11 @@ class _Batcher(Lifter):
             return None
         before.span, step = products[0][1].span, cursor.step or 1
         items = dict.fromkeys(arg for let in needed for arg in let.expr.args if self.is_item(arg))
-        for table, axis in (cursor.rows[item] for item in items if stop is not None):
-            stop = before.inferred(
-                partial(_within_reach, axis=axis, step=step), [table, start, stop]
-            )  # type: ignore[list-item]
+        for item in items:
+            if stop is not None:
+                table, axis = cursor.rows[item]
+                nearer = partial(_within_reach, axis=axis, step=step)
+                stop = before.inferred(nearer, [table, start, stop])
         for item in items:
             if stop is not None:
                 table, axis = cursor.rows[item]

@@ -18,7 +18,7 @@ import numpy as np
 import relayish as ry
 from relayish.diagnostics import Diagnostic, Error, Label, render
 from relayish.display.values import leaves, summary
-from relayish.driver.callables import run_on
+from relayish.driver.interpreted import run_on
 from relayish.interp.debugger import title_of
 from relayish.interp.machine import Machine, Observer
 from relayish.ir import nodes as ir

@@ -14,7 +14,8 @@ import numpy as np
 
 from relayish.diagnostics import Error, error, suggest
 from relayish.diagnostics.spans import cached_source
-from relayish.driver.callables import Runnable, run_on
+from relayish.driver.callables import Runnable, binding_of
+from relayish.driver.interpreted import run_on
 from relayish.interp.debugger import Activation, Breakpoint, Debugger, Resume, Stop, float_tensors
 from relayish.ir.builder import Function
 from relayish.ir.linker import Definition
@@ -76,7 +77,7 @@ class Debugging:
 
     def _watched(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def call(runnable: Runnable, /, *args: Any, **kwargs: Any) -> Any:
-            definition = runnable._definition
+            definition = binding_of(runnable).definition
             one_operator = isinstance(definition, Function) and not definition.parameters.names
             if self._running or one_operator:
                 return original(runnable, *args, **kwargs)

@@ -13,9 +13,9 @@ from typing import Any
 
 from relayish import formats
 from relayish.diagnostics import error, suggest
-from relayish.driver.callables import Runnable
+from relayish.driver.callables import Runnable, binding_of
 from relayish.ir.linker import Definition
-from relayish.ir.module import Module, definition_of
+from relayish.ir.module import Module, definition_of, program_in
 from relayish.repl.usercode import run_file
 
 
@@ -40,7 +40,7 @@ class Subject:
         """Those that an imported file declares."""
         if not isinstance(self.module, Module):
             return ()
-        return tuple(self.module._program.main.attrs.get("outputs", ()))
+        return tuple(program_in(self.module).main.attrs.get("outputs", ()))
 
 
 def given_inputs(subject: Subject) -> dict[str, Any]:
@@ -73,7 +73,8 @@ def subject_of(value: Any, name: str = "") -> Subject:
     if isinstance(value, Subject):
         return value
     if isinstance(value, Runnable):
-        return Subject(name or value._definition.name, value._definition, value._params)
+        binding = binding_of(value)
+        return Subject(name or binding.definition.name, binding.definition, binding.params)
     if not isinstance(value, Definition) and _is_workload(value):
         return Subject(name or value.name, value.module, value.params, value.inputs)
     definition = definition_of(value)

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 import relayish as ry
 from relayish.diagnostics import NOWHERE
 from relayish.display.notebook import call_signature
-from relayish.driver.callables import Interpreted, core_of
+from relayish.driver import checked
+from relayish.driver.binding import Binding
+from relayish.driver.checked import Checked
 from relayish.driver.model import Model
 from relayish.ir import nodes as ir
+from relayish.ir.module import program_in
 from relayish.repl.models import Subject
-from relayish.typeinfer.entry import Typed
 
 if TYPE_CHECKING:
     from relayish.driver.compiled import Compiled
@@ -21,17 +23,15 @@ def compiled(subject: Subject) -> Compiled:
     return ry.compile(subject.module, subject.params)
 
 
-def _checked(subject: Subject) -> tuple[Model, Typed]:
+def _checked(subject: Subject) -> Checked:
     called = subject.inputs is not None
-    runnable = Interpreted(subject.module, subject.params, lenient=called)
-    if called:
-        return runnable._check(subject.args, subject.keywords)
-    return runnable._plain, runnable._plain.general
+    binding = Binding(subject.module, subject.params, lenient=called)
+    return binding.check(subject.args, subject.keywords) if called else binding.in_general()
 
 
 def signature_of(subject: Subject) -> str:
     """Checks the model, and gives its type: for its inputs if it has any, and else in general."""
-    return call_signature(subject.name, *_checked(subject))
+    return call_signature(subject.name, _checked(subject))
 
 
 def program_of(
@@ -40,10 +40,10 @@ def program_of(
     """The program at `stage`, after its recurrent layers are put in the form `recurrence`."""
     stage = stage or "source"
     if stage == "source" and recurrence is None:
-        return _checked(subject)[0].program
+        return _checked(subject).model.program
     if recurrence is None:
         return compiled(subject).program(*subject.args, **subject.keywords, stage=stage)
-    from relayish.recurrence import in_form
+    from relayish.transforms.recurrence import in_form
 
     parameters = subject.module.parameters.without(subject.params)
     given = {} if subject.inputs is None else parameters.bind(subject.args, subject.keywords)
@@ -52,16 +52,16 @@ def program_of(
     bound = ry.Module(subject.module, {**subject.params, **options})
     rewritten = in_form(bound, recurrence, *given.values(), **unrolling)
     if stage == "source":
-        return rewritten._program
+        return program_in(rewritten)
     return ry.compile(rewritten).program(*given.values(), stage=stage)
 
 
 def debuggable(subject: Subject) -> tuple[Model, list[Any], ir.Program]:
     """A call as the interpreter runs it: the model, its inputs in order, and the core program."""
-    runnable = Interpreted(subject.module, subject.params, lenient=True)
-    model, inputs = runnable._bind(subject.args, subject.keywords)
-    typed = model.check(inputs)
+    binding = Binding(subject.module, subject.params, lenient=True)
+    model, inputs = binding.bind(subject.args, subject.keywords)
+    found = checked.check(model, inputs, checked.TO_INTERPRET)
     if model.program.main.span.in_library:
         # With no line of the user's to stand for it, library code keeps its own lines.
-        typed = model._infer(inputs, NOWHERE)
-    return model, inputs, core_of(typed)
+        found = checked.check(model, inputs, checked.TO_INTERPRET, NOWHERE)
+    return model, inputs, found.core()

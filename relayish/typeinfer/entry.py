@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 from relayish.diagnostics import Diagnostic, Error, Origin, Span, provenance
 from relayish.ir import nodes as ir
@@ -13,6 +13,7 @@ from relayish.ir.data import with_origin
 from relayish.ir.dims import Dim, DimVar, Symbol
 from relayish.ir.lists import list_of
 from relayish.typeinfer import swaps
+from relayish.typeinfer.arguments import Argument
 from relayish.typeinfer.guard import Guard
 from relayish.typeinfer.infer import Inference
 from relayish.typeinfer.instance import Instance, Value
@@ -24,22 +25,6 @@ _MOST_REPORTED = 25
 _OPEN_DTYPES = {"float": ty.FLOATS, "int": ty.NUMBERS}
 
 
-@dataclass(frozen=True)
-class Argument:
-    """`type` is a description from `boundary`, whose dtypes may be converted, unless `exact`.
-
-    The sizes of a `fixed` argument, a weight, are never generalised, nor are those of another that
-    `steady` marks.
-    """
-
-    type: ty.Type
-    origin: Origin
-    fixed: bool = False
-    exact: bool = False
-    number: int | None = None
-    steady: tuple[bool, ...] = ()
-
-
 class Problems(list[Diagnostic]):
     """What an inference found. Many are only tried, so explaining waits until they are raised."""
 
@@ -49,17 +34,15 @@ class Problems(list[Diagnostic]):
 
 
 class Typed:
-    """A finished inference. `free` lists the arguments' sizes that it left open, in order."""
+    """A finished inference. `free` lists the sizes of the arguments that are no weights."""
 
     def __init__(
         self,
         program: ir.Program,
         arguments: Sequence[Argument | None],
         site: Span,
-        keep: int | None = None,
         cast_integers: bool = False,
     ) -> None:
-        """With `keep`, argument sizes become variables, except those equal to it."""
         self.program, self.arguments = program, arguments
         self.inference = Inference(program)
         self.solver = self.inference.solver
@@ -68,8 +51,8 @@ class Typed:
         self._weight_dtypes: list[ty.DTypeVar] = []
         self._symbols: dict[DimVar, Dim] = {}
         self._names: set[str] = set()
-        self._keep, self._cast_integers = keep, cast_integers
-        self._shared: dict[object, object] = {}
+        self._cast_integers = cast_integers
+        self._shared: dict[Any, Any] = {}
         self.values = [
             self._value(argument, param.name) if argument else None
             for argument, param in zip(arguments, program.main.params, strict=True)
@@ -86,7 +69,7 @@ class Typed:
         self.problems = Problems(self)
 
     def again(self, program: ir.Program, arguments: Sequence[Argument | None]) -> Problems:
-        return Typed(program, arguments, self.root.site, self._keep, self._cast_integers).problems
+        return Typed(program, arguments, self.root.site, self._cast_integers).problems
 
     def _placed(self, argument: Argument, type_: ty.Type, path: provenance.Path) -> ty.Type:
         """Each part of an argument has an origin of its own: `layer.w`, `state[1]`."""
@@ -109,12 +92,16 @@ class Typed:
         return ty.TupleType(fields, type_.names, origin)
 
     def _value(self, argument: Argument, name: str) -> Value:
-        steady = iter(argument.steady)
+        steady = iter(argument.steady or ())
+
+        def variable(symbol: Any) -> Dim:
+            return self._shared.setdefault(symbol, Dim.of(DimVar(symbol.name)))
 
         def size(given: Dim) -> Dim:
-            if self._keep is not None and not argument.fixed:
-                if not next(steady, False) and not given.unknown and given != self._keep:
-                    given = Dim.of(DimVar(), given.origin)
+            if not next(steady, True) and given.value is not None:
+                given = Dim.of(DimVar(), given.origin)
+            given = given.substitute(variable)
+            if not argument.fixed:
                 self.free.append(given)
             return given
 
@@ -205,31 +192,18 @@ class Typed:
     def guard(self) -> Guard:
         solver = self.solver
         pairs = [(solver.size(e.given), solver.size(e.wanted)) for e in solver.equations]
-        given = [a.type for a in self.arguments if a and not a.fixed]
-        sizes = [solver.size(size) for size in self.free]
-        return Guard(given, sizes if self._keep is not None else None, pairs, self._symbols)
+        given = [a.type for a in self.arguments if a and not a.fixed and not a.exact]
+        return Guard(given, [solver.size(size) for size in self.free], pairs, self._symbols)
 
 
-def infer(
-    program: ir.Program, arguments: Sequence[Argument | None], site: Span, keep: int | None = None
-) -> Typed:
+def infer(program: ir.Program, arguments: Sequence[Argument | None], site: Span) -> Typed:
     """Infer without raising: the caller reads `problems`."""
-    typed = Typed(program, arguments, site, keep)
+    typed = Typed(program, arguments, site)
     if any(d.code in ("dtype-mismatch", "loop-state", "branch-mismatch") for d in typed.problems):
-        relaxed = Typed(program, arguments, site, keep, cast_integers=True)
+        relaxed = Typed(program, arguments, site, cast_integers=True)
         if not relaxed.problems and relaxed.converts_plainly:
             return relaxed
     return typed
-
-
-def generalised(program: ir.Program, arguments: Sequence[Argument], site: Span) -> Typed:
-    """The most general typing that these arguments fit, so that one compile serves many sizes."""
-    given = [argument.type for argument in arguments if not argument.fixed]
-    for keep in (-1, 1):
-        typed = infer(program, arguments, site, keep)
-        if not typed.problems and typed.guard().accepts(given):
-            return typed
-    return infer(program, arguments, site)
 
 
 def structural_problems(typed: Typed) -> list[Diagnostic]:

@@ -15,7 +15,7 @@ class Guard:
     """Decides whether other arguments fit the same code: the same form, and sizes that solve."""
 
     forms: list[ty.Type]
-    sizes: list[Dim] | None
+    sizes: list[Dim]
     equations: list[tuple[Dim, Dim]]
     symbols: Mapping[DimVar, Dim]
     """What each open size is called in the code."""
@@ -39,8 +39,7 @@ class Guard:
         return fill(type_)
 
     def _solved(self, given: Sequence[ty.Type]) -> Solver | None:
-        expected = [size for form in self.forms for size in ty.dims_in(form)]
-        sizes = iter(expected if self.sizes is None else self.sizes)
+        sizes = iter(self.sizes)
         pairs: list[tuple[Dim, Dim]] = []
         if not all(
             _align(g, form, sizes, pairs) for g, form in zip(given, self.forms, strict=True)

@@ -15,7 +15,7 @@ from relayish.ir import types as ty
 from relayish.ir.data import Record, make
 from relayish.ir.dims import Dim
 from relayish.ir.lists import element_of
-from relayish.ir.module import Module, definition_of
+from relayish.ir.module import Module, definition_of, program_in
 from relayish.typeinfer.solver import default_dtype
 from relayish.workloads.shapes import parameter_types
 from relayish.workloads.workload import Seeded, Workload, checked, whole_number
@@ -110,7 +110,7 @@ class Values:
 
     def refuse(self, problem: str, hint: str = "") -> Error:
         name = self.parameter
-        span = self.module._program.main.params[self.module.inputs.index(name)].span
+        span = program_in(self.module).main.params[self.module.inputs.index(name)].span
         also = [] if span.in_library else [Label(span, "this parameter")]
         example = f"give it as {name}=FILE.npy" + f" or in {self.option}" * bool(self.option)
         hint = hint or f"annotate it, or {example if self.timing else 'give an example of it'}"

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from relayish.diagnostics import Error, error, suggest
-from relayish.driver.callables import Interpreted
+from relayish.driver.interpreted import Interpreted
 from relayish.driver.model import is_type
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.dims import Dim
-from relayish.ir.module import Module
+from relayish.ir.module import Module, program_in
 from relayish.typeinfer.solver import default_dtype
 from relayish.workloads.create import Values
 from relayish.workloads.shapes import parameter_types
@@ -163,7 +163,7 @@ class _Search:
 
 def _cast(module: Module, name: str) -> bool:
     """Whether a float input is made an integer, as the ids of a Keras embedding are."""
-    main = module._program.main
+    main = program_in(module).main
     param = main.params[module.inputs.index(name)]
     uses = (let.expr for let in walk.all_lets(main.body) if param in let.expr.args)
     casts = (expr for expr in uses if isinstance(expr, ir.Prim) and expr.op == "astype")
@@ -172,7 +172,7 @@ def _cast(module: Module, name: str) -> bool:
 
 def _compared_with(module: Module, name: str) -> Iterator[int]:
     """The constants that a scalar input is tested for, such as a sample rate of 16000."""
-    main = module._program.main
+    main = program_in(module).main
     same: set[ir.Atom] = {main.params[module.inputs.index(name)]}
     for let in walk.all_lets(main.body):
         expr = let.expr

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from relayish.diagnostics import caller_span
+from relayish.driver.checked import check
 from relayish.driver.model import Model
 from relayish.ir import types as ty
 from relayish.ir.dims import Dim, DimVar
@@ -24,7 +25,7 @@ def parameter_types(module: Module, given: Mapping[str, Any], assume: bool) -> d
     matrix, `b` is a vector, `p` in `p.w` is a record, and what is looped over is a list.
     """
     model = Model(module, {}, {}, caller_span(), lenient=True)
-    typed = model.check([given.get(name) for name in model.inputs])
+    typed = check(model, [given.get(name) for name in model.inputs]).typed
     types = [typed.root.values[param].type for param in typed.root.function.params]
     while assume and (guesses := list(_guesses(typed, types))):
         _, variable, value = min(guesses, key=lambda guess: guess[0])

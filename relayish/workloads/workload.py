@@ -12,7 +12,7 @@ from typing import Any, ParamSpec
 import numpy as np
 
 from relayish.diagnostics import error, suggest
-from relayish.driver.callables import Interpreted
+from relayish.driver.binding import Binding
 from relayish.ir.module import Module
 
 P = ParamSpec("P")
@@ -58,7 +58,7 @@ def checked(
     """A workload whose weights and first inputs are known to fit. `options` are compiled in."""
     build = functools.partial(Module, function, options)
     module = build()
-    Interpreted(module, params)._check(examples[0], {})
+    Binding(module, params).check(examples[0])
     return Workload(module.name, module, params, examples, dict(sizes or {}), _build=build)
 
 

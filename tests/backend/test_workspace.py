@@ -10,7 +10,7 @@ from tests.passes.test_pipeline import recursive
 
 
 def workspace(run):
-    native = run._latest.native
+    native = run._latest.native()
     return native.artefact, next(iter(native.workspaces.values()))
 
 

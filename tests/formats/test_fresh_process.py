@@ -58,7 +58,7 @@ def test_models_from_every_source(assets, tmp_path):
 
         for path in Path("saved").glob("*.rly"):
             assert ry.load(path) == pickle.loads(path.with_suffix(".pickle").read_bytes()), path
-        assert not [name for name in sys.modules if name.startswith("relayish.formats.from_")]
+        assert not [name for name in sys.modules if name.endswith(".importing")]
     """
     run(tmp_path, script)
 

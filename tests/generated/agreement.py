@@ -10,7 +10,11 @@ import numpy as np
 
 import relayish as ry
 from relayish.backend.kernels import pool
-from relayish.driver.callables import core_of, run_on
+from relayish.driver.binding import Binding
+from relayish.driver.checked import TO_INTERPRET
+from relayish.driver.checked import check as check_call
+from relayish.driver.compiled import version_for
+from relayish.driver.interpreted import run_on
 from relayish.interp.machine import Machine
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -122,12 +126,12 @@ class Trial:
         self.coarsest = "float32" if "float32" in source else "float64"
         self.tolerance = _TOLERANCE[self.coarsest]
         try:
-            self.model, typed = ry.interpret(self.main, self.params)._check(self.args, {})
+            checked = check_call(*Binding(self.main, self.params).bind(self.args, {}), TO_INTERPRET)
         except ry.Error as failure:
             if _is_a_wrong_index(failure):
                 raise LeftOut("inference proves an index wrong") from None
             raise
-        self.core = core_of(typed)
+        self.model, self.core = checked.model, checked.core()
         self.expected = outcome(lambda: run_on(Counted(self.core), self.model, self.args))
         self.totals["that raise an error"] += self.expected[0] is FAILS
 
@@ -176,9 +180,10 @@ class Trial:
         assert ry.parse(str(module), module.weights) == module, "it reads back as another program"
 
     def passes(self):
-        version = ry.compile(self.main, self.params)._version(self.args, {})
-        before, signature = None, _signature(version.core)
-        for name, program in pipeline.steps(version.core, version.notes, threads=2):
+        version = version_for(ry.compile(self.main, self.params), self.args, {})
+        core, interface, notes = version.core()
+        before, signature = None, _signature(core)
+        for name, program in pipeline.steps(core, notes, threads=2):
             # The same code would only give the same answers again.
             if before != (before := _spelling(program)):
                 self.totals[f"changed by {name}"] += 1
@@ -193,9 +198,9 @@ class Trial:
                 machine = Patient(program)
                 self.agrees(
                     f"the program after {name}",
-                    lambda m=machine: run_on(m, version.model, self.args, version.passed),
+                    lambda m=machine: run_on(m, version.model, self.args, interface.passed),
                 )
-        self.totals[recurrent.REACHED] += bool(recurrent.MOVED.search(str(version.notes)))
+        self.totals[recurrent.REACHED] += bool(recurrent.MOVED.search(str(notes)))
 
     @mock.patch.object(pool, "LEAST_PART", 1)  # or nothing so small would be shared by two threads
     def native(self):

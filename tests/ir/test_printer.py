@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import relayish as ry
 from relayish import Tensor, ops
-from relayish.driver.callables import core_of
+from relayish.driver.binding import Binding
 from relayish.ir import nodes as ir
 from relayish.ir import walk
 from relayish.ir.printer import Printer
@@ -44,7 +44,7 @@ def assert_reads_back(program):
 
 def stages(function, args):
     yield ry.Module(function)._program
-    core = core_of(ry.interpret(function)._check(args, {}, general=True)[1])
+    core = Binding(function).check(args, general=True).core()
     yield from (advance(core, stage) for stage in STAGES[1:])
 
 

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import relayish as ry
-from relayish.driver.callables import Interpreted, core_of, run_on
+from relayish.driver import checked
+from relayish.driver.binding import Binding
+from relayish.driver.interpreted import Interpreted, run_on
 from relayish.interp.machine import Machine
 from relayish.passes.pipeline import advance
 
@@ -15,7 +17,10 @@ class Expanded(Interpreted):
         self.general = general
 
     def _prepare(self, model, inputs):
-        program = advance(core_of(model.check(inputs, self.general)), "optimised")
+        program = advance(
+            checked.check(model, inputs, checked.GENERAL if self.general else checked.EXACT).core(),
+            "optimised",
+        )
         return lambda inputs: run_on(Machine(program), model, inputs)
 
 
@@ -54,8 +59,8 @@ def refusal(build, *args):
 
 def fails_at_run_time(build, good, bad):
     """Expanded for the sizes of `good` left open, the program must refuse `bad`."""
-    model = Interpreted(traced(build, len(good)), None)._plain
-    program = advance(core_of(model.check(good, True)), "optimised")
+    model = Binding(traced(build, len(good))).plain
+    program = advance(checked.check(model, good, checked.GENERAL).core(), "optimised")
     run_on(Machine(program), model, good)
     with pytest.raises(ry.Error):
         Machine(program).run([np.asarray(value)[()] for value in bad])

@@ -126,17 +126,18 @@ def test_a_stranger_with_another_processor_compiles_once(tmp_path):
     (tmp_path / "chain").write_bytes(pickle.dumps(chain))
     script = """
         from pathlib import Path
-        from relayish.backend import cache, host, native
+        from relayish import cache
+        from relayish.backend import target
+        from relayish.runtime import system
 
-        triple, _, features = host.processor()
-        host.processor = lambda: (triple, "generic", "")
-        made, written, write, load = [], [], cache.write, native.Native.load
-        cache.write = lambda name, content: (written.append(name), write(name, content))
-        native.Native.load = lambda self, *rest: (made.append(self), load(self, *rest))
+        triple, _, features = target.processor()
+        target.processor, system.processor = lambda: (triple, "generic", ""), lambda: "generic"
+        written, write = [], cache.write
+        cache.write = lambda name, *content: (written.append(name), write(name, *content))
         for task in range(3):
             run, chain = (pickle.loads(Path(name).read_bytes()) for name in ("model", "chain"))
             result = run(chain, 1)
-        assert len(set(made)) == 1 and any("program" in name for name in written)
+        assert sum("artefact" in name for name in written) == 1
         assert "128-bit" in run.explain()
         try:
             run(chain, 2)

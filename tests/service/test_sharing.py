@@ -1,6 +1,8 @@
 """One model among threads and processes, for a long time."""
 
+import os
 import signal
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -165,7 +167,7 @@ def test_processes_share_a_cache_and_one_dies_in_mid_write(tmp_path):
     from relayish import cache
 
     def die(draft, target, replace=os.replace):
-        if "program" not in str(target):
+        if "artefact" not in str(target):
             return replace(draft, target)
         os.truncate(draft, os.path.getsize(draft) // 2)
         os.kill(os.getpid(), signal.SIGKILL)
@@ -173,7 +175,7 @@ def test_processes_share_a_cache_and_one_dies_in_mid_write(tmp_path):
     if sys.argv[1] == "dies":
         os.replace = die
     written, write = [], cache.write
-    cache.write = lambda name, content: (written.append(name), write(name, content))
+    cache.write = lambda name, *content: (written.append(name), write(name, *content))
     assert ry.compile(ry.function(lambda x: x * 3 + 1))(np.float32([1, 2])).tolist() == [4, 7]
     print(len(written))
     """
@@ -183,4 +185,5 @@ def test_processes_share_a_cache_and_one_dies_in_mid_write(tmp_path):
     assert doomed.returncode == -signal.SIGKILL and list((tmp_path / "cache").glob("*.part"))
     rivals = [processes.start(tmp_path, script, "lives", **cache) for _ in range(3)]
     assert any([int(processes.finish(rival)) for rival in rivals])
-    assert processes.run(tmp_path, script, "lives", **cache) == "0\n"
+    again = subprocess.run(rivals[0].args, env=os.environ | cache, capture_output=True, text=True)
+    assert again.stdout == "0\n", again.stderr

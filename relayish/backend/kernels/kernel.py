@@ -6,12 +6,12 @@ Each is a native function from int64 words to one word, compiled once for a targ
 from __future__ import annotations
 
 import functools
+import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from llvmlite import ir as ll
 
-from relayish import cache
 from relayish.backend import codegen, linker
 from relayish.backend.kernels.code import Code, shadow, start
 from relayish.backend.kernels.vectors import WORD, Value
@@ -84,9 +84,7 @@ def routine(*calls: Kernel) -> Callable[[Callable[..., None]], Routine]:
 
 @functools.cache
 def _symbol(kernel: Kernel) -> str:
-    digest = cache.hasher()
-    digest.update(repr(kernel).encode())
-    return f"relayish_{kernel.title}_{digest.hexdigest()}"
+    return f"relayish_{kernel.title}_{hashlib.sha256(repr(kernel).encode()).hexdigest()[:32]}"
 
 
 @functools.cache

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from relayish import recurrence
 from relayish.diagnostics import Error, error
 from relayish.driver.model import is_type
 from relayish.formats.exporting import lists, signature, values
@@ -25,10 +24,11 @@ from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.dims import UNKNOWN, Dim
 from relayish.ir.lists import List, element_of
-from relayish.ir.module import Module
+from relayish.ir.module import Module, program_in
 from relayish.ir.prune import prune as prune_block
 from relayish.passes import traits
 from relayish.passes.forms.flatten import LAYER_OPERATORS, flatten, is_composite, repeats
+from relayish.transforms import recurrence
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def lower(
     g: Tensors, module: Module, request: Request, opens: Literal["all", "lengths", "none"]
 ) -> Lowered:
     """Fill `g.main`. `opens` says which sizes stay open although an example has them."""
-    made, attrs = Lowered(module.name), module._program.main.attrs
+    made, attrs = Lowered(module.name), program_in(module).main.attrs
     program, guessed = signature.typed(module, request.inputs)
     examples = _shapes(tuple(request.inputs)) if request.inputs else attrs.get("examples", ())
     if guessed:

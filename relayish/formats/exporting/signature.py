@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from relayish import recurrence
 from relayish.diagnostics import Error, Origin
-from relayish.driver.callables import Interpreted, core_of
+from relayish.driver.binding import Binding
+from relayish.driver.checked import Checked, check
 from relayish.driver.model import Model, is_type
 from relayish.formats.exporting.calls import RECURRENT
 from relayish.ir import nodes as ir
@@ -18,8 +18,9 @@ from relayish.ir.dims import UNKNOWN, Dim
 from relayish.ir.lists import element_of
 from relayish.ir.module import Module
 from relayish.passes import traits
+from relayish.transforms import recurrence
 from relayish.typeinfer import entry
-from relayish.typeinfer.entry import Argument, Typed
+from relayish.typeinfer.arguments import Argument
 from relayish.typeinfer.solver import candidates
 
 _LIKELY_RANKS, _TOKEN_RANKS = (2, 3, 1, 4, 0, 5), (1, 2, 0, 3)
@@ -34,9 +35,9 @@ def typed(module: Module, given: Sequence[Any]) -> tuple[ir.Program, bool]:
         program, _ = recurrence.core(module, given, exact=False)
         assert program is not None
         return program, False
-    model = Interpreted(module, None, lenient=bool(given))._plain
+    model = Binding(module, lenient=bool(given)).plain
     types = list(given) or [None] * len(model.inputs)
-    found, first = model.check(types), None
+    found, first = check(model, types), None
     guessed = [not recurrence.is_ranked(param) for param in found.signature().params]
     for chosen in _typings(model, types, found, iter(range(_MOST_TRIES))):
         with contextlib.suppress(*[Error] * any(guessed)):
@@ -50,7 +51,7 @@ def typed(module: Module, given: Sequence[Any]) -> tuple[ir.Program, bool]:
 
 
 def _typings(
-    model: Model, chosen: list[Any], found: Typed, budget: Iterator[int]
+    model: Model, chosen: list[Any], found: Checked, budget: Iterator[int]
 ) -> Iterator[list[Any]]:
     """Try ranks for one open input after another, the likeliest first."""
     params = found.signature().params
@@ -65,7 +66,7 @@ def _typings(
         guess = [*chosen[:position], _with_rank(params[position], rank), *chosen[position + 1 :]]
         if recurrence.is_ranked(guess[position]):
             with contextlib.suppress(Error):
-                yield from _typings(model, guess, model.check(guess), budget)
+                yield from _typings(model, guess, check(model, guess), budget)
 
 
 def _with_rank(type_: ty.Type, rank: int) -> ty.Type:
@@ -84,18 +85,18 @@ def _with_sizes(model: Model, types: Sequence[Any], guessed: Sequence[bool]) -> 
     def sized(type_: ty.Type) -> ty.Type:
         return ty.map_dims(ty.map_children(type_, sized), lambda _: Dim.of(2))
 
-    found, site = model.check(types), model.bound_at
+    found, site = check(model, types), model.bound_at
     if any(guessed):
         arguments = [
-            Argument(sized(param), Origin(site))
+            Argument(sized(param), Origin(site), steady=tuple(False for _ in ty.dims_in(param)))
             if is_open
             else Argument(param, Origin(site), True, True)
             for param, is_open in zip(found.signature().params, guessed, strict=True)
         ]
-        general = entry.infer(model.program, arguments, site, keep=-1)
+        general = entry.infer(model.program, arguments, site)
         with contextlib.suppress(Error):
-            found = found if general.problems else model.check(general.signature().params)
-    return core_of(found)
+            found = found if general.problems else check(model, general.signature().params)
+    return found.core()
 
 
 def _with_dtypes(type_: ty.Type) -> ty.Type:

@@ -16,6 +16,8 @@ from relayish import limits
 from relayish.diagnostics import Error
 from relayish.formats.files import read_start, unreadable
 from relayish.formats.importing import damaged
+from relayish.formats.reading import depends_on
+from relayish.ir import frozen
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 STANDARD = ("", "ai.onnx")
@@ -101,7 +103,7 @@ class File:
         except (ValueError, TypeError, OverflowError):
             cause = f"the data of `{shown(tensor.name)}` does not fit its shape {list(tensor.dims)}"
             raise damaged(self.path, cause) from None
-        return array.astype(WIDER.get(tensor.data_type, array.dtype), copy=False)
+        return frozen.adopt(array.astype(WIDER.get(tensor.data_type, array.dtype), copy=False))
 
     def _external(self, tensor: Any) -> np.ndarray:
         entries = {entry.key: entry.value for entry in tensor.external_data}
@@ -125,6 +127,7 @@ class File:
             raise refusal("is missing", f"copy it into {folders[0]}")
         if not count:
             return np.zeros(tuple(tensor.dims), dtype)
+        depends_on(self.path.parent / location)
         read_start(source)
         if (size := source.stat().st_size) < offset + length:
             raise refusal(f"is cut off: it has {size:,} bytes, and {offset + length:,} are needed")

@@ -15,14 +15,14 @@ import torch
 
 from relayish.diagnostics import Error, error
 from relayish.diagnostics.spans import cached_source
-from relayish.driver.callables import Interpreted
+from relayish.driver.interpreted import Interpreted
 from relayish.formats.from_torch import arguments, comparison, control, places, state, syntax
 from relayish.formats.from_torch.guards import Findings
 from relayish.formats.from_torch.nesting import leaves
 from relayish.formats.from_torch.scalars import Scalar
 from relayish.formats.from_torch.tracer import Tracer
 from relayish.formats.importing import Builder, notice
-from relayish.ir.module import Module
+from relayish.ir.module import Module, program_in
 from relayish.ir.spelling import identifier
 
 _ONE_AT_A_TIME = threading.RLock()  # A trace sets flags on the module, and on torch.
@@ -249,6 +249,6 @@ def _trace(module: Any, bound: inspect.BoundArguments, known: Findings, named: b
 
 def _with_examples(model: Module, shapes: list[tuple[int, ...]]) -> Module:
     """An exporter that needs fixed sizes takes the example's, unless it is given others."""
-    program = model._program
+    program = program_in(model)
     main = replace(program.main, attrs={"examples": tuple(shapes)})
     return Module(replace(program, functions={**program.functions, program.entry: main}))

@@ -1,15 +1,9 @@
 """What every importer shares: building typed IR node by node, and reporting on foreign files."""
 
 from relayish.formats.importing.builder import Builder, RanksDiffer
-from relayish.formats.importing.reports import (
-    Notice,
-    Unsupported,
-    damaged,
-    identify,
-    notice,
-    require,
-)
+from relayish.formats.importing.reports import Unsupported, damaged, identify, require
 from relayish.formats.importing.values import Value
+from relayish.formats.reading import Notice, notice
 
 __all__ = [
     "Builder", "Notice", "RanksDiffer", "Unsupported", "Value",

@@ -20,8 +20,8 @@ from relayish.formats.importing.values import Value
 from relayish.ir import graph, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
+from relayish.ir.arrays import as_array
 from relayish.ir.dims import Dim, Symbol
-from relayish.ir.linker import as_array
 from relayish.ir.lists import CONS, NIL
 from relayish.ir.module import Module
 from relayish.ir.prune import prune

@@ -19,8 +19,9 @@ from relayish.diagnostics import Span, error
 from relayish.formats.importing.typer import Typer
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
+from relayish.ir.arrays import as_array, is_array
 from relayish.ir.dims import Dim
-from relayish.ir.linker import Linker, as_array, is_array
+from relayish.ir.linker import Linker
 from relayish.ir.lowering import Lowering
 from relayish.ops.record import REGISTRY, Family, Fault
 from relayish.ops.structure import MEASURES

@@ -1,17 +1,13 @@
-"""What importers tell the user: a wrong file, a missing package, unsupported parts, and notices."""
+"""What importers tell the user: a wrong file, a missing package, and unsupported parts."""
 
 from __future__ import annotations
 
 import importlib
 import os
-import sys
-import warnings
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 from relayish.diagnostics import Diagnostic, Error, Label, caller_span, error
-from relayish.diagnostics.spans import is_library
 from relayish.formats.files import read_start, unreadable
 
 _MOST_PLACES = 10
@@ -36,19 +32,6 @@ _MAGIC = (
     (0, b"\x1f\x8b\x08", "gzip"),
     (4, b'\0\0\0\0{"', "rly"),
 )
-
-
-class Notice(UserWarning):
-    """A model loaded, but not quite as its file describes it."""
-
-
-def notice(message: str) -> None:
-    """Warn, at the user's own line."""
-    frame: FrameType | None = sys._getframe()
-    level = 1
-    while frame is not None and is_library(frame.f_code.co_filename):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, Notice, stacklevel=level)
 
 
 def require(module: str, extra: str, purpose: str) -> Any:

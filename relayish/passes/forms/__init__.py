@@ -27,7 +27,7 @@ def with_recurrence(
     """A core program with its recurrent layers in one form.
 
     `length`, `factor`, `lists` and `types` are `unroll`'s. Fusing a user's loop takes the `layers`,
-    which `relayish.recurrence.with_recurrence` supplies.
+    which `relayish.transforms.recurrence.with_recurrence` supplies.
     """
     if not isinstance(form, str) or form not in FORMS:
         message = f'`recurrence` is "fused", "loop" or "unrolled", not {form!r}'

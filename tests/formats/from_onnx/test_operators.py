@@ -247,6 +247,6 @@ def test_a_scale_that_keeps_the_size_still_resamples(load):
 
 
 def test_an_open_size_that_is_resized_to_itself_is_left_alone(agree):
-    sizes = {"roi": None, "scales": None, "sizes": i(2, 4, 7, 12)}
+    sizes = {"roi": f(0), "scales": f(0), "sizes": i(2, 4, 7, 12)}
     how = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": "ceil"}
     agree(one_node("Resize", {"x": IMAGE}, sizes, opset=11, open_sizes=True, **how), [IMAGE])

@@ -3,7 +3,7 @@
 import numpy as np
 
 import relayish as ry
-from relayish.driver.callables import Interpreted, core_of
+from relayish.driver.binding import Binding
 from relayish.ir import nodes as ir
 from relayish.ir import walk
 from relayish.typeinfer import entry
@@ -14,7 +14,7 @@ def normal(*shape, seed=0):
 
 
 def core(f, *args, general=False):
-    return core_of(Interpreted(f, None)._check(args, {}, general)[1])
+    return Binding(f).check(args, general=general).core()
 
 
 def program_of(m):

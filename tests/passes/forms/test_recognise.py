@@ -9,7 +9,7 @@ import torch
 import relayish as ry
 from relayish import Cons, Nil, nn, ops, prelude
 from relayish.ir import nodes as ir
-from relayish.recurrence import decompose, recognise, with_recurrence
+from relayish.transforms.recurrence import decompose, recognise, with_recurrence
 from tests.passes.forms.checks import (
     assert_close,
     assert_same,

@@ -5,7 +5,7 @@ import pytest
 
 import relayish as ry
 from relayish import ops
-from relayish.recurrence import decompose, recognise, with_recurrence
+from relayish.transforms.recurrence import decompose, recognise, with_recurrence
 from tests.passes.forms.checks import assert_same, composites, core, count, normal
 
 X = normal(3, 3, 3)

@@ -3,7 +3,8 @@
 import numpy as np
 
 import relayish as ry
-from relayish.driver.callables import core_of, run_on
+from relayish.driver.binding import Binding
+from relayish.driver.interpreted import run_on
 from relayish.interp.machine import Machine
 from relayish.ir.data import fields_of
 from relayish.passes import pipeline
@@ -29,8 +30,8 @@ def mapped(change, value, *others):
 
 def batched(f, *args):
     """Interpret what would be compiled, checking the types at both ends of the optimiser."""
-    model, typed = ry.interpret(f)._check(args, {}, general=True)
-    check(core := core_of(typed, Notes()))
+    model, _ = checked = Binding(f).check(args, general=True)
+    check(core := checked.core(Notes()))
     check(optimised := pipeline.advance(core, "optimised"))
     return run_on(Machine(optimised), model, args)
 

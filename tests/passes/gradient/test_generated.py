@@ -5,7 +5,8 @@ import os
 import numpy as np
 
 import relayish as ry
-from relayish.driver.callables import core_of, run_on
+from relayish.driver.binding import Binding
+from relayish.driver.interpreted import run_on
 from relayish.ir import types as ty
 from relayish.passes.gradient.cotangents import has_cotangent
 from tests.generated.agreement import Counted, LeftOut, load
@@ -53,8 +54,8 @@ def problem(seed):
     try:
         file = load(source)
         args = (*file.ARGS, *file.PARAMS.values())
-        model, typed = ry.interpret(file.main)._check(args, {})
-        run_on(Counted(core := core_of(typed)), model, args)
+        model, _ = checked = Binding(file.main).check(args)
+        run_on(Counted(core := checked.core()), model, args)
         listed = ", ".join(model.names)
         loss = f"@ry.function\ndef loss({listed}):\n    return score0(main({listed}))\n"
         whole = load(f"{source}\n{scoring(core.main.result)}\n{loss}")

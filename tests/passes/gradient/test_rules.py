@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import relayish as ry
 from relayish import internal, ops
+from relayish.driver.binding import Binding
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
@@ -170,7 +171,7 @@ def test_second_derivatives(name):
 def test_every_primitive_that_can_give_floats_has_a_rule_and_a_case():
     met = {"astype"}  # below
     for name in CASES:
-        _, typed = ry.interpret(loss_of(name))._check(arguments(name, (3, 4, 2), 0), {})
+        _, typed = Binding(loss_of(name)).check(arguments(name, (3, 4, 2), 0))
         for function in prepare.primitive(monomorphise(typed)).functions.values():
             met |= {x.expr.op for x in walk.all_lets(function.body) if isinstance(x.expr, ir.Prim)}
     assert {*RULES, *FLAT} - met == {"stop_gradient"}

@@ -6,7 +6,7 @@ import torch
 
 import relayish as ry
 from relayish import Tensor, nn, ops, workloads
-from relayish.recurrence import decompose, in_form, recognise, unroll
+from relayish.transforms.recurrence import decompose, in_form, recognise, unroll
 from tests.passes.forms.checks import assert_close, assert_same, composites, count, loops, normal
 
 

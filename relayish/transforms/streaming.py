@@ -10,12 +10,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from relayish.diagnostics import Error, caller_span, error, suggest
-from relayish.driver.callables import Interpreted
+from relayish.driver.binding import Binding
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.lists import CONS, NIL, list_of
-from relayish.ir.module import Module
+from relayish.ir.module import Module, program_in
 from relayish.ops.record import is_int
 
 Key = str | int
@@ -37,7 +37,7 @@ def stream(
     change from frame to frame, where their ranks and their order do not show it.
     """
     step = m if isinstance(m, Module) else Module(m)
-    plan = _Plan(step, Interpreted(step, None)._plain.general.signature())
+    plan = _Plan(step, Binding(step).in_general().signature())
     if not isinstance(state, Mapping | None):
         hint = 'write state={"input": "output"}'
         raise error("bad-argument", "`state` maps each carried input to an output", hint=hint)
@@ -46,10 +46,10 @@ def stream(
             raise error("bad-argument", f"`state` lists `{step.inputs[position]}` twice")
         plan.carried[position] = plan.output(output)
     plan.choose_sequences(over)
-    program = step._program
+    program = program_in(step)
     main = _Writer(plan).function(walk.unique("stream", program.functions))
     streamed = Module(ir.Program({**program.functions, main.name: main}, main.name))
-    Interpreted(streamed, None)  # A state that its output cannot feed is reported here.
+    Binding(streamed)  # A state that its output cannot feed is reported here.
     return streamed
 
 
@@ -125,7 +125,7 @@ def _rank(type_: ty.Type) -> int | None:
 
 def _named_outputs(step: Module, result: ty.Type) -> Iterator[tuple[Path, str]]:
     """The names of returned variables, of a record's fields and from a file. The last one wins."""
-    main = _unbound(step._program)
+    main = _unbound(program_in(step))
     packs = {
         let.targets[0]: let.expr.args
         for let in walk.all_lets(main.body)
@@ -181,7 +181,7 @@ class _Writer:
         return ir.Block(tuple(lets), ir.Exit(jump, args, self.span, message))
 
     def function(self, name: str) -> ir.Function:
-        plan, main = self.plan, self.plan.step._program.main
+        plan, main = self.plan, program_in(self.plan.step).main
         params = [self._parameter(i, name) for i, name in enumerate(plan.step.inputs)]
         given: list[ir.Atom] = list(params)
         for i in plan.walked:
@@ -202,7 +202,7 @@ class _Writer:
         return ir.Function(name, tuple(params), body, None, attrs, self.span, title="stream")
 
     def _parameter(self, position: int, name: str) -> ir.Var:
-        param = replace(self.plan.step._program.main.params[position], name=name)
+        param = replace(program_in(self.plan.step).main.params[position], name=name)
         if position in self.plan.walked and param.type is not None:
             return replace(param, type=list_of(param.type))
         return replace(param, type=None) if position in self.plan.by_rank else param
@@ -249,7 +249,7 @@ class _Writer:
         args.update(zip((*plan.walked, *plan.carried), (*heads, *states), strict=True))
         for i, rank in plan.by_rank.items():
             args[i] = self.prim("frame_at", given[i], counters[0], rank=rank)
-        result = self.let(ir.Call(tuple(args.values()), plan.step._program.entry))
+        result = self.let(ir.Call(tuple(args.values()), program_in(plan.step).entry))
 
         def part(path: Path) -> ir.Atom:
             value = result

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 
 from relayish.diagnostics import Error, error
-from relayish.driver.callables import Interpreted, core_of
-from relayish.driver.model import Model, is_type
+from relayish.driver.binding import Binding
+from relayish.driver.checked import Checked, check
+from relayish.driver.model import is_type
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.data import as_type
 from relayish.ir.dims import Dim, Symbol
 from relayish.ir.lists import element_of
-from relayish.ir.module import Module
+from relayish.ir.module import Module, program_in
 from relayish.nn import composites
 from relayish.passes import forms
 from relayish.passes.forms.flatten import is_composite, repeats
-from relayish.typeinfer.entry import Typed
 
 _LAYERS = {"lstm": composites.lstm, "gru": composites.gru, "rnn": composites.rnn}
 
@@ -86,7 +86,7 @@ def _decomposed(f: Any, args: Sequence[Any], recurrent_only: bool) -> Module:
     if program is not None:
         return Module(forms.decompose(program, recurrent_only))
     # With no ranks to go by nothing can be inlined, so the composites become plain functions.
-    source = Module(f)._program
+    source = program_in(Module(f))
 
     def plain(function: ir.Function) -> ir.Function:
         stays = recurrent_only and not repeats(source, function.name)
@@ -105,16 +105,16 @@ def needs_examples(module: Module) -> Error:
 
 def core(f: Any, args: Sequence[Any], exact: bool) -> tuple[ir.Program | None, Sequence[Any]]:
     """The typed program and its example inputs. With no examples, None if its ranks are open."""
-    runnable = Interpreted(f, None, lenient=bool(args))
+    binding = Binding(f, lenient=bool(args))
     if not args:
-        signature = runnable._plain.general.signature()
+        signature = binding.in_general().signature()
         if not all(map(is_ranked, signature.params)):
             return None, ()
-        return core_of(runnable._check(signature.params, {})[1]), ()
-    model, typed = runnable._check(args, {}, general=not exact)
-    named = dict(zip(runnable._parameters.names, args, strict=False))
-    inputs = [named[name] for name in model.inputs]
-    return core_of(typed if exact else _with_features(model, typed, inputs)), inputs
+        return binding.check(signature.params).core(), ()
+    checked = binding.check(args, general=not exact)
+    named = dict(zip(binding.parameters.names, args, strict=False))
+    inputs = [named[name] for name in checked.model.inputs]
+    return (checked if exact else _with_features(checked, inputs)).core(), inputs
 
 
 def is_ranked(type_: ty.Type) -> bool:
@@ -125,12 +125,12 @@ def is_ranked(type_: ty.Type) -> bool:
     )
 
 
-def _with_features(model: Model, general: Typed, inputs: Sequence[Any]) -> Typed:
+def _with_features(general: Checked, inputs: Sequence[Any]) -> Checked:
     """The general typing, but with the last size of each float tensor as in the examples.
 
     Gates can only be told apart where the widths are numbers.
     """
-    exact = model.check(inputs)
+    exact = check(general.model, inputs)
     sizes: dict[Any, Dim] = {}
     opened, fixed = general.signature().params, exact.signature().params
     for wide, narrow in zip(opened, fixed, strict=True):
@@ -146,6 +146,6 @@ def _with_features(model: Model, general: Typed, inputs: Sequence[Any]) -> Typed
     if not all(map(is_ranked, opened)):
         return exact
     try:
-        return model.check([narrowed(type_) for type_ in opened])
+        return check(general.model, [narrowed(type_) for type_ in opened])
     except Error:
         return exact  # The model relates its sizes in a way that only numbers satisfy.

@@ -1,0 +1,54 @@
+"""What `ry.interpret` gives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from relayish.boundary.convert import convert
+from relayish.driver import checked
+from relayish.driver.binding import Binding
+from relayish.driver.callables import Runnable, Runner
+from relayish.driver.model import Model
+from relayish.interp.machine import Machine, Observer
+from relayish.ir import nodes as ir
+from relayish.ir import types as ty
+from relayish.ir.builder import Function
+from relayish.ir.graph import Node
+from relayish.ir.linker import Definition
+
+
+class Interpreted(Runnable):
+    """Runs on the reference interpreter, with every size concrete that can be."""
+
+    def __init__(
+        self, function: Any, params: Mapping[str, Any] | None, lenient: bool = False
+    ) -> None:
+        super().__init__(Binding(function, params, lenient))
+
+    def _prepare(self, model: Model, inputs: Sequence[Any]) -> tuple[Model, Runner]:
+        found = checked.check(model, inputs, checked.TO_INTERPRET)
+        program = found.core()
+        return found.model, lambda given: run_on(Machine(program, self._observer()), model, given)
+
+    def _observer(self) -> Observer | None:
+        return None
+
+
+def run_on(
+    machine: Machine, model: Model, inputs: Sequence[Any], names: Sequence[str] | None = None
+) -> Any:
+    """`names` are the program's parameters, if some of the model's have been written into it."""
+    main = machine.program.main
+    given = {**model.weights, **dict(zip(model.inputs, inputs, strict=True))}
+    pairs = zip(model.names if names is None else names, main.params, strict=True)
+    result = machine.run([model.convert(name, given[name], ir.type_of(p)) for name, p in pairs])
+    return convert(result, main.result or ty.UNIT, copy=True)
+
+
+def call(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    return Interpreted(definition, None, lenient=True)(*args, **kwargs)
+
+
+def evaluate(node: Node) -> Any:
+    return Interpreted(Function([], node), None)()
