@@ -94,13 +94,19 @@ class Builder:
             return word >= 0
         return word.offset >= 0 and (word.base in self._sizes or w.is_product(word.base))
 
+    def known_size(self, word: Word) -> Word:
+        if isinstance(word, Term) and not word.offset:
+            self._sizes.add(word)
+        return word
+
     def site(self, code: str, message: str) -> int:
         return self.unit.sites.setdefault(
             Site(code, message, self.span, self.title), len(self.unit.sites)
         )
 
     def check(self, holds: Word, code: str, message: str, a: Word = 0, b: Word = 0) -> None:
-        if holds != 1:
+        if holds != 1 and (holds == 0 or ("holds", holds) not in self._known):
+            self._known["holds", holds] = holds
             self.do(w.apply("check", WS, self.site(code, message), holds, a, b))
 
     def same(self, a: Word, b: Word, message: str = SIZES_DIFFER) -> Word:
@@ -227,9 +233,7 @@ class Builder:
         for actual, size in zip(value.shape, type_.shape, strict=True):
             if size.value is not None:
                 self.same(actual, size.value)
-            shape.append(word := self.short(actual) if size.value is None else size.value)
-            if isinstance(word, Term) and not word.offset:
-                self._sizes.add(word)
+            shape.append(self.known_size(self.short(actual)) if size.value is None else size.value)
         strides = (
             layout.dense_strides(shape) if value.is_dense else tuple(map(self.short, value.strides))
         )

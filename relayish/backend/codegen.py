@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import sys
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -15,7 +18,9 @@ from relayish import cache
 from relayish.backend.target import Target
 from relayish.runtime.abi import DEBUG
 
+_SWITCH_INTERVAL = 0.0002
 _lock = threading.RLock()
+_made: dict[str, bytes] = {}
 
 
 class Module(ll.Module):
@@ -24,35 +29,79 @@ class Module(ll.Module):
     def __init__(self, name: str, target: Target) -> None:
         super().__init__(name)
         self.target, self.triple = target, target.triple
-        self.data_layout = str(_machine(target).target_data)
+        self.data_layout = _layout(target)
+        self.optimised = True
+        """Optimising a very long function takes more than linear time."""
 
 
-def cached(description: str, target: Target, make: Callable[[], Module]) -> bytes:
-    """The object file of the module that `make` gives, and that `description` decides."""
-    entry = cache.name("object", description, target, DEBUG, llvmlite.__version__)
-    if (compiled := cache.read(entry)) is None:
-        with _lock:
-            compiled = object_file(make())
-        cache.write(entry, compiled)
-    return compiled
+class Job(NamedTuple):
+    """`description` decides the module that `make` gives."""
+
+    description: str
+    make: Callable[[], Module]
 
 
-def object_file(module: Module) -> bytes:
-    machine, parsed = _machine(module.target), llvm.parse_assembly(str(module))
+def object_files(jobs: Iterable[Job], target: Target) -> list[bytes]:
+    """From this process or the cache, or else LLVM compiles each while Python writes the next."""
+    entries: list[str] = []
+    pending: dict[str, Callable[[], bytes]] = {}
+    with _lock, _beside() as start:
+        for job in jobs:
+            entry = cache.name("object", job.description, target, DEBUG, llvmlite.__version__)
+            entries.append(entry)
+            if entry not in _made and (found := cache.read(entry)) is not None:
+                _made[entry] = found
+            if entry not in _made:
+                module = job.make()
+                pending[entry] = start(object_file, str(module), target, module.optimised)
+        for entry, result in pending.items():
+            _made[entry] = result()
+            cache.write(entry, _made[entry])
+    return [_made[entry] for entry in entries]
+
+
+@contextlib.contextmanager
+def _beside() -> Iterator[Callable[..., Callable[[], bytes]]]:
+    """Gives a way to start a call on another thread, which gives a way to wait for it."""
+    pool, interval = ThreadPoolExecutor(1), sys.getswitchinterval()
+
+    def start(*call: Any) -> Callable[[], bytes]:
+        try:
+            return pool.submit(*call).result
+        except RuntimeError:  # The process is ending, or may have no more threads.
+            return functools.partial(*call)
+
+    # That thread needs Python's lock for a moment between each two of its calls to LLVM.
+    sys.setswitchinterval(min(interval, _SWITCH_INTERVAL))
+    try:
+        yield start
+    finally:
+        sys.setswitchinterval(interval)
+        pool.shutdown(cancel_futures=True)
+
+
+def object_file(text: str, target: Target, optimised: bool) -> bytes:
+    machine, parsed = _machine(target, optimised), llvm.parse_assembly(text)
     parsed.verify()
-    # The vectors are explicit, so LLVM need not look for any.
-    options = llvm.create_pipeline_tuning_options(speed_level=1)
-    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
-    passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(parsed, passes)
+    if optimised:
+        # The vectors are explicit, so LLVM need not look for any.
+        options = llvm.create_pipeline_tuning_options(speed_level=1)
+        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+        passes = llvm.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(parsed, passes)
     compiled: bytes = machine.emit_object(parsed)
     return compiled
 
 
 @functools.cache
-def _machine(target: Target) -> Any:
+def _layout(target: Target) -> str:
+    return str(_machine(target, True).target_data)
+
+
+@functools.cache
+def _machine(target: Target, optimised: bool) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=2, codemodel="jitdefault", jit=True
+        target.cpu, target.features, opt=2 * optimised, codemodel="jitdefault", jit=True
     )

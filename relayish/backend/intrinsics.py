@@ -7,11 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
-
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from typing import Any, NamedTuple
 
 from relayish.backend.kernels import heap, shadow, signals
 from relayish.backend.kernels.code import Code
@@ -20,41 +16,49 @@ from relayish.backend.kernels.vectors import Value
 from relayish.runtime import abi
 
 __all__ = [
-    "bound", "check", "element", "enter", "kernel", "leave", "load", "max", "min", "need",
+    "abs", "bound", "check", "element", "enter", "kernel", "leave", "load", "max", "min", "need",
     "pick", "planned", "poll", "position", "retain", "same", "scalar", "store", "tag", "times",
     "unless",
 ]  # fmt: skip
 
 
-def _on_words(count: int, body: Callable[..., Any], name: str = "") -> Any:
-    """An intrinsic of `count` words. `body` takes the code, a way to fail, and the words."""
-    signature = types.int64(*[types.int64] * count)
+class Intrinsic(NamedTuple):
+    """`body` takes the code, a way to fail, and the words. With no body it is a call by name."""
 
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        code = Code(builder)
+    name: str
+    body: Callable[..., Any] | None = None
+    can_fail: bool = False
+    """If so, its result is never negative."""
+
+    def inline(self, k: Code, words: list[Value], leave: Callable[[], None]) -> Value:
+        """`leave` ends the function, after a failure."""
 
         def fail(condition: Value, ws: Value, *report: Value) -> None:
-            with cgutils.if_unlikely(builder, condition.raw):
+            with k.when(condition, False):
                 for slot, word in enumerate(report, heap.FAULT):
-                    code.store(ws, slot, word)
-                builder.ret(builder.function.ftype.return_type(1))
+                    k.store(ws, slot, word)
+                leave()
 
-        result = body(code, fail, *map(code.word, args))
-        return code.number(0 if result is None else result).raw
+        if self.body is None:
+            return k.call(self.name, *words)
+        result = self.body(k, fail, *words)
+        return k.number(0 if result is None else result)
 
-    typers: dict[int, Any] = {
-        1: lambda _, a: (signature, generate),
-        2: lambda _, a, b: (signature, generate),
-        3: lambda _, a, b, c: (signature, generate),
-        4: lambda _, a, b, c, d: (signature, generate),
-        5: lambda _, a, b, c, d, e: (signature, generate),
-    }
-    typers[count].__name__ = name or body.__name__
-    return intrinsic(typers[count])
+    def outlined(self, k: Code, words: list[Value]) -> Value:
+        """A call, which gives -1 for a failure. It is far less for LLVM to compile."""
+        name = self.name if self.body is None else f"intrinsic.{self.name}"
+        if self.body is not None and name not in k.builder.module.globals:
+            inner, params = k.function(name, len(words))
+            inner.give(self.inline(inner, params, lambda: inner.give(-1)))
+        return k.call(name, *words)
 
 
-def _define(body: Callable[..., Any]) -> Any:
-    return _on_words(body.__code__.co_argcount - 2, body)
+def _define(body: Callable[..., Any]) -> Intrinsic:
+    return Intrinsic(body.__name__, body)
+
+
+def _failing(body: Callable[..., Any]) -> Intrinsic:
+    return Intrinsic(body.__name__, body, can_fail=True)
 
 
 @_define
@@ -67,30 +71,30 @@ def store(k: Code, fail: Any, address: Value, slot: Value, word: Value) -> None:
     k.store(address, slot, word)
 
 
-@_define
+@_failing
 def check(k: Code, fail: Any, ws: Value, site: Value, holds: Value, a: Value, b: Value) -> None:
     fail(holds == 0, ws, site, a, b)
 
 
-@_define
+@_failing
 def same(k: Code, fail: Any, ws: Value, site: Value, a: Value, b: Value) -> None:
     fail(a != b, ws, site, a, b)
 
 
-@_define
+@_failing
 def need(k: Code, fail: Any, ws: Value, site: Value, result: Value) -> Value:
     """The result of a kernel that gives -1 when it fails."""
     fail(result < 0, ws, site)
     return result
 
 
-@_define
+@_failing
 def unless(k: Code, fail: Any, ws: Value, failed: Value) -> None:
     """For a kernel that has reported its failure itself."""
     fail(failed != 0, ws)
 
 
-@_define
+@_failing
 def poll(k: Code, fail: Any, ws: Value) -> None:
     """Stands on every way back round a loop or a recursion."""
     k.store(ws, heap.PASSES, passes := k.load(ws, heap.PASSES) + 1)
@@ -98,7 +102,7 @@ def poll(k: Code, fail: Any, ws: Value) -> None:
         fail(k.call(signals.handle_signals, ws) != 0, ws, k.number(abi.INTERRUPTED))
 
 
-@_define
+@_failing
 def enter(k: Code, fail: Any, ws: Value, site: Value, frame: Value, most: Value) -> Value:
     """Count a new stack frame, which `allocate` may have failed to give."""
     k.store(ws, heap.DEPTH, depth := k.load(ws, heap.DEPTH) + 1)
@@ -113,7 +117,7 @@ def leave(k: Code, fail: Any, ws: Value, frame: Value) -> Value:
     return k.load(frame, 2)
 
 
-@_define
+@_failing
 def position(k: Code, fail: Any, ws: Value, site: Value, index: Value, size: Value) -> Value:
     """An index, checked, and counted from the front."""
     fail((index < -size) | (index >= size), ws, site, index, size)
@@ -140,9 +144,11 @@ def pick(k: Code, fail: Any, condition: Value, yes: Value, no: Value) -> Value:
     return (condition != 0).select(yes, no)
 
 
-# numba's own come as libraries to link.
-max = _on_words(2, lambda k, fail, a, b: a.maximum(b), "max")
-min = _on_words(2, lambda k, fail, a, b: a.minimum(b), "min")
+abs = Intrinsic("abs", lambda k, fail, a: a.maximum(-a))
+max = Intrinsic("max", lambda k, fail, a, b: a.maximum(b))
+min = Intrinsic("min", lambda k, fail, a, b: a.minimum(b))
+QUOTIENT = Intrinsic("quotient", lambda k, fail, a, b: (b == 0).select(k.number(0), a // b))
+REMAINDER = Intrinsic("remainder", lambda k, fail, a, b: a % b)
 
 
 @_define
@@ -154,10 +160,10 @@ def planned(k: Code, fail: Any, owner: Value, size: Value) -> Value:
 
 @_define
 def tag(k: Code, fail: Any, value: Value) -> Value:
-    found = cgutils.alloca_once_value(k.builder, value.raw)
+    found = k.variable(value)
     with k.when(value >= heap.SMALL):
-        k.builder.store((k.load(value, 1) >> 32).raw, found)
-    return k.word(k.builder.load(found))
+        found.set(k.load(value, 1) >> 32)
+    return found.get()
 
 
 @_define
@@ -173,19 +179,21 @@ def scalar(op: str, dtypes: tuple[str, ...], to: str | None = None) -> Any:
         values = [word.from_word(dtype) for word, dtype in zip(words, dtypes, strict=True)]
         return Step(op, tuple(range(len(values))), to).apply(k, values).to_word()
 
-    return _on_words(len(dtypes), body, op)
+    return Intrinsic("_".join([op, *dtypes, to or ""]), body)
 
 
 @functools.cache
 def element(dtype: str) -> Any:
     """Reads the scalar at an address."""
-    return _on_words(1, lambda k, fail, address: k.load(address, 0, dtype).to_word(), "element")
+    return Intrinsic(f"element_{dtype}", lambda k, fail, at: k.load(at, 0, dtype).to_word())
 
 
-def kernel(symbol: str, arity: int) -> Any:
-    return types.ExternalFunction(symbol, types.int64(*[types.int64] * arity))
+def kernel(symbol: str, arity: int) -> Intrinsic:
+    return Intrinsic(symbol)
 
 
-def procedure(symbol: str) -> Any:
+def procedure(symbol: str) -> Intrinsic:
     """Another function of the control code. Its failure is its caller's."""
-    return _on_words(2, lambda k, fail, ws, state: fail(k.call(symbol, ws, state) != 0, ws), symbol)
+    return Intrinsic(
+        symbol, lambda k, fail, ws, state: fail(k.call(symbol, ws, state) != 0, ws), True
+    )

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from relayish.backend import intrinsics, jit, linker
+from relayish.backend import codegen, intrinsics, linker
 from relayish.backend.kernels import entry, heap, kernel, lists, pool
 from relayish.backend.lower import lower
 from relayish.backend.target import Target
@@ -48,12 +48,18 @@ class Lowered:
         exported: list[kernel.Kernel] = [*_SUPPORT, *kernel.implied()]
         if described := calling.describe(params, result):
             exported.append(entry.Entry(*described))
-        files, needed = [], kernel.closure([*exported, *unit.kernels])
-        for number, one in enumerate(needed, 1):
-            report(f"kernel {number} of {len(needed)}")
-            files.append(kernel.object_code(one, unit.target))
-        report("control code")
-        files.append(jit.object_code(self.source, "relayish", unit.target))
+        needed = kernel.closure([*exported, *unit.kernels])
+
+        def jobs() -> Iterator[codegen.Job]:
+            for number, one in enumerate(needed, 1):
+                report(f"kernel {number} of {len(needed)}")
+                yield one.job(unit.target)
+            report("control code")
+            from relayish.backend import jit  # LLVM has work to do while numba loads
+
+            yield jit.job(self.source, "relayish", unit.target)
+
+        files = codegen.object_files(jobs(), unit.target)
         exports = {one.title: one.symbol for one in exported} | {"main": "relayish_main"}
         exports |= {f"task_{i}": f"relayish_{name}" for i, name in enumerate(unit.tasks.values())}
         report("weights")

@@ -9,6 +9,7 @@ from relayish.boundary.describe import as_declared
 from relayish.diagnostics import error
 from relayish.driver.checked import Attempt, Checked
 from relayish.driver.recall import Key, settings
+from relayish.ir import collector
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.dims import Dim, Symbol
@@ -67,6 +68,7 @@ class Version:
         assert checked is not None
         return _core_of(checked)
 
+    @collector.paused()
     def lowered(self) -> Lowered:
         from relayish.backend.lowered import Lowered
         from relayish.backend.target import host
@@ -85,12 +87,12 @@ class Version:
         if self._artefact is None:
             from relayish.driver import progress
 
-            with progress.compiling(self.model.program.main.name) as report:
+            with progress.compiling(self.model.program.main.name) as report, collector.paused():
                 self._artefact = self.lowered().artefact(report)
             self._key.keep("artefact", self._artefact._replace(weights=()))
             # These hold the weights as the passes joined and turned them.
             self._core = self._lowered = None
-            system.return_memory()
+            weights.tidy(sum(one.size for one in self._artefact.packed))
         if self._native is None:
             try:
                 self._native = Native(self._artefact)
@@ -138,6 +140,7 @@ def _key_of(attempt: Attempt, threads: int) -> Key:
     return attempt.model.key.extended(repr(types), data, exact, caller, machine)
 
 
+@collector.paused()
 def version_of(attempt: Attempt, threads: int) -> Version | None:
     """None if this choice of sizes does not serve. The cache keeps that answer too."""
     key = _key_of(attempt, threads)

@@ -30,7 +30,7 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.linker import Parameters
 from relayish.ir.module import Module, Stored, of_stored, program_in
-from relayish.runtime import system
+from relayish.runtime import weights
 
 _ALIGNMENT = 64
 _LENGTH = 8
@@ -55,7 +55,7 @@ def load(path: Path, read: Callable[[Path], Module]) -> Module:
         for message in found[1].notices:
             reading.notice(message)
         return _module(*found)
-    with reading.recorded() as record:
+    with reading.recorded() as record, collector.paused():
         reading.depends_on(path)
         module = read(path)
     with contextlib.suppress(OSError):
@@ -65,7 +65,7 @@ def load(path: Path, read: Callable[[Path], Module]) -> Module:
             # Another process may have replaced the entry since.
             if (found := _opened(entry)) and found[1].files == files and found[1].digest == digest:
                 module = _module(*found)
-    system.return_memory()
+    weights.tidy(sum(stamp[1] for stamp in record.files.values() if stamp))
     return module
 
 

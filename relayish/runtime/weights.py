@@ -11,7 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from relayish import cache
+from relayish.ir import collector
 from relayish.runtime import abi, system
+
+_WORTH_COLLECTING = 80 << 20
 
 
 class Packed(NamedTuple):
@@ -44,6 +47,13 @@ def fetch(wanted: Sequence[Packed]) -> tuple[np.ndarray, ...] | None:
             return None
         _resident[one.entry] = memory[one]
     return tuple(memory[one] for one in wanted)
+
+
+def tidy(size: int) -> None:
+    """Gives the system back the copies that were made on the way to so many bytes of weights."""
+    if size > _WORTH_COLLECTING:
+        collector.collect()
+    system.return_memory()
 
 
 def _places(wanted: Sequence[Packed]) -> tuple[dict[Packed, np.ndarray], dict[Packed, None]]:

@@ -148,7 +148,9 @@ def test_the_kernels_compile_for_neon(monkeypatch):
     row = strided.Operand("float32", (1,))
     tanh = strided.Map(target.vectors, (None,), (row, row), (strided.Step("tanh", (0,)),), (1,))
     for made in (matrix.Product("float32", target.vectors), tanh):
-        assert re.search(r"fmla\s+v\d+\.4s", codegen.object_file(made.module(target)))
+        assert re.search(
+            r"fmla\s+v\d+\.4s", codegen.object_file(str(made.module(target)), target, True)
+        )
 
 
 @pytest.mark.parametrize("bits", [256, 512])

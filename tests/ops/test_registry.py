@@ -13,7 +13,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import relayish as ry
-from relayish import ops
+from relayish import internal, ops
 from relayish.backend.operators import LOWERINGS
 from relayish.ir import types as ty
 from relayish.ops.record import REGISTRY, Family
@@ -99,6 +99,17 @@ def test_every_operator_has_native_code_or_an_expansion():
     assert left == {"field", "poison", "value_and_grad"}
 
 
+def chain(name, combine):
+    plain = lambda g, x: np.where(g == 0, g, combine(g, x))[()]  # noqa: E731
+    return lambda m: getattr(internal, name) if m is ops else plain
+
+
+CHAINS = {
+    "chain_multiply": chain("chain_multiply", np.multiply),
+    "chain_divide": chain("chain_divide", np.divide),
+}
+
+
 @functools.cache
 def elementwise_body(dtype):
     """All that take this dtype at once, on tensors and on scalars."""
@@ -114,7 +125,9 @@ def elementwise_body(dtype):
         results = [m.where(m.equal(a, b), a, b)]
         for op in chosen:
             second = m.abs(b) if op.name == "power" and "int" in dtype else b
-            results.append(getattr(m, op.name)(*(a, second)[: op.arity]))
+            results.append(
+                (getattr(m, op.name, None) or CHAINS[op.name](m))(*(a, second)[: op.arity])
+            )
         return tuple(results)
 
     return body

@@ -120,8 +120,8 @@ def test_fork_and_spawn(tmp_path):
     if __name__ == "__main__":
         # Fork while another thread is compiling, and so holds our locks and numba's.
         run, compiling = ry.compile(lookup, weights()), threading.Event()
-        original = jit.object_code
-        jit.object_code = lambda *given: (compiling.set(), original(*given))[1]
+        original = jit.job
+        jit.job = lambda *given: (compiling.set(), original(*given))[1]
         threading.Thread(target=run, args=(np.arange(7),)).start()
         assert compiling.wait(60)
         in_child("fork", works, run)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from llvmlite import ir as ll
 
 from relayish.backend.kernels.vectors import ITEMSIZE, WORD, Value, call, constant, llvm_type
+from relayish.runtime import debug
 from relayish.runtime.abi import DEBUG
 
 if TYPE_CHECKING:
@@ -171,7 +172,7 @@ class Code:
             room.align = 64
         address = self.word(self.builder.ptrtoint(room, WORD))
         if self.checked:
-            self.call(shadow().mark, address, size, shadow().WRITE)
+            self.call(shadow().mark, address, size, debug.WRITE)
         return address
 
     def function(self, name: str, count: int) -> tuple[Code, list[Value]]:
@@ -213,7 +214,7 @@ class Code:
         if lanes and fixed == 0:
             return self.load(address, offset, dtype).splat(lanes)
         if self.checked:
-            shadow().check(self, shadow().READ, address, offset, dtype, lanes, mask, stride)
+            shadow().check(self, debug.READ, address, offset, dtype, lanes, mask, stride)
         pointer = self._pointer(address, offset, dtype, lanes)
         if not lanes or (mask is None and fixed == 1):
             raw = b.load(pointer, align=1)
@@ -235,7 +236,7 @@ class Code:
         b, value = self.builder, self.number(value)
         dtype, lanes, dense = value.dtype, value.lanes, isinstance(stride, int) and stride == 1
         if self.checked:
-            shadow().check(self, shadow().WRITE, address, offset, dtype, lanes, mask, stride)
+            shadow().check(self, debug.WRITE, address, offset, dtype, lanes, mask, stride)
         pointer = self._pointer(address, offset, dtype, lanes)
         raw = b.zext(value.raw, pointer.type.pointee) if dtype == "bool" else value.raw
         if not lanes or (mask is None and dense):
@@ -256,8 +257,8 @@ class Code:
     def copy(self, target: Int, source: Int, size: Int) -> None:
         """`size` bytes."""
         if self.checked:
-            shadow().check_bytes(self, source, size, shadow().READ)
-            shadow().check_bytes(self, target, size, shadow().WRITE)
+            shadow().check_bytes(self, source, size, debug.READ)
+            shadow().check_bytes(self, target, size, debug.WRITE)
         places = [self._pointer(address, 0, "bool") for address in (target, source)]
         args = [*places, self.number(size).raw, ll.IntType(1)(0)]
         call(self.builder, "llvm.memcpy.p0.p0.i64", ll.VoidType(), args)

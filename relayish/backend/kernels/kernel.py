@@ -48,9 +48,12 @@ class Kernel:
             code.give()
         return module
 
+    def job(self, target: Target) -> codegen.Job:
+        return codegen.Job(self.symbol, lambda: self.module(target))
+
     def from_python(self) -> Callable[..., int]:
         """By itself, outside any model."""
-        files = [object_code(one, host()) for one in closure([self, *implied()])]
+        files = codegen.object_files([k.job(host()) for k in closure([self, *implied()])], host())
         exports = image.load(linker.link(files, {"alone": self.symbol}))
         return image.callable_at(exports["alone"], self.arity)
 
@@ -85,11 +88,6 @@ def routine(*calls: Kernel) -> Callable[[Callable[..., None]], Routine]:
 @functools.cache
 def _symbol(kernel: Kernel) -> str:
     return f"relayish_{kernel.title}_{hashlib.sha256(repr(kernel).encode()).hexdigest()[:32]}"
-
-
-@functools.cache
-def object_code(kernel: Kernel, target: Target) -> bytes:
-    return codegen.cached(kernel.symbol, target, lambda: kernel.module(target))
 
 
 def implied() -> tuple[Kernel, ...]:
