@@ -10,7 +10,7 @@ from relayish.driver.compiled import native_runners, version_for
 from relayish.driver.interpreted import run_on
 from relayish.interp.machine import Machine
 from relayish.ir.data import fields_of
-from relayish.passes import pipeline
+from relayish.passes import manager, pipeline
 from relayish.passes.notes import Notes
 from relayish.runtime.native import Native
 from relayish.typeinfer.entry import check
@@ -40,7 +40,9 @@ def assert_same(actual, expected, tolerance=1e-5):
 def unoptimised(f, *args):
     """Native code after only the passes that the backend needs."""
     model, _ = checked = Binding(f).check(args, general=True)
-    native = Native(Lowered(pipeline.required(checked.core()), None, "", host(), 1).artefact())
+    native = Native(
+        Lowered(manager.run(checked.core(), pipeline.required()), None, "", host(), 1).artefact()
+    )
     return native_runners(native, model, model.names)(native.artefact.result)(args)
 
 
@@ -52,7 +54,7 @@ def every_way(f, *args, params=None, expected=None, plain=False):
     run = ry.compile(f, params)
     version = version_for(run, args, {})
     model = version.model
-    for _, program in pipeline.steps(version.core().program, Notes(), threads=2):
+    for _, program, _ in manager.steps(version.core().program, pipeline.compiling(2), Notes()):
         check(program)
         assert_same(run_on(Machine(program), model, args, version.interface.passed), reference)
     assert_same(run(*args), reference)

@@ -18,11 +18,11 @@ from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.matrix import Repeat
 from relayish.backend.kernels.strided import Map, Operand, Step, work_of
 from relayish.backend.kernels.transpose import Transpose
-from relayish.backend.kernels.vectors import ITEMSIZE
-from relayish.backend.layout import Tensor, Value
+from relayish.backend.layout import Held, Tensor
 from relayish.backend.unit import Packing, Unit
 from relayish.backend.words import WS, Term, Word
 from relayish.diagnostics import NOWHERE
+from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
 from relayish.ops.record import SIZES_DIFFER
 from relayish.runtime.abi import NO_MEMORY
@@ -145,7 +145,7 @@ class Builder:
         return layout.dense(value.dtype.name, 0, address, made.shape)
 
     def empty(self, dtype: str, shape: Sequence[Word]) -> Tensor:
-        size = w.times(*shape, ITEMSIZE[dtype])
+        size = w.times(*shape, dt.of(dtype).itemsize)
         call = self.call(heap.allocate, WS, w.add(size, heap.HEADER), 0)
         owner = self.new(call, size=size if isinstance(size, int) else None)
         return layout.dense(dtype, owner, w.add(owner, heap.HEADER), shape)
@@ -156,16 +156,16 @@ class Builder:
             self.empty(dtype, [shape[axis] for axis in order]), np.argsort(order).tolist()
         )
 
-    def tensor(self, value: Value, dtype: str) -> Tensor:
+    def tensor(self, value: Held, dtype: str) -> Tensor:
         """A scalar gets a place in memory. Memory is little-endian, so its word serves as it is."""
         if isinstance(value, Tensor):
             return value
         assert not isinstance(value, tuple)
-        place = self.empty("int64", ())
+        place = self.empty(dt.INT64, ())
         self.do(w.apply("store", place.address, 0, value))
         return Tensor(dtype, place.owner, place.address, (), ())
 
-    def result(self, tensor: Tensor) -> Value:
+    def result(self, tensor: Tensor) -> Held:
         """A tensor with no axes becomes a word."""
         if tensor.shape:
             return tensor
@@ -223,7 +223,7 @@ class Builder:
         work = 0 if can_fail else w.times(*shape, work_of(steps, len(operands)))
         return self.shared(kernel, work, *args)
 
-    def conform(self, value: Value, type_: ty.Type) -> Value:
+    def conform(self, value: Held, type_: ty.Type) -> Held:
         """Check the sizes that the type fixes, and from then on know them."""
         if isinstance(type_, ty.TupleType) and isinstance(value, tuple):
             return tuple(self.conform(v, t) for v, t in zip(value, type_.fields, strict=True))
@@ -241,7 +241,7 @@ class Builder:
             value, address=self.short(value.address), shape=tuple(shape), strides=strides
         )
 
-    def flatten(self, value: Value, type_: ty.Type) -> list[Word]:
+    def flatten(self, value: Held, type_: ty.Type) -> list[Word]:
         """The words of a value as it is stored, in the order of `layout.references`."""
         if isinstance(type_, ty.NeverType):
             return []
@@ -254,7 +254,7 @@ class Builder:
         value = self.dense(value)
         return [value.owner, value.address, *value.shape]
 
-    def assemble(self, words: Iterator[Word], type_: ty.Type) -> Value:
+    def assemble(self, words: Iterator[Word], type_: ty.Type) -> Held:
         if isinstance(type_, ty.TupleType):
             return tuple(self.assemble(words, field) for field in type_.fields)
         if isinstance(type_, ty.TensorType) and type_.rank:
@@ -262,7 +262,7 @@ class Builder:
             return self.conform(layout.dense(type_.element, owner, address, shape), type_)
         return 0 if isinstance(type_, ty.NeverType) else next(words)
 
-    def read(self, base: Word, slots: Iterable[int], type_: ty.Type, lender: Term | None) -> Value:
+    def read(self, base: Word, slots: Iterable[int], type_: ty.Type, lender: Term | None) -> Held:
         """Load a value. Its references are borrowed from `lender`, or with none taken over."""
         words = []
         for slot, counted in zip(slots, layout.references(type_), strict=True):
@@ -287,7 +287,7 @@ class Builder:
         self.unit.registers = max(self.unit.registers, count)
         return range(heap.REGISTERS, heap.REGISTERS + count)
 
-    def cell(self, cell: layout.Cell, fields: Value) -> Term:
+    def cell(self, cell: layout.Cell, fields: Held) -> Term:
         whole = ty.TupleType(cell.fields)
         words = self.flatten(fields, whole)
         block = self.new(self.call(heap.allocate, WS, 8 * cell.words, cell.header))

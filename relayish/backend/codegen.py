@@ -65,11 +65,11 @@ def _beside() -> Iterator[Callable[..., Callable[[], bytes]]]:
     """Gives a way to start a call on another thread, which gives a way to wait for it."""
     pool, interval = ThreadPoolExecutor(1), sys.getswitchinterval()
 
-    def start(*call: Any) -> Callable[[], bytes]:
+    def start(call: Callable[..., bytes], *args: Any) -> Callable[[], bytes]:
         try:
-            return pool.submit(*call).result
+            return pool.submit(call, *args).result
         except RuntimeError:  # The process is ending, or may have no more threads.
-            return functools.partial(*call)
+            return functools.partial(call, *args)
 
     # That thread needs Python's lock for a moment between each two of its calls to LLVM.
     sys.setswitchinterval(min(interval, _SWITCH_INTERVAL))

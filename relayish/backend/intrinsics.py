@@ -13,6 +13,7 @@ from relayish.backend.kernels import heap, shadow, signals
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.strided import Step
 from relayish.backend.kernels.vectors import Value
+from relayish.ir import dtypes as dt
 from relayish.runtime import abi
 
 __all__ = [
@@ -135,7 +136,7 @@ def times(k: Code, fail: Any, a: Value, b: Value) -> Value:
     """The product of two sizes, which stops growing far beyond any memory."""
     pair = k.builder.umul_with_overflow(a.raw, b.raw)
     product, over = k.word(k.builder.extract_value(pair, 0)), k.builder.extract_value(pair, 1)
-    large = product.like(over, "bool") | (product < 0) | (product > heap.SATURATED)
+    large = product.like(over, dt.BOOL) | (product < 0) | (product > heap.SATURATED)
     return large.select(k.number(heap.SATURATED), product)
 
 

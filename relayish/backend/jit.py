@@ -19,6 +19,7 @@ from relayish.backend import codegen, intrinsics
 from relayish.backend.kernels.code import Code, start
 from relayish.backend.kernels.vectors import WORD, Value
 from relayish.backend.target import Target
+from relayish.ir import dtypes as dt
 
 _MOST_INLINED = 2500  # of numba's instructions in a loop or a function, for its checks to be inline
 _LONGEST_OPTIMISED = 4000  # lines
@@ -95,7 +96,7 @@ class _OnWords(lowering.Lower):
                 self.lower_inst(statement)
 
     def typeof(self, name: str) -> Any:
-        is_truth = getattr(self.values.get(name), "dtype", None) == "bool"
+        is_truth = getattr(self.values.get(name), "dtype", None) == dt.BOOL
         return numba.boolean if is_truth else numba.int64
 
     def loadvar(self, name: str) -> Any:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from relayish.backend.kernels.vectors import ITEMSIZE
 from relayish.backend.words import Word, times
+from relayish.ir import dtypes as dt
 from relayish.runtime.cells import Cell, cell_of, constructor_cell, item_rank, references, to_word  # noqa: F401
 
 
@@ -30,7 +30,7 @@ class Tensor:
 
     @property
     def itemsize(self) -> int:
-        return ITEMSIZE[self.dtype]
+        return dt.of(self.dtype).itemsize
 
     @property
     def is_dense(self) -> bool:
@@ -38,7 +38,7 @@ class Tensor:
         return all(size == 1 or stride == wanted for size, stride, wanted in pairs)
 
 
-Value: TypeAlias = "Word | Tensor | tuple[Value, ...]"
+Held: TypeAlias = "Word | Tensor | tuple[Held, ...]"
 
 
 def dense_strides(shape: Sequence[Word]) -> tuple[Word, ...]:

@@ -14,11 +14,11 @@ from relayish.backend import layout, memory, tasks
 from relayish.backend import words as w
 from relayish.backend.builder import Builder, taken
 from relayish.backend.kernels import heap, lists, signals
-from relayish.backend.layout import Value
+from relayish.backend.layout import Held
 from relayish.backend.operators import LOWERINGS, Use, elementwise
+from relayish.backend.source import SourcePrinter
 from relayish.backend.unit import Unit
 from relayish.backend.words import WS, Term, Word
-from relayish.backend.writer import Writer
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
@@ -59,7 +59,9 @@ def lower(program: ir.Program, unit: Unit) -> list[str]:
         lines += [
             "",
             "",
-            *Writer(procedures, recursive, entries).function(title, opening if is_entry else []),
+            *SourcePrinter(procedures, recursive, entries).function(
+                title, opening if is_entry else []
+            ),
         ]
         if program.functions[group[0]].attrs.get("task"):
             unit.tasks[group[0]] = title
@@ -133,10 +135,10 @@ class _Function(Builder):
     ) -> None:
         super().__init__(unit)
         self.program, self.closures, self.cycle = program, closures, cycle
-        self.env: dict[ir.Atom, Value] = {}
+        self.env: dict[ir.Atom, Held] = {}
         self.returns: ty.Type = ty.NEVER
         self.returned: set[str] = set()
-        self.tasks: dict[ir.Atom, Callable[[], Value]] = {}
+        self.tasks: dict[ir.Atom, Callable[[], Held]] = {}
 
     def procedure(self, function: ir.Function) -> c.Procedure:
         self.span, self.returns = function.span, function.result or ty.NEVER
@@ -160,22 +162,22 @@ class _Function(Builder):
                             apart = self.call(heap.allocate_result, *args)
                             line.word = w.apply("need", WS, site, apart)
 
-    def lookup(self, atom: ir.Atom) -> Value:
+    def lookup(self, atom: ir.Atom) -> Held:
         if isinstance(atom, ir.Var):
             return self.env[atom]
         return (
             layout.to_word(atom.value) if isinstance(atom, ir.Const) else self.constant(atom.value)
         )
 
-    def values(self, atoms: Sequence[ir.Atom]) -> tuple[Value, ...]:
+    def values(self, atoms: Sequence[ir.Atom]) -> tuple[Held, ...]:
         return tuple(map(self.lookup, atoms))
 
-    def define(self, variables: Sequence[ir.Var], values: Value) -> None:
+    def define(self, variables: Sequence[ir.Var], values: Held) -> None:
         assert isinstance(values, tuple)
         for var, value in zip(variables, values, strict=True):
             self.env[var] = self.conform(value, ir.type_of(var))
 
-    def joined(self, variables: Sequence[ir.Var]) -> tuple[list[str], Value]:
+    def joined(self, variables: Sequence[ir.Var]) -> tuple[list[str], Held]:
         """New variables for the words of a loop's or a branch's values that are not constant."""
         names: list[str] = []
         values = []
@@ -190,7 +192,7 @@ class _Function(Builder):
         self.label = ""
         return names, tuple(values)
 
-    def passing(self, jump: ir.Jump, values: Value, to: Sequence[ir.Var]) -> c.Exit:
+    def passing(self, jump: ir.Jump, values: Held, to: Sequence[ir.Var]) -> c.Exit:
         whole = _tuple_type(to)
         words = self.flatten(values, whole)
         counted = (word for word, flag in zip(words, layout.references(whole), strict=True) if flag)
@@ -240,10 +242,10 @@ class _Function(Builder):
             return c.Exit(ir.Jump.NONE)
         return self.passing(exit_.jump, self.values(exit_.args), joins[exit_.jump])
 
-    def send(self, value: Value, type_: ty.Type) -> None:
+    def send(self, value: Held, type_: ty.Type) -> None:
         self.write(WS, self.registers(type_), self.flatten(value, type_), type_)
 
-    def give(self, value: Value) -> c.Exit:
+    def give(self, value: Held) -> c.Exit:
         words = self.flatten(value, self.returns)
         self.write(WS, self.registers(self.returns), words, self.returns)
         pairs = zip(words, words[1:], strict=False)
@@ -251,7 +253,7 @@ class _Function(Builder):
         self.returned.update(owner.op for owner in whole)
         return c.Exit(ir.Jump.RETURN)
 
-    def value(self, expr: ir.Expr, type_: ty.Type) -> Value:
+    def value(self, expr: ir.Expr, type_: ty.Type) -> Held:
         if isinstance(expr, ir.Prim):
             return LOWERINGS[expr.op](Use(self, expr, type_, self.lookup))
         args = self.values(expr.args)
@@ -272,7 +274,7 @@ class _Function(Builder):
             )
         return args if isinstance(expr, ir.Pack) else args[0]
 
-    def invoke(self, name: str, args: tuple[Value, ...]) -> Value:
+    def invoke(self, name: str, args: tuple[Held, ...]) -> Held:
         callee = self.program.functions[name]
         if callee.attrs.get("fused"):
             self.define(callee.params, args)
@@ -283,11 +285,11 @@ class _Function(Builder):
         result = callee.result or ty.NEVER
         return self.read(WS, self.registers(result), result, None)
 
-    def tail_call(self, name: str, args: tuple[Value, ...]) -> c.Exit:
+    def tail_call(self, name: str, args: tuple[Held, ...]) -> c.Exit:
         self.send(args, _tuple_type(self.program.functions[name].params))
         return c.Exit(ir.Jump.RETURN, callee=name)
 
-    def fields(self, subject: Word, cell: layout.Cell) -> tuple[Value, ...]:
+    def fields(self, subject: Word, cell: layout.Cell) -> tuple[Held, ...]:
         if not isinstance(subject, Term):
             subject = self.let(subject, pure=True)
         return self.read(subject, cell.slots, ty.TupleType(cell.fields), subject)  # type: ignore[return-value]

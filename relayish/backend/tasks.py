@@ -14,7 +14,7 @@ from relayish.backend import layout
 from relayish.backend import words as w
 from relayish.backend.builder import Builder
 from relayish.backend.kernels import heap, pool
-from relayish.backend.layout import Tensor, Value
+from relayish.backend.layout import Held, Tensor
 from relayish.backend.words import WS, Word
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -22,7 +22,7 @@ from relayish.ir import walk
 from relayish.passes import traits
 
 
-def start(b: Builder, task: ir.Function, args: tuple[Value, ...]) -> Callable[[], Value]:
+def start(b: Builder, task: ir.Function, args: tuple[Held, ...]) -> Callable[[], Held]:
     """Gives the function that waits for it, and reads its results."""
     given, result = ty.TupleType(tuple(map(ir.type_of, task.params))), task.result or ty.NEVER
     partner = b.let(w.apply("load", WS, heap.PARTNER), pure=True)
@@ -35,7 +35,7 @@ def start(b: Builder, task: ir.Function, args: tuple[Value, ...]) -> Callable[[]
         b.do(w.apply("store", partner, slot, 0 if counted else word))
     b.do(b.call(pool.start_task, WS, list(b.unit.tasks).index(task.name), _work(b, task, args)))
 
-    def finish() -> Value:
+    def finish() -> Held:
         b.do(w.apply("unless", WS, b.call(pool.finish_task, WS)), owners)
         slots = zip(b.registers(result), layout.references(result), strict=True)
         loads = [0 if counted else w.apply("load", partner, slot) for slot, counted in slots]
@@ -44,7 +44,7 @@ def start(b: Builder, task: ir.Function, args: tuple[Value, ...]) -> Callable[[]
     return finish
 
 
-def _work(b: Builder, task: ir.Function, args: tuple[Value, ...]) -> Word:
+def _work(b: Builder, task: ir.Function, args: tuple[Held, ...]) -> Word:
     """An estimate: each of its matrices meets each row of its longest argument."""
     products = (
         let for let in walk.all_lets(task.body) if traits.is_op(let.expr, "matmul", "matmul_add")

@@ -17,7 +17,7 @@ from relayish.driver.model import is_type
 from relayish.ir import types as ty
 from relayish.ir.data import fields_of, record_items
 from relayish.ir.lists import element_of
-from relayish.repl.models import Subject, given_inputs
+from relayish.loading.models import Subject, given_inputs
 from relayish.typeinfer.solver import default_dtype
 from relayish.workloads import Workload
 from relayish.workloads.create import Values, with_options

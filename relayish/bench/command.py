@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from relayish.bench.peers import PEERS, TRAINING_PEERS
 from relayish.diagnostics import error, suggest
-from relayish.formats.files import as_path
+from relayish.storage.files import as_path
 
 if TYPE_CHECKING:
     from relayish.bench.cases import Case
@@ -63,9 +63,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "then any inputs of your own model, as NAME=INPUT",
     )  # fmt: skip
     parser.add_argument(
-        "--suite", choices=["layers", "spellings", "threads", "published"],
+        "--suite", choices=["layers", "spellings", "threads", "published", "start", "growth"],
         help="an LSTM at many sizes, and softmax; an LSTM written in six ways, and an invented "
-        "cell; several threads against one; published model files",
+        "cell; several threads against one; published model files; start-up and memory; "
+        "ten times the work",
     )  # fmt: skip
     parser.add_argument(
         "--train", action="store_true",
@@ -190,8 +191,8 @@ def _cases(args: argparse.Namespace, resolve: Resolve) -> list[Case]:
         raise error("bad-argument", "--train times models or workloads, and not a --suite")
     if args.treebank and "tree_lstm" not in names:
         raise error("bad-argument", "--treebank is for the tree_lstm workload")
-    if args.assets and args.suite != "published":
-        raise error("bad-argument", "--assets is for --suite published")
+    if args.assets and args.suite not in ("published", "start"):
+        raise error("bad-argument", "--assets is for --suite published, or start")
     if args.args and not own_model:
         raise error("bad-argument", "--args is for a model of your own: a workload has its inputs")
 
@@ -211,16 +212,19 @@ def _cases(args: argparse.Namespace, resolve: Resolve) -> list[Case]:
 
 
 def _suite(args: argparse.Namespace) -> list[Case]:
-    from relayish.bench import cases, published, spellings, suite
+    from relayish.bench import cases, published, spellings, starting, suite
 
     match args.suite:
         case "layers" | "threads":
             return list(map(cases.of_workload, getattr(suite, args.suite)(args.seed)))
         case "spellings":
             return list(spellings.spellings(args.seed))
-        case "published":
+        case "growth":
+            return list(starting.growth(args.seed))
+        case "published" | "start":
+            make = published.published if args.suite == "published" else starting.start
             folder = published.folder_of(args.assets)
-            return list(published.published(folder, args.seed, lambda s: print(s, file=sys.stderr)))
+            return list(make(folder, args.seed, lambda s: print(s, file=sys.stderr)))
     return []
 
 

@@ -21,7 +21,7 @@ RUNS_ON_LOAD = True
 """`load` has to see a result, so the worker need not make a first call of its own."""
 
 
-class _Writer(pickle.Pickler):
+class _Pickler(pickle.Pickler):
     """Writes a user's constructors by name: the worker has only the module's copies of them."""
 
     def persistent_id(self, value: Any) -> str | None:
@@ -30,7 +30,7 @@ class _Writer(pickle.Pickler):
         return None
 
 
-class _Reader(pickle.Unpickler):
+class _Unpickler(pickle.Unpickler):
     module: ry.Module
 
     def persistent_load(self, name: str) -> Any:
@@ -41,7 +41,7 @@ def make_job(build: Callable[[], Any], params: Any, examples: Sequence[tuple[Any
     """`build` is picklable, and gives the model."""
     values = io.BytesIO()
     try:
-        _Writer(values).dump((params, list(examples)))
+        _Pickler(values).dump((params, list(examples)))
     except RecursionError:
         raise error("limit", "an input is nested too deeply to send to a worker process") from None
     except (pickle.PicklingError, TypeError, AttributeError) as cause:
@@ -55,7 +55,7 @@ def version() -> str:
 
 
 def load(job: Job, threads: int, cache: str | None) -> tuple[Callable[..., Any], list[Any]]:
-    reader = _Reader(io.BytesIO(job["values"]))
+    reader = _Unpickler(io.BytesIO(job["values"]))
     reader.module = pickle.loads(job["build"])()
     params, examples = reader.load()
     run = ry.compile(reader.module, params, threads=threads)

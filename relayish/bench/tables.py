@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Sequence
 
 from rich import box
@@ -27,8 +26,7 @@ def duration(seconds: float | None) -> str:
     if seconds is None:
         return _NONE
     seconds = float(f"{seconds:.3g}")
-    micro = "µs" if "utf" in str(sys.stdout.encoding).lower() else "us"
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, micro)
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
     value = seconds * scale
     return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
 
@@ -61,6 +59,12 @@ def conditions(report: Report) -> str:
 
 def _notes(result: Result) -> list[str]:
     notes = [result.note] if result.note else []
+    own, peer = result.own, next((e for e in result.entries if e.engine == "onnxruntime"), None)
+    if peer and own.warm_start and peer.warm_start and own.peak_memory and peer.peak_memory:
+        time, memory = own.warm_start / peer.warm_start, own.peak_memory / peer.peak_memory
+        notes.append(
+            f"A warm start takes {time:.2f}x onnxruntime's time and {memory:.2f}x its memory."
+        )
     for entry in result.entries:
         if entry.status not in ("ok", "missing"):
             reason = " ".join(entry.reason.split())

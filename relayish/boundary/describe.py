@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from relayish.diagnostics import Error
+from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
 from relayish.ir.arrays import as_array, is_array
 from relayish.ir.data import Data, fields_of, record_items
 from relayish.ir.dims import UNKNOWN, Dim
 from relayish.ir.lists import LIST, List, NoRows, Rows, element_of, list_of
 
-_WIDENING = ("int", "int32", "int64", "float", "float64", "float32")
-_NUMBERS = {bool: "bool", int: "int", float: "float"}
-_DEFAULTS = {"int": "int64", "float": "float32"}
+_WIDENING = (dt.PYTHON_INT, dt.INT32, dt.INT64, dt.PYTHON_FLOAT, dt.FLOAT64, dt.FLOAT32)
+_NUMBERS = {bool: dt.BOOL, int: dt.PYTHON_INT, float: dt.PYTHON_FLOAT}
 _DEEPEST = 100
 
 
@@ -70,8 +70,8 @@ def describe(value: Any, wanted: ty.Type | None = None) -> ty.Type:
 def as_declared(described: ty.Type, declared: ty.Type | None, only_python: bool = False) -> ty.Type:
     """With each dtype that the boundary would convert to a declared one of its kind, as that."""
     if isinstance(described, ty.TensorType) and isinstance(declared, ty.TensorType):
-        given, wanted = described.element, getattr(declared.dtype, "name", "")
-        if _DEFAULTS.get(given) == wanted if only_python else given[0] == wanted[:1]:
+        given, wanted = described.element, dt.RECORDS.get(getattr(declared.dtype, "name", ""))
+        if wanted and (given.computes_in == wanted if only_python else given.kind == wanted.kind):
             return ty.tensor(described.shape, declared.element)
     inner = ty.children(declared) if declared and type(declared) is type(described) else ()
     same_names = getattr(described, "names", None) == getattr(declared, "names", None)
@@ -148,9 +148,16 @@ def _tensors(values: Sequence[Any]) -> ty.Type:
             while isinstance(leaf, list | tuple | range) and leaf:
                 leaf = leaf[0]
             from_python = not isinstance(leaf, np.ndarray | np.generic | List)
-            name = {"f": "float", "i": "int"}.get(array.dtype.kind) if from_python else None
+            name = (
+                {"f": dt.PYTHON_FLOAT, "i": dt.PYTHON_INT}.get(array.dtype.kind)
+                if from_python
+                else None
+            )
             forms.add(
-                (array.shape, "int" if from_python and not array.size else name or array.dtype.name)
+                (
+                    array.shape,
+                    dt.PYTHON_INT if from_python and not array.size else name or array.dtype.name,
+                )
             )
         else:
             raise Misfit(f"a model cannot take {kind(value)}")
@@ -172,14 +179,14 @@ def _merge(types: Sequence[ty.Type]) -> ty.Type:
     if (
         len(tensors) < len(types)
         or len({t.rank for t in tensors}) > 1
-        or ("bool" in names and len(names) > 1)
+        or (dt.BOOL in names and len(names) > 1)
     ):
         other = next(type_ for type_ in types if type_ != first)
         raise Misfit(
             f"the items of a list must have one type, not {first} and {other}", "type-mismatch"
         )
     sizes = [set(axis) for axis in zip(*(t.shape for t in tensors), strict=True)]
-    dtype = max(names, key=lambda name: _WIDENING.index(name) if name != "bool" else 0)
+    dtype = max(names, key=lambda name: _WIDENING.index(name) if name != dt.BOOL else 0)
     return ty.tensor([axis.pop() if len(axis) == 1 else UNKNOWN for axis in sizes], dtype)
 
 

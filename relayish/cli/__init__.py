@@ -15,8 +15,8 @@ from typing import Any
 
 import relayish as ry
 from relayish.diagnostics import render
-from relayish.repl.models import resolve
-from relayish.repl.usercode import placed, report_of
+from relayish.loading.models import resolve
+from relayish.loading.usercode import placed, report_of
 
 _COMMANDS = {
     "check": ("relayish.cli.check", "check a model's types and shapes, without running it"),
@@ -26,6 +26,7 @@ _COMMANDS = {
     "bench": ("relayish.cli.bench", "time a model beside other runtimes"),
     "convert": ("relayish.cli.convert", "write a model in another format, or another form"),
     "verify": ("relayish.cli.verify", "compare a model file's outputs and speed with its runtime"),
+    "cache": ("relayish.cli.cache", "show what the cache holds, or clear it"),
 }
 """Each module has `add_arguments(parser)` and `run(args, resolve)`, and loads only if chosen."""
 

@@ -15,10 +15,10 @@ from typing import Any
 import relayish as ry
 from relayish.cli.arrays import read_arrays
 from relayish.diagnostics import error
-from relayish.formats.files import as_path
 from relayish.ir import types as ty
 from relayish.ir.data import as_type
-from relayish.repl.models import Subject
+from relayish.loading.models import Subject
+from relayish.storage.files import as_path
 
 Resolve = Callable[[str], Subject]
 MODEL = "file.py:function, a model file, or a workload such as lstm or lstm:hidden=32"

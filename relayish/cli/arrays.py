@@ -15,10 +15,10 @@ import numpy as np
 from relayish import limits
 from relayish.diagnostics import error
 from relayish.display.values import leaves
-from relayish.formats import named_tensors
-from relayish.formats.files import read_start, replacing, unreadable, within_memory
 from relayish.ir.data import Data
 from relayish.ir.lists import List
+from relayish.storage import named_tensors
+from relayish.storage.files import read_start, replacing, unreadable, within_memory
 
 _BROKEN = (
     OSError, ValueError, TypeError, EOFError, SyntaxError, TokenError, NotImplementedError,

@@ -9,7 +9,7 @@ from relayish import workloads
 from relayish.bench import command
 from relayish.cli.arguments import Resolve, with_inputs
 from relayish.diagnostics import error
-from relayish.repl.models import Subject, python_file
+from relayish.loading.models import Subject, python_file
 
 add_arguments = command.add_arguments
 

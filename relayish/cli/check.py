@@ -11,8 +11,8 @@ from typing import Any
 
 from relayish.cli.arguments import Resolve, add_model, find_model
 from relayish.diagnostics import Diagnostic, Error, render
-from relayish.repl import models, views
-from relayish.repl.usercode import report_of, run_file
+from relayish.loading import models, views
+from relayish.loading.usercode import report_of, run_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,9 +11,9 @@ from relayish.cli.arguments import MODEL, Resolve, add_inputs, find_model
 from relayish.diagnostics import error
 from relayish.formats import conversion
 from relayish.formats.exporting import Request
-from relayish.formats.files import as_path
 from relayish.ir.module import Module
-from relayish.repl.models import given_inputs
+from relayish.loading.models import given_inputs
+from relayish.storage.files import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

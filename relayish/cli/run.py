@@ -12,10 +12,10 @@ from relayish.cli.arguments import Resolve, add_model, find_model
 from relayish.cli.arrays import check_output_path, named_outputs, write_result
 from relayish.diagnostics import error
 from relayish.display.values import summary
-from relayish.formats.files import as_path
 from relayish.ir.data import Data
 from relayish.ir.lists import List
-from relayish.repl.models import given_inputs, seeded
+from relayish.loading.models import given_inputs, seeded
+from relayish.storage.files import as_path
 
 _MOST_LINES = 20
 _MOST_FILES = 6

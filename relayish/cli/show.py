@@ -10,15 +10,19 @@ from relayish.diagnostics import error
 from relayish.display.code import show_code
 from relayish.display.graph import as_dot, as_svg
 from relayish.formats import RECURRENCES
-from relayish.formats.files import as_path, replacing
 from relayish.ir.printer import Printer
-from relayish.passes.pipeline import STAGES
-from relayish.repl import views
+from relayish.loading import views
+from relayish.passes.manager import names
+from relayish.passes.pipeline import STAGES, compiling
+from relayish.storage.files import as_path, replacing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser, types=True)
-    parser.add_argument("--stage", choices=STAGES, help="how far to compile (default: source)")
+    how_far = parser.add_mutually_exclusive_group().add_argument
+    how_far("--stage", choices=STAGES, help="how far to compile (default: source)")
+    passes = [name for name in dict.fromkeys(names(compiling())) if name not in STAGES]
+    how_far("--after", choices=passes, metavar="PASS", help=f"one of {', '.join(passes)}")
     parser.add_argument(
         "--types",
         action=argparse.BooleanOptionalAction,
@@ -31,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, purpose in (
         ("source", "the generated source, in place of IR"),
         ("explain", "the optimisations that applied, and why not"),
+        ("passes", "each pass that runs, with its time"),
         ("svg", "a graph, with loops and branches as boxes"),
         ("dot", "that graph as DOT text"),
     ):
@@ -49,15 +54,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, resolve: Resolve) -> int:
     suffix = args.output.suffix.lower() if args.output else ""
     view = args.view or {".svg": "svg", ".dot": "dot"}.get(suffix, "ir")
-    if view in ("source", "explain") and (args.stage or args.recurrence):
-        raise error("bad-argument", f"--stage and --recurrence are for IR, not for --{view}")
+    args.stage = args.stage or args.after
+    if view in ("source", "explain", "passes") and (args.stage or args.recurrence):
+        flag = "--after" if args.after else "--stage"
+        raise error("bad-argument", f"{flag} and --recurrence are for IR, not for --{view}")
     unrolling = {k: v for k in ("length", "factor") if (v := getattr(args, k)) is not None}
     if unrolling and args.recurrence != "unrolled":
         raise error("bad-argument", "--length and --factor go with --recurrence unrolled")
     if view == "svg" and args.inputs and args.inputs[-1].endswith(".svg") and not args.output:
         args.output = as_path(args.inputs.pop())
     subject = find_model(args, resolve, types=True)
-    if view in ("source", "explain"):
+    if view == "passes":
+        text = views.pass_times(subject)
+    elif view in ("source", "explain"):
         text = str(getattr(views.compiled(subject), view)(*subject.args, **subject.keywords))
     else:
         # Inferred types exist from the core stage on.

@@ -10,10 +10,10 @@ from typing import Any
 from relayish.bench import cases, command
 from relayish.bench.measure import Settings
 from relayish.bench.tables import duration
-from relayish.bench.verification import Verdict, verify
 from relayish.cli.arguments import Resolve, add_model, find_model
 from relayish.display.values import summary
-from relayish.repl.models import given_inputs
+from relayish.loading.models import given_inputs
+from relayish.verify.verdict import Verdict, verify
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

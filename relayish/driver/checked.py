@@ -11,8 +11,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from relayish.diagnostics import Error, Span, caller_span, error
-from relayish.driver.guesses import steady_sizes
 from relayish.driver.model import Model
+from relayish.driver.specialisation import steady_sizes
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.typeinfer.arguments import Argument

@@ -18,6 +18,7 @@ from relayish.driver.callables import Eager, Runnable, Runner
 from relayish.driver.checked import Choice
 from relayish.driver.model import Model, is_type
 from relayish.driver.versions import Version, opened, reason_for, version_of
+from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.data import Data, as_type
@@ -31,8 +32,8 @@ from relayish.typeinfer.solver import candidates, default_dtype
 
 _LIKELY_RANKS = (2, 1, 0, 3)
 _PYTHON_NUMBERS: dict[ty.Type, ty.Type] = {
-    ty.INT: ty.tensor((), "int"),
-    ty.FLOAT: ty.tensor((), "float"),
+    ty.INT: ty.tensor((), dt.PYTHON_INT),
+    ty.FLOAT: ty.tensor((), dt.PYTHON_FLOAT),
 }
 
 
@@ -212,7 +213,7 @@ class Compiled(Runnable):
         raise error("bad-argument", message, hint="call it first, or give example arguments")
 
     def program(self, /, *args: Any, stage: str = "optimised", **kwargs: Any) -> ir.Program:
-        """The IR at one of `pipeline.STAGES`. Internal: the command line and the REPL show it."""
+        """The IR at a stage or after a pass. Internal: the command line and the REPL show it."""
         from relayish.passes import pipeline
 
         if stage == "source" and not args and not kwargs:
@@ -220,7 +221,8 @@ class Compiled(Runnable):
         version = version_for(self, args, kwargs)
         if stage == "source":
             return version.model.program
-        return pipeline.advance(version.core().program, stage)
+        threads = 1 if stage in pipeline.STAGES else version.threads
+        return pipeline.advance(version.core().program, stage, None, threads)
 
     @limits.reporting_memory("to compile this model")
     def source(self, /, *args: Any, **kwargs: Any) -> str:
@@ -289,6 +291,6 @@ def _with_rank(type_: ty.Type, rank: int) -> ty.Type:
         )
         allowed = candidates(type_.dtype)
         return ty.tensor(
-            sizes, next(n for n in ("float32", "int64", *sorted(allowed)) if n in allowed)
+            sizes, next(n for n in (dt.FLOAT32, dt.INT64, *sorted(allowed)) if n in allowed)
         )
     return ty.map_children(type_, lambda child: _with_rank(child, rank))

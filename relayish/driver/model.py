@@ -12,7 +12,7 @@ import numpy as np
 from relayish.boundary.convert import convert
 from relayish.boundary.describe import Misfit, as_declared, describe
 from relayish.diagnostics import Diagnostic, Error, Label, Origin, Span, error
-from relayish.driver import guesses
+from relayish.driver import specialisation
 from relayish.driver.recall import Key, settings
 from relayish.ir import graph
 from relayish.ir import nodes as ir
@@ -126,7 +126,7 @@ class Model:
         annotations = {name: p.type for name, p in zip(self.names, main.params, strict=True)}
         if isinstance(self.definition, Module):
             annotations = {
-                n: t and guesses.without_invented_names(n, t) for n, t in annotations.items()
+                n: t and specialisation.without_invented_names(n, t) for n, t in annotations.items()
             }
         draft.outline = Outline({}, annotations, main.span.in_library)
         draft._read_as(general, _Analysis(general, {}, structural, broken))

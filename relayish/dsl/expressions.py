@@ -16,7 +16,7 @@ from relayish import ops
 from relayish.diagnostics import Error, Source, Span, error, suggest
 from relayish.diagnostics.provenance import Path, made_at, span_of
 from relayish.dsl import refusals, statics, tuples
-from relayish.dsl.outer import Outer
+from relayish.dsl.outer import Surroundings
 from relayish.dsl.scopes import Key, Scope
 from relayish.dsl.source import FunctionNode, Sealed
 from relayish.dsl.statics import is_plain, placed
@@ -42,7 +42,7 @@ class Expressions(Lowering):
     def __init__(self, linker: Linker, source: Source, names: Mapping[str, Any]) -> None:
         super().__init__(linker)
         self.source, self.names = source, names
-        self.outer = Outer(linker.outside, source, names)
+        self.outer = Surroundings(linker.outside, source, names)
         self.scope: Scope | None = None
         self.env: dict[Key, Any] = {}
         self.type_variables: dict[str, ty.Type] = {}

@@ -19,7 +19,7 @@ from relayish.diagnostics import Error, Source, Span, caller_span, error
 from relayish.dsl import refusals, scopes, source
 from relayish.dsl.expressions import Poisoned
 from relayish.dsl.loops import Loops
-from relayish.dsl.outer import Outer
+from relayish.dsl.outer import Surroundings
 from relayish.dsl.scopes import Key, Scope
 from relayish.dsl.source import FunctionNode, header_span
 from relayish.dsl.statements import display_name
@@ -94,7 +94,10 @@ class DslFunction(Definition):
             text = self._text()
         except Error:
             return ()
-        return [text.defaults, *Outer(outside, text.source, text.names).named_in(text.scope.node)]
+        return [
+            text.defaults,
+            *Surroundings(outside, text.source, text.names).named_in(text.scope.node),
+        ]
 
     def __repr__(self) -> str:
         return f"<ry.function {self.name}>"

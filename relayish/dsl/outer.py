@@ -18,7 +18,7 @@ from relayish.ir.outside import Outside
 _COPIED = (tuple, list, dict, Record)
 
 
-class Outer:
+class Surroundings:
     def __init__(self, outside: Outside, source: Source, names: Mapping[str, Any]) -> None:
         self.outside, self.names = outside, names
         self.fixed = is_library(source.name) or isinstance(names, Sealed)

@@ -8,8 +8,8 @@ from pathlib import Path
 from types import ModuleType
 
 from relayish.diagnostics import error, suggest
-from relayish.formats.files import as_path, within_memory
 from relayish.ir.module import Module
+from relayish.storage.files import as_path, within_memory
 
 RECURRENCES = ("fused", "loop", "unrolled")
 _READERS = {

@@ -11,11 +11,11 @@ from relayish.diagnostics import Error
 from relayish.formats import rly
 from relayish.formats.exporting import Report, Request, signature
 from relayish.formats.exporting.report import STEPS, layers_in
-from relayish.formats.files import within_memory
 from relayish.ir import nodes as ir
 from relayish.ir import walk
 from relayish.ir.module import Module, program_in
 from relayish.passes.forms.flatten import is_composite
+from relayish.storage.files import within_memory
 from relayish.transforms import recurrence
 
 _FORMS = {"fused": ("one call", "a loop"), "loop": ("a loop",) * 2, "unrolled": (STEPS, STEPS)}

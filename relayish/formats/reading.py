@@ -14,7 +14,7 @@ from types import FrameType
 from relayish.diagnostics.spans import is_library
 
 
-class Record:
+class Reading:
     def __init__(self) -> None:
         self.files: dict[str, tuple[int, ...]] = {}
         self.notices: list[str] = []
@@ -23,12 +23,12 @@ class Record:
         return all(_stamp(name) == stamp for name, stamp in self.files.items())
 
 
-_record = contextvars.ContextVar[Record | None]("record", default=None)
+_record = contextvars.ContextVar[Reading | None]("record", default=None)
 
 
 @contextlib.contextmanager
-def recorded() -> Iterator[Record]:
-    token = _record.set(record := Record())
+def recorded() -> Iterator[Reading]:
+    token = _record.set(record := Reading())
     try:
         yield record
     finally:

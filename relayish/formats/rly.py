@@ -10,11 +10,11 @@ from pathlib import Path
 
 from relayish.diagnostics import Error
 from relayish.dsl.text import parse
-from relayish.formats.container import Container
-from relayish.formats.files import unreadable
 from relayish.ir import frozen
 from relayish.ir.module import Module, program_in
 from relayish.ir.printer import Printer
+from relayish.storage.container import Container
+from relayish.storage.files import unreadable
 
 _FILE = Container(
     "relayish", 1, "a .rly file", "relayish program", "ry.save",

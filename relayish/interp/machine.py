@@ -12,7 +12,7 @@ import numpy as np
 from relayish import limits
 from relayish.boundary.convert import pack
 from relayish.diagnostics import Error, Span, error
-from relayish.interp import foresight, liveness
+from relayish.interp import allocations, liveness
 from relayish.interp.operators import conform, evaluate
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -137,7 +137,7 @@ class Machine:
         expr = let.expr
         if type(expr) is ir.Prim:
             if (needed := self._bytes.get(let, 0)) is None:
-                needed = foresight.bytes_given(let, args)
+                needed = allocations.bytes_given(let, args)
             if needed > self._most_bytes:
                 message = f"there is not enough memory for this: it needs {needed:,} bytes"
                 raise Fault("limit", f"{message} ({limits.MEMORY.advice})")
@@ -240,4 +240,4 @@ def _survey(program: ir.Program) -> tuple[bool, set[ir.Let], dict[ir.Let, int | 
                 tail.add(last := block.lets[-1])
                 if not isinstance(last.expr, ir.Loop):
                     stack.extend((inner, True) for inner in walk.blocks_of(last.expr))
-    return open_sizes, tail, foresight.fixed_bytes(program)
+    return open_sizes, tail, allocations.fixed_bytes(program)

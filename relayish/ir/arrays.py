@@ -7,16 +7,13 @@ from typing import Any
 import numpy as np
 
 from relayish.diagnostics import Span, error
-from relayish.ir import types as ty
+from relayish.ir import dtypes as dt
 
 
 def is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) or (
         hasattr(type(value), "__dlpack__") and hasattr(type(value), "__array__")
     )
-
-
-_WIDER = {"f": "float32", "i": "int32", "u": "int64"}
 
 
 def as_array(value: Any, span: Span | None = None) -> np.ndarray:
@@ -27,11 +24,9 @@ def as_array(value: Any, span: Span | None = None) -> np.ndarray:
     if isinstance(value, np.ma.MaskedArray):
         raise error("bad-argument", "a masked array cannot enter a model", span, hint="fill it")
     array = np.asarray(value)
-    if array.dtype.name in ty.ALL_DTYPES:
-        return array if array.dtype.isnative else array.astype(array.dtype.name)
-    fits = array.dtype.kind != "u" or array.size == 0 or array.max() < 2**63
-    if array.dtype.kind in _WIDER and array.dtype.itemsize <= 8 and fits:
-        return array.astype(_WIDER[array.dtype.kind])
+    if (given := dt.RECORDS.get(array.dtype.name)) is not None:
+        if given.signed or given.bits < 64 or not array.size or array.max() < 2**63:
+            return array.astype(given.computes_in, copy=False)
     raise error(
         "bad-argument",
         f"a model cannot hold this array of {array.dtype}",

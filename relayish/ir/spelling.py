@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from relayish.diagnostics import NOWHERE, Error
+from relayish.ir import dtypes as dt
 from relayish.ir import graph
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -27,7 +28,7 @@ IMPORTS = {
         "Cons", "List", "Nil", "Nothing", "Option", "Record", "Some", "Tensor", "internal", "ops",
     ),
 }  # fmt: skip
-RESERVED = {"ry", "float", "int", "bool", "tuple", "len", "_", "match", "case"}
+RESERVED = {"ry", "float", "int", dt.BOOL, "tuple", "len", "_", "match", "case"}
 RESERVED.update(*IMPORTS.values())
 PUBLIC_OPERATORS: dict[str, Callable[..., Any]] = {}
 """The functions of `relayish.ops`; it fills this in."""
@@ -49,7 +50,7 @@ def literal(value: Any) -> str:
         dtype, bits = ty.DType(value.dtype.name), value.tobytes()
         if value != value and bits != dtype.dtype.type("nan").tobytes():
             return f"{dtype}.from_bits({value.view(f'uint{8 * value.itemsize}'):#x})"
-        shortest = float(str(value)) if dtype.name == "float32" else value.item()
+        shortest = float(str(value)) if dtype.name == dt.FLOAT32 else value.item()
         exact = dtype.dtype.type(shortest).tobytes() == bits
         return f"{dtype}({literal(shortest if exact else value.item())})"
     if isinstance(value, float) and not math.isfinite(value):

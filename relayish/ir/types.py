@@ -13,11 +13,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from relayish.diagnostics import Origin, error
+from relayish.ir import dtypes as dt
 from relayish.ir.dims import UNKNOWN, Dim, DimVar, Symbol
 
-FLOATS = frozenset({"float32", "float64"})
-INTS = frozenset({"int32", "int64"})
-BOOLS = frozenset({"bool"})
+FLOATS: frozenset[str] = frozenset(one for one in dt.COMPUTED if one.is_float)
+INTS: frozenset[str] = frozenset(one for one in dt.COMPUTED if one.is_int)
+BOOLS: frozenset[str] = frozenset({dt.BOOL})
 NUMBERS = FLOATS | INTS
 ALL_DTYPES = NUMBERS | BOOLS
 
@@ -44,8 +45,8 @@ class DType:
         return f"ry.{self.name}"
 
 
-float32, float64 = DType("float32"), DType("float64")
-int32, int64, bool_ = DType("int32"), DType("int64"), DType("bool")
+float32, float64 = DType(dt.FLOAT32), DType(dt.FLOAT64)
+int32, int64, bool_ = DType(dt.INT32), DType(dt.INT64), DType(dt.BOOL)
 _PYTHON_DTYPES = {float: float32, int: int64, bool: bool_}
 
 
@@ -124,9 +125,9 @@ class TensorType(Type):
         return len(self.shape)
 
     @property
-    def element(self) -> str:
+    def element(self) -> dt.Element:
         assert isinstance(self.dtype, DType), "the dtype is not known"
-        return self.dtype.name
+        return dt.RECORDS[self.dtype.name]
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -304,7 +305,7 @@ def as_dim(size: Any) -> Dim:
 
 Tensor: Any = _TensorAnnotation()
 Speller: TypeAlias = Callable[[DataDef], str]
-_SCALAR_NAMES = {"float32": "float", "int64": "int", "bool": "bool"}
+_SCALAR_NAMES: dict[str, str] = {dt.FLOAT32: "float", dt.INT64: "int", dt.BOOL: dt.BOOL}
 
 
 def format_type(type_: Type, spell: Speller | None = None) -> str:
@@ -341,11 +342,11 @@ def _format_tensor(type_: TensorType) -> str:
     items = [*map(str, type_.shape)] if isinstance(type_.extent, Shape) else ["..."]
     if isinstance(type_.dtype, DTypeVar):
         if not items:
-            return "scalar" if "float32" in type_.dtype.allowed else "int"
+            return "scalar" if dt.FLOAT32 in type_.dtype.allowed else "int"
         if type_.dtype.allowed <= INTS:
             items.append("ry.int64")
     elif not items and type_.dtype.name in _SCALAR_NAMES:
         return _SCALAR_NAMES[type_.dtype.name]
-    elif type_.dtype.name != "float32":
+    elif type_.dtype.name != dt.FLOAT32:
         items.append(repr(type_.dtype))
     return f"Tensor[{', '.join(items)}]"

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from relayish.diagnostics import Error, error
-from relayish.formats.container import AGAIN, Container
-from relayish.formats.files import as_path, unreadable, within_memory
 from relayish.ir import walk
 from relayish.ir.arrays import as_array, is_array
 from relayish.ir.data import Data, Record, fields_of, make, record_items
 from relayish.ir.lists import List, NoRows, Option, Rows, Tree, from_items
 from relayish.nn.trees import BinaryTree
+from relayish.storage.container import AGAIN, Container
+from relayish.storage.files import as_path, unreadable, within_memory
 
 _FILE = Container(
     "relayish-checkpoint", 1, "a checkpoint", "relayish checkpoint", "nn.save_checkpoint",

@@ -13,10 +13,10 @@ import numpy as np
 
 from relayish import limits
 from relayish.diagnostics import Error, error, suggest
-from relayish.formats import named_tensors
-from relayish.formats.files import as_path, within_memory
 from relayish.ir.arrays import as_array, is_array
 from relayish.ir.data import Record
+from relayish.storage import named_tensors
+from relayish.storage.files import as_path, within_memory
 
 _DEEPEST = 50
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
 from relayish.ir.data import Data, Record, fields_of, make
 from relayish.ir.graph import prim
@@ -24,7 +25,7 @@ from relayish.ops.record import Context, Family, Fault, define, public
 STRUCTURES: dict[str, int] = {}
 """For each operator, how many of its first operands are structures."""
 NOT_ALIKE = "the weights, their gradient and the optimiser's state must be built alike"
-_FLOAT64 = frozenset({"float64"})
+_FLOAT64 = frozenset({dt.FLOAT64})
 NUMBER = ty.tensor((), ty.float64)
 
 

@@ -29,8 +29,8 @@ from relayish.ir.prune import prune
 from relayish.ops.record import Family
 from relayish.ops.structure import chunk_length
 from relayish.passes import loops, speculation, traits
+from relayish.passes.batching_rules import Batcher
 from relayish.passes.emit import Emitter, integer, sizes_of
-from relayish.passes.lifting import Lifter
 from relayish.passes.notes import Notes
 from relayish.passes.unswitch import unswitch
 from relayish.passes.variance import Cursor, Variance
@@ -73,7 +73,7 @@ def _batch_loop(
         if cursor is None:
             break
         tried.add(cursor.param)
-        batcher = _Batcher(variance, cursor, notes)
+        batcher = _LoopBatcher(variance, cursor, notes)
         if made is None:
             loop = batcher.apply() or loop
         elif at_once := batcher.at_once(before, made):
@@ -102,7 +102,7 @@ def _batch_loop(
     return loop
 
 
-class _Batcher(Lifter):
+class _LoopBatcher(Batcher):
     def __init__(self, variance: Variance, cursor: Cursor, notes: Notes) -> None:
         super().__init__(lambda atom: variance.invariant(atom) or atom in self.uniform)
         self.uniform: set[ir.Atom] = set()

@@ -18,7 +18,7 @@ from relayish.ir import walk
 from relayish.ir.dims import Dim
 from relayish.ir.prune import prune
 from relayish.typeinfer.entry import Typed
-from relayish.typeinfer.instance import Instance, Value
+from relayish.typeinfer.instance import Inferred, Instance
 
 UNREACHABLE = "the type of this is not known, because it depends on a list that is always empty"
 
@@ -94,7 +94,7 @@ class _Copier(walk.Renamer):
             self.dead_end((), span) if any(_is_empty(v.type) for v in bound) else self.block(block)
         )
 
-    def constant(self, atom: ir.Const, value: Value) -> ir.Const:
+    def constant(self, atom: ir.Const, value: Inferred) -> ir.Const:
         type_ = self.ground(value.type)
         assert isinstance(type_, ty.TensorType)
         span = self.instance.place(atom.span)
@@ -121,7 +121,7 @@ class _Copier(walk.Renamer):
             result.append(new)
         return tuple(result)
 
-    def position(self, value: Value) -> ir.Const:
+    def position(self, value: Inferred) -> ir.Const:
         """A tuple's index, which its type rule has found to be a constant."""
         known = value.static and value.static()
         assert isinstance(known, Dim) and known.value is not None

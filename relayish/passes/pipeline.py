@@ -2,95 +2,105 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection
 
 from relayish.ir import nodes as ir
 from relayish.ir import walk
 from relayish.passes import traits
 from relayish.passes.batch import batch
-from relayish.passes.contract import contract
 from relayish.passes.defer import defer
 from relayish.passes.expand import expand
-from relayish.passes.forms.rows import write_rows
 from relayish.passes.fuse import fuse
 from relayish.passes.hoist import hoist, hoist_lazily
 from relayish.passes.inline import inline
 from relayish.passes.loops import make_loops
+from relayish.passes.manager import Group, Pass, Passes, steps
+from relayish.passes.merge_matmuls import merge_matmuls
 from relayish.passes.notes import Notes
 from relayish.passes.overlap import overlap
 from relayish.passes.patterns import flatten_patterns
 from relayish.passes.peel import peel
+from relayish.passes.reassociate import reassociate
 from relayish.passes.simplify import simplify
+from relayish.passes.sink_transposes import sink_transposes
 from relayish.passes.specialise import specialise
 from relayish.passes.trees import batch_trees
-from relayish.passes.turn import turn
-from relayish.passes.widen import widen
+from relayish.passes.write_rows import write_rows
 
 STAGES = ("source", "core", "loops", "optimised")
-_MOST_ROUNDS = 8
+SIMPLIFY = Pass("simplify", lambda program, notes: simplify(program))
+INLINE = Pass("inline", lambda program, notes: inline(program))
+HOIST = Pass("hoist", hoist)
 
 
-def required(program: ir.Program, for_backend: bool = False) -> ir.Program:
+def required(for_backend: bool = False, keep: Collection[str] = ()) -> Passes:
     """All that the backend needs. Every other pass only makes its code faster."""
-    return flatten_patterns(expand(program, for_backend))
+    return [
+        Pass("expand", lambda program, notes: expand(program, for_backend, keep)),
+        Pass("flatten_patterns", lambda program, notes: flatten_patterns(program)),
+    ]
 
 
-def steps(program: ir.Program, notes: Notes, threads: int = 1) -> Iterator[tuple[str, ir.Program]]:
-    """The program after each pass in turn, from core on, under the pass's name or the stage's."""
-    yield "core", program
-    yield "required", (program := required(program, True))  # derived operators, nested patterns
-    yield "simplify", (program := simplify(program))
-    for _ in range(_MOST_ROUNDS):
-        before = _outline(program)
-        if len(before) == 1 and not walk.callees(program.main):
-            break
-        yield "make_loops", (program := make_loops(program, notes))  # linear recursion
-        yield "inline", (program := inline(program))  # calls, and with them closures
-        yield "specialise", (program := specialise(program))  # known arguments of the calls left
-        yield "simplify", (program := simplify(program))
-        if _outline(program) == before:
-            break
-    yield "loops", program
-    yield "write_rows", (program := write_rows(program, notes))  # tensors rebuilt around one row
-    if any(
-        isinstance(let.expr, ir.Loop) or traits.is_op(let.expr, "matmul") for let in _lets(program)
-    ):
-        yield "peel", (program := simplify(peel(program, notes)))  # loops of one step
-        yield "hoist", (program := hoist(program, notes))  # invariant work
-        yield "contract", (program := contract(program, notes))  # additions after products
-        yield "simplify", (program := simplify(program))
-        yield "hoist", (program := hoist(program, notes))  # sums of biases, now that they meet
-        yield "widen", (program := widen(program, notes))  # products of one tensor
-        yield "defer", (program := defer(program, notes))  # products that only outputs need
-        yield "batch", (program := batch(program, notes))  # per-element products
-        yield "batch_trees", (program := batch_trees(program, notes))  # per-node products
-        yield "turn", (program := turn(program))  # transposes between elementwise operators
-        yield "simplify", (program := simplify(program))
-        yield "hoist_lazily", (program := hoist_lazily(program, notes))  # large invariant work
-        if threads > 1:
-            yield "overlap", (program := overlap(program, notes))  # independent loops
-    _note_recursion(program, notes)
-    yield "optimised", fuse(program, notes)  # elementwise temporaries
+def looping(closures: bool = False) -> Group:
+    """Each may give the others more to do. With `closures`, every known one is specialised on."""
+    passes = [
+        Pass("make_loops", make_loops),  # linear recursion
+        INLINE,  # calls, and with them closures
+        Pass("specialise", lambda program, notes: specialise(program, closures)),
+        SIMPLIFY,
+    ]
+    return Group(passes, lambda program: bool(walk.callees(program.main)), repeats=True)
+
+
+def compiling(threads: int = 1) -> Passes:
+    """From core to the loop form. Each comment says what its pass removes or moves."""
+    of_products: Passes = [
+        Pass("peel", peel),  # loops of one step
+        SIMPLIFY,
+        HOIST,  # invariant work
+        Pass("reassociate", reassociate),  # additions after products
+        SIMPLIFY,
+        HOIST,  # sums of biases, now that they meet
+        Pass("merge_matmuls", merge_matmuls),  # products of one tensor
+        Pass("defer", defer),  # products that only outputs need
+        Pass("batch", batch),  # per-element products
+        Pass("batch_trees", batch_trees),  # per-node products
+        Pass("sink_transposes", lambda program, notes: sink_transposes(program)),
+        SIMPLIFY,
+        Pass("hoist_lazily", hoist_lazily),  # large invariant work
+        Group([Pass("overlap", overlap)], lambda program: threads > 1),  # independent loops
+    ]
+    return [
+        Pass("core"),
+        *required(for_backend=True),  # derived operators, nested patterns
+        SIMPLIFY,
+        looping(),
+        Pass("loops"),
+        Pass("write_rows", write_rows),  # tensors rebuilt around one row
+        Group(of_products, _has_loops_or_products),
+        Pass("fuse", fuse),  # elementwise temporaries
+        Pass("optimised", _note_recursion),
+    ]
 
 
 def advance(
-    program: ir.Program, stage: str, notes: Notes | None = None, threads: int = 1
+    program: ir.Program, after: str, notes: Notes | None = None, threads: int = 1
 ) -> ir.Program:
-    """Take a core program to a later stage."""
-    return next(
-        result for name, result in steps(program, notes or Notes(), threads) if name == stage
-    )
+    """Take a core program to a later stage, or to the last run of a pass."""
+    for step in steps(program, compiling(threads), notes or Notes()):
+        if step.name == after:
+            program = step.program
+            if after in STAGES:
+                break
+    return program
 
 
-def _lets(program: ir.Program) -> Iterator[ir.Let]:
-    return (let for function in program.functions.values() for let in walk.all_lets(function.body))
+def _has_loops_or_products(program: ir.Program) -> bool:
+    lets = (let for function in program.functions.values() for let in walk.all_lets(function.body))
+    return any(isinstance(let.expr, ir.Loop) or traits.is_op(let.expr, "matmul") for let in lets)
 
 
-def _outline(program: ir.Program) -> dict[str, int]:
-    return {name: traits.size(function.body) for name, function in program.functions.items()}
-
-
-def _note_recursion(program: ir.Program, notes: Notes) -> None:
+def _note_recursion(program: ir.Program, notes: Notes) -> ir.Program:
     for name, group in walk.recursive_groups(program).items():
         for let in walk.all_lets(program.functions[name].body):
             if (
@@ -99,3 +109,4 @@ def _note_recursion(program: ir.Program, notes: Notes) -> None:
                 and not let.span.in_library
             ):
                 notes.add(let.span, "runs on the heap stack: this recursion is not a simple chain")
+    return program

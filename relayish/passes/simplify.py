@@ -21,11 +21,10 @@ from relayish.ir import walk
 from relayish.ir.dims import ONE
 from relayish.ir.lists import CONS, NIL
 from relayish.ir.prune import prune
-from relayish.ops.record import REGISTRY, Fault
+from relayish.ops.folding import fold
 from relayish.passes import traits
 from relayish.passes.emit import Emitter, integer
 
-_MOST_FOLDED = 1 << 16  # elements that a folded constant may have beyond those of its operands
 _DEEPEST_SINK = 12
 
 
@@ -190,25 +189,11 @@ class _Simplifier(walk.Renamer):
         if not all(isinstance(t, ty.TupleType | ty.TensorType) for t in tensors):
             return None
         sizes = [size.value for size in ty.dims_in(result)]
-        given = sum(np.size(part) for v in values for part in (v if isinstance(v, tuple) else [v]))
-        counts = (
-            math.prod(d.value or 0 for d in t.shape)
-            for t in tensors
-            if isinstance(t, ty.TensorType)
-        )
-        if None in sizes or sum(counts) > given + _MOST_FOLDED:
-            return None
-        op = REGISTRY[expr.op]
-        try:
-            with np.errstate(all="ignore"):
-                value = op.evaluate(
-                    *values, **expr.attrs, **({"result": result} if op.sees_type else {})
-                )
-        except (Fault, ValueError, IndexError, MemoryError):
-            return None
-        if [
-            n for part in (value if isinstance(value, tuple) else [value]) for n in part.shape
-        ] != sizes:
+        shapes = ([d.value or 0 for d in t.shape] for t in tensors if isinstance(t, ty.TensorType))
+        count = sum(map(math.prod, shapes))
+        value = None if None in sizes else fold(expr.op, values, expr.attrs, count, result=result)
+        parts: Any = value if isinstance(value, tuple) else [value]
+        if value is None or [n for part in parts for n in part.shape] != sizes:
             return None
         return self.emit(value, getattr(first, "name", "") or "constant", let, out)
 

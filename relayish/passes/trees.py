@@ -19,8 +19,8 @@ from relayish.ir.lists import CONS, NIL, list_of
 from relayish.ir.prune import prune
 from relayish.ops.record import Family
 from relayish.passes import loops, speculation, traits
+from relayish.passes.batching_rules import Batcher
 from relayish.passes.emit import Emitter, integer
-from relayish.passes.lifting import Lifter
 from relayish.passes.notes import Notes
 from relayish.passes.simplify import simplify_function
 
@@ -131,7 +131,7 @@ class _Fold:
         ending = ir.Exit(ir.Jump.RETURN, case.results)
         lets = prune(ir.Block((*body.lets, *parts.lets), ending), traits.is_pure).lets
         self.varying.update(fields)
-        lifter = Lifter(self.invariant)
+        lifter = Batcher(self.invariant)
         heavy: set[ir.Atom] = set()
         for let in lets:
             varying = [arg for arg in let.expr.args if not self.invariant(arg)]
@@ -288,7 +288,7 @@ class _Fold:
         self, out: Emitter, case: _Case, columns: list[ir.Atom], tables: list[ir.Atom]
     ) -> list[ir.Atom]:
         """The tables, with the rows of the nodes in `columns` written."""
-        lifter, span = Lifter(self.invariant), out.span
+        lifter, span = Batcher(self.invariant), out.span
         numbers, _, *rest = columns
         for call, children in zip(case.calls, rest, strict=False):
             read = [_take(out, table, children) for table in tables]

@@ -21,11 +21,11 @@ from relayish.formats import RECURRENCES
 from relayish.interp.debugger import Resume
 from relayish.ir.lowering import as_definition
 from relayish.ir.printer import Printer
+from relayish.loading import models, views
+from relayish.loading.usercode import run_file
 from relayish.passes.pipeline import STAGES
-from relayish.repl import models, views
 from relayish.repl.compare import compare
 from relayish.repl.debugging import Debugging
-from relayish.repl.usercode import run_file
 
 if TYPE_CHECKING:
     from relayish.repl.session import Session

@@ -21,15 +21,16 @@ from relayish.display.values import leaves, summary
 from relayish.driver.interpreted import run_on
 from relayish.interp.debugger import title_of
 from relayish.interp.machine import Machine, Observer
+from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.data import Data
 from relayish.ir.lists import List
-from relayish.repl import views
-from relayish.repl.models import Subject
+from relayish.loading import views
+from relayish.loading.models import Subject
 
-TOLERANCES = {"float32": 1e-4, "float64": 1e-9}
+TOLERANCES = {dt.FLOAT32: 1e-4, dt.FLOAT64: 1e-9}
 """Relative to the larger of the element and 1."""
 _MOST_PROBES, _MOST_LEVELS = 8, 64
 

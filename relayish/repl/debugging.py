@@ -19,8 +19,9 @@ from relayish.driver.interpreted import run_on
 from relayish.interp.debugger import Activation, Breakpoint, Debugger, Resume, Stop, float_tensors
 from relayish.ir.builder import Function
 from relayish.ir.linker import Definition
-from relayish.repl import stops, views
-from relayish.repl.models import Subject, is_model, subject_of
+from relayish.loading import views
+from relayish.loading.models import Subject, is_model, subject_of
+from relayish.repl import stops
 
 if TYPE_CHECKING:
     from relayish.repl.session import Session

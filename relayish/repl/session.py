@@ -18,11 +18,11 @@ from relayish import prelude
 from relayish.diagnostics import error, render, suggest
 from relayish.display.values import result_text
 from relayish.ir import graph
+from relayish.loading.models import Subject, is_model, seeded, subject_of
+from relayish.loading.usercode import placed, remember, report_of
 from relayish.repl import commands
 from relayish.repl.debugging import Abandoned, Debugging
-from relayish.repl.models import Subject, is_model, seeded, subject_of
 from relayish.repl.reading import PipeReader, Reader
-from relayish.repl.usercode import placed, remember, report_of
 
 _PYTHONS_OWN = ("range", "sum", "zip")
 """Models use these as Python's, so code from a file must mean the same at the prompt."""

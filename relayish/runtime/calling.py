@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from relayish.boundary.convert import pack
+from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
 from relayish.ir.data import Record
 from relayish.ir.lists import LIST, Rows, element_of
@@ -19,7 +20,7 @@ from relayish.runtime.addresses import word_at
 
 Quick = Callable[[tuple[Any, ...]], Any]
 _MOST_WORDS = 2048  # of the table: beyond this, compiling the checks takes longer than they save
-_PYTHON_CLASSES = {"int64": int, "float32": float, "float64": float, "bool": bool}
+_PYTHON_CLASSES = {dt.INT64: int, dt.FLOAT32: float, dt.FLOAT64: float, dt.BOOL: bool}
 _ANY = object()  # in place of an example, where only the places in the table matter
 _ONE_OBJECT = 8  # METH_O
 # Places in NumPy's table of C functions: PyArray_Empty, _NewFromDescr and _SetBaseObject.
@@ -176,7 +177,7 @@ class _Table:
                 fields.append(parts.Array(at, field.element, field.rank))
             else:
                 python, numpy, _ = _classes(field)
-                python = None if field.element == "float64" else python
+                python = None if field.element == dt.FLOAT64 else python
                 fields.append(parts.Number(self.objects(python, numpy, None), field.element))
         at = self.objects(constructor.cls, *map(sys.intern, constructor.field_names))
         return parts.Case(at, constructor.tag, cell.header, cell.words, cell.slots, tuple(fields))

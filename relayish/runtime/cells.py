@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
 from relayish.ir.lists import CONS
 from relayish.runtime import abi
@@ -23,7 +24,7 @@ def to_word(scalar: Any) -> int:
 
 
 def from_word(word: int, dtype: str) -> Any:
-    if dtype == "bool":
+    if dtype == dt.BOOL:
         return np.bool_(word)
     return np.dtype(dtype.replace("float", "int")).type(word).view(dtype)
 

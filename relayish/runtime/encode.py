@@ -11,6 +11,7 @@ import numpy as np
 
 from relayish.boundary.convert import NO_FUNCTIONS, as_tensor
 from relayish.boundary.describe import Misfit, constructor_of, items_of, kind, tuple_fields
+from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
 from relayish.ir.lists import CONS, LIST
 from relayish.runtime import abi, cells, debug
@@ -65,7 +66,7 @@ class Outbox:
 def _array_encoder(type_: ty.TensorType, rows: bool) -> Callable[[Any, Outbox], np.ndarray]:
     dtype, rank = np.dtype(type_.element), type_.rank + rows
     fixed = [(axis + rows, d.value) for axis, d in enumerate(type_.shape) if d.value is not None]
-    native = {"int64": int, "float32": float, "bool": bool}.get(type_.element)
+    native = {dt.INT64: int, dt.FLOAT32: float, dt.BOOL: bool}.get(type_.element)
 
     def checked(value: Any, box: Outbox) -> np.ndarray:
         if type(value) is np.ndarray and value.dtype == dtype and value.ndim == rank:
@@ -108,7 +109,7 @@ def encoder(type_: ty.Type) -> Encoder:
 
 
 def _tensor_encoder(type_: ty.TensorType) -> Encoder:
-    checked, whole = _array_encoder(type_, False), type_.element == "int64"
+    checked, whole = _array_encoder(type_, False), type_.element == dt.INT64
 
     def scalar(value: Any, box: Outbox) -> list[int]:
         if whole and type(value) is int and abs(value) < 2**63:

@@ -47,7 +47,7 @@ def stream(
         plan.carried[position] = plan.output(output)
     plan.choose_sequences(over)
     program = program_in(step)
-    main = _Writer(plan).function(walk.unique("stream", program.functions))
+    main = _LoopBuilder(plan).function(walk.unique("stream", program.functions))
     streamed = Module(ir.Program({**program.functions, main.name: main}, main.name))
     Binding(streamed)  # A state that its output cannot feed is reported here.
     return streamed
@@ -159,7 +159,7 @@ def _unbound(program: ir.Program) -> ir.Function:
     return function
 
 
-class _Writer:
+class _LoopBuilder:
     """Writes the looping function, as the reader would for a `for` loop over `zip`."""
 
     def __init__(self, plan: _Plan) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from relayish.diagnostics import Diagnostic, Error, Origin, Span, provenance
+from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
@@ -16,13 +17,13 @@ from relayish.typeinfer import swaps
 from relayish.typeinfer.arguments import Argument
 from relayish.typeinfer.guard import Guard
 from relayish.typeinfer.infer import Inference
-from relayish.typeinfer.instance import Instance, Value
+from relayish.typeinfer.instance import Inferred, Instance
 from relayish.typeinfer.rules import Rule
 from relayish.typeinfer.solver import default_dtype
 from relayish.typeinfer.values import instantiate
 
 _MOST_REPORTED = 25
-_OPEN_DTYPES = {"float": ty.FLOATS, "int": ty.NUMBERS}
+_OPEN_DTYPES = {dt.PYTHON_FLOAT: ty.FLOATS, dt.PYTHON_INT: ty.NUMBERS}
 
 
 class Problems(list[Diagnostic]):
@@ -91,7 +92,7 @@ class Typed:
         fields = tuple(self._placed(argument, field, (*path, key)) for key, field in pairs)
         return ty.TupleType(fields, type_.names, origin)
 
-    def _value(self, argument: Argument, name: str) -> Value:
+    def _value(self, argument: Argument, name: str) -> Inferred:
         steady = iter(argument.steady or ())
 
         def variable(symbol: Any) -> Dim:
@@ -109,7 +110,7 @@ class Typed:
             if isinstance(part, ty.NeverType):
                 return ty.TypeVar()
             part = ty.map_children(ty.map_dims(part, size), opened)
-            if not isinstance(part, ty.TensorType) or part.element == "bool":
+            if not isinstance(part, ty.TensorType) or part.element == dt.BOOL:
                 return part
             name, origin = part.element, part.dtype.origin
             default = name if name in ty.FLOATS else None
@@ -123,8 +124,8 @@ class Typed:
 
         placed = self._placed(argument, argument.type, (name,))
         if argument.exact:
-            return Value(instantiate(placed, self._shared, rigid=True))
-        value = Value(opened(placed), weak=argument.type == ty.tensor((), "int"))
+            return Inferred(instantiate(placed, self._shared, rigid=True))
+        value = Inferred(opened(placed), weak=argument.type == ty.tensor((), dt.PYTHON_INT))
         if (number := argument.number) is not None:
             value.static = lambda: Dim.of(number, argument.origin)
         return value

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from relayish.diagnostics import Diagnostic, Label
+from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
@@ -26,7 +27,7 @@ def head(pattern: ir.Pattern) -> tuple[Any, Row] | None:
         return pattern.constructor or ("tuple", len(pattern.fields)), pattern.fields
     if isinstance(pattern, ir.Const):
         is_bool = isinstance(pattern.value, bool | np.bool_)
-        return ("bool" if is_bool else "number", pattern.value), ()
+        return (dt.BOOL if is_bool else "number", pattern.value), ()
     return None
 
 
@@ -36,7 +37,7 @@ def alternatives(test: Any) -> list[tuple[Any, int]] | None:
         return [(c, len(c.field_names)) for c in test.data.constructors]
     if test[0] == "number":
         return None
-    return [(test, test[1])] if test[0] == "tuple" else [(("bool", b), 0) for b in (True, False)]
+    return [(test, test[1])] if test[0] == "tuple" else [((dt.BOOL, b), 0) for b in (True, False)]
 
 
 def _narrow(rows: Sequence[Row], test: Any, arity: int) -> list[Row]:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 
 from relayish.diagnostics import Diagnostic, Error, Label, Origin, Span, error
 from relayish.ir import collector, walk
+from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.data import with_origin
@@ -22,7 +23,7 @@ from relayish.ops.differential import GRADIENT
 from relayish.ops.record import REGISTRY, Family
 from relayish.ops.structure import MEASURES
 from relayish.typeinfer.exhaustive import check_matches
-from relayish.typeinfer.instance import Instance, Value
+from relayish.typeinfer.instance import Inferred, Instance
 from relayish.typeinfer.reports import Reporter
 from relayish.typeinfer.rules import Rule
 from relayish.typeinfer.solver import Clash, Once, Solver, Wait, default_dtype
@@ -59,12 +60,12 @@ class Inference:
         self._most = MOST_INSTANCES + 10 * sum(len(f.body.lets) for f in program.functions.values())
         self._shared: dict[Hashable, Instance] = {}
         self._delayed: dict[int, tuple[ty.FuncType, Instance]] = {}
-        self._weights: dict[ir.Weight, Value] = {}
+        self._weights: dict[ir.Weight, Inferred] = {}
         self._rigid: Instance | None = None
         self._unpacking: list[tuple[ty.TypeVar, Once]] = []
 
     @collector.paused()
-    def run(self, name: str, args: Sequence[Value | None], site: Span) -> Instance:
+    def run(self, name: str, args: Sequence[Inferred | None], site: Span) -> Instance:
         """Infer `name` called on `args`. For None, the named sizes of its annotation are rigid."""
         root = Instance(self.program.functions[name], None, site)
         self._rigid = root if all(arg is None for arg in args) else None
@@ -136,26 +137,26 @@ class Inference:
         what = f"the annotation of `{var.name}`" if var.name else ""
         return self._annotation(instance, var.type, var.type_span or var.span, what)
 
-    def _define(self, instance: Instance, var: ir.Var, value: Value, span: Span) -> None:
+    def _define(self, instance: Instance, var: ir.Var, value: Inferred, span: Span) -> None:
         if var.type is not None:
             declared = self._declared(instance, var)
             name = f"`{var.name}`" if var.name else "this value"
             self._flow(value.type, declared, "annotation", instance, span, name)
-            value = Value(declared, value.static, value.cost)
+            value = Inferred(declared, value.static, value.cost)
         instance.values[var] = value
 
-    def value(self, instance: Instance, atom: ir.Atom) -> Value:
+    def value(self, instance: Instance, atom: ir.Atom) -> Inferred:
         if isinstance(atom, ir.Var):
             return instance.values[atom]
         if isinstance(atom, ir.Weight):
             if atom not in self._weights:
                 what = "" if atom.name.startswith("constant") else f"weight `{atom.name}`"
                 origin = Origin(instance.place(atom.span), what)
-                self._weights[atom] = Value(with_origin(atom.type, origin))
+                self._weights[atom] = Inferred(with_origin(atom.type, origin))
             return self._weights[atom]
         return literal(atom.value, Origin(instance.place(atom.span)))
 
-    def _start(self, instance: Instance, args: Sequence[Value | None]) -> None:
+    def _start(self, instance: Instance, args: Sequence[Inferred | None]) -> None:
         """Give a new instance its parameters. Those past the end of `args` are not known yet."""
         function, caller = instance.function, instance.caller or instance
         cycle = self.cycles.get(function.name)
@@ -171,7 +172,7 @@ class Inference:
                 instance.values[param] = arg
                 continue
             declared = self._declared(instance, param)
-            instance.values[param] = value = Value(declared)
+            instance.values[param] = value = Inferred(declared)
             if arg is not None:
                 subject = f"argument `{param.name}` of `{instance.title}`"
                 self._flow(arg.type, declared, "argument", caller, instance.site, subject)
@@ -181,7 +182,7 @@ class Inference:
             span = function.result_span or function.span
             instance.result = self._annotation(instance, function.result, span, "the annotation")
 
-    def _callee(self, caller: Instance, let: ir.Let, args: list[Value]) -> Instance:
+    def _callee(self, caller: Instance, let: ir.Let, args: list[Inferred]) -> Instance:
         assert isinstance(let.expr, ir.Call | ir.Closure)
         name = let.expr.function
         function = self.program.functions[name]
@@ -210,7 +211,7 @@ class Inference:
             self._shared[key] = callee
         return callee
 
-    def _sharing_key(self, name: str, args: list[Value]) -> Hashable:
+    def _sharing_key(self, name: str, args: list[Inferred]) -> Hashable:
         try:
             known = tuple(arg.static() if arg.static else None for arg in args)
         except Wait:
@@ -245,9 +246,9 @@ class Inference:
             elif isinstance(expr, ir.Call):
                 callee = instance.callees[let] = self._callee(instance, let, args)
                 yield callee
-                results = [callee.returned or Value(callee.result)]
+                results = [callee.returned or Inferred(callee.result)]
             elif isinstance(expr, ir.Apply):
-                results = [Value(ty.TypeVar())]
+                results = [Inferred(ty.TypeVar())]
                 yield from self._apply(instance, let, args, results[0].type)
             else:
                 results = self._data(instance, let, args)
@@ -261,15 +262,19 @@ class Inference:
             self._arrive(instance, exit_, args, joins[exit_.jump])
             if only_exit and not instance.group:
                 weak = args[0].weak and function.result is None
-                instance.returned = Value(instance.result, args[0].static, args[0].cost, weak)
+                instance.returned = Inferred(instance.result, args[0].static, args[0].cost, weak)
 
-    def _apply(self, instance: Instance, let: ir.Let, args: list[Value], result: ty.Type) -> Walk:
+    def _apply(
+        self, instance: Instance, let: ir.Let, args: list[Inferred], result: ty.Type
+    ) -> Walk:
         wanted = ty.FuncType(tuple(arg.type for arg in args[1:]), result)
         self._flow(args[0].type, wanted, "call", instance, let.span)
         if delayed := self._delayed.pop(id(self.solver.head(args[0].type)), None):
             yield delayed[1]
 
-    def _arrive(self, instance: Instance, exit_: ir.Exit, args: list[Value], join: _Join) -> None:
+    def _arrive(
+        self, instance: Instance, exit_: ir.Exit, args: list[Inferred], join: _Join
+    ) -> None:
         spans = []
         for i, (atom, arg) in enumerate(zip(exit_.args, args, strict=True)):
             # A variable set inside the branch or the loop is best shown where it was set.
@@ -289,12 +294,12 @@ class Inference:
         self, instance: Instance, place: str, variables: Sequence[ir.Var], span: Span
     ) -> _Join:
         for var in variables:
-            instance.values[var] = Value(self._declared(instance, var))
+            instance.values[var] = Inferred(self._declared(instance, var))
         names = [f"`{var.name}`" if var.name else "the result" for var in variables]
         return _Join(place, names, [instance.values[var].type for var in variables], span)
 
     def _control(
-        self, instance: Instance, let: ir.Let, args: list[Value], joins: dict[ir.Jump, _Join]
+        self, instance: Instance, let: ir.Let, args: list[Inferred], joins: dict[ir.Jump, _Join]
     ) -> Walk:
         expr = let.expr
         after = self._join(instance, "branch", let.targets, let.span)
@@ -324,7 +329,7 @@ class Inference:
     def _pattern(self, instance: Instance, pattern: ir.Pattern, subject: ty.Type) -> bool:
         match pattern:
             case ir.Var():
-                self._define(instance, pattern, Value(subject), pattern.span)
+                self._define(instance, pattern, Inferred(subject), pattern.span)
             case ir.Alias():
                 self._pattern(instance, pattern.var, subject)
                 return self._pattern(instance, pattern.pattern, subject)
@@ -352,12 +357,12 @@ class Inference:
         args = tuple(ty.TypeVar() for _ in data.params)
         return ty.DataType(data, args, ty.Shape(sizes) if sizes else None, origin)
 
-    def _data(self, instance: Instance, let: ir.Let, args: list[Value]) -> list[Value]:
+    def _data(self, instance: Instance, let: ir.Let, args: list[Inferred]) -> list[Inferred]:
         expr, origin = let.expr, Origin(instance.place(let.span))
         if isinstance(expr, ir.Copy):
             return args
         if isinstance(expr, ir.Pack):
-            packed = Value(ty.TupleType(tuple(arg.type for arg in args), expr.names, origin))
+            packed = Inferred(ty.TupleType(tuple(arg.type for arg in args), expr.names, origin))
             packed.cost += sum(arg.cost for arg in args if arg.static)
             if any(arg.static for arg in args) and packed.cost < _MOST_STATIC_COST:
                 packed.static = lambda: tuple(arg.static() if arg.static else None for arg in args)
@@ -380,13 +385,13 @@ class Inference:
             for arg, field_type, name in reversed(list(named)):
                 subject = f"`{name}` of `{constructor.name}`"
                 if not self._flow(arg.type, field_type, "field", instance, let.span, subject):
-                    return [Value(ty.TypeVar())]
-            return [Value(made)]
+                    return [Inferred(ty.TypeVar())]
+            return [Inferred(made)]
         callee = instance.callees[let] = self._callee(instance, let, args)
         rest = callee.function.params[len(args) :]
         closure = ty.FuncType(tuple(callee.values[param].type for param in rest), callee.result)
         self._delayed[id(closure)] = (closure, callee)
-        return [Value(closure)]
+        return [Inferred(closure)]
 
     def _unpack(
         self, instance: Instance, let: ir.Let, whole: ty.Type, fields: tuple[ty.Type, ...]
@@ -415,22 +420,22 @@ class Inference:
             if not any(isinstance(rule, Rule) and rule.op.name == "field" for rule in others):
                 job.run()
 
-    def prim(self, instance: Instance, let: ir.Let, args: list[Value]) -> Value:
+    def prim(self, instance: Instance, let: ir.Let, args: list[Inferred]) -> Inferred:
         assert isinstance(let.expr, ir.Prim)
         op = REGISTRY[let.expr.op]
         weak = op.name in MEASURES or (op.name == "getitem" and bool(args) and args[0].weak)
         if op.family is Family.ELEMENTWISE and op.name != "astype":
-            if "int64" in op.allowed and all(arg.weak for arg in args):
+            if dt.INT64 in op.allowed and all(arg.weak for arg in args):
                 weak = op.static is not None or op.name in ("abs", "power")
             else:
                 for i, (atom, arg) in enumerate(zip(let.expr.args, args, strict=True)):
                     if arg.weak and isinstance(atom, ir.Var) and self._is_scalar(arg):
                         converted = literal(0, Origin(instance.place(atom.span))).type
-                        args[i] = Value(converted, arg.static, arg.cost)
+                        args[i] = Inferred(converted, arg.static, arg.cost)
         rule = Rule(self.reporter, instance, let, args)
         rule.run()
         self.solver.settle()
-        result = Value(rule.result, weak=weak)
+        result = Inferred(rule.result, weak=weak)
         known = any if op.family is Family.STRUCTURE else all
         if op.static is not None and (op.name in MEASURES or known(arg.static for arg in args)):
             cost = 1 if op.name in MEASURES else 1 + sum(arg.cost for arg in args)
@@ -438,7 +443,7 @@ class Inference:
                 result.static, result.cost = rule.value, cost
         return result
 
-    def _is_scalar(self, value: Value) -> bool:
+    def _is_scalar(self, value: Inferred) -> bool:
         return not isinstance(self.solver.head(value.type), ty.TupleType)
 
 

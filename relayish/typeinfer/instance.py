@@ -13,7 +13,7 @@ from relayish.ops.record import Static
 
 
 @dataclass(slots=True, eq=False)
-class Value:
+class Inferred:
     """A variable's type, and for integers what else is known.
 
     `static` gives its value in terms of sizes, at the price of `cost` steps. A `weak` integer acts
@@ -36,14 +36,14 @@ class Instance:
     group: dict[str, Instance] = field(default_factory=dict)
     call: ir.Let | None = None
     result: ty.Type = field(default_factory=ty.TypeVar)
-    values: dict[ir.Var, Value] = field(default_factory=dict)
-    operands: dict[object, list[Value]] = field(default_factory=dict)
+    values: dict[ir.Var, Inferred] = field(default_factory=dict)
+    operands: dict[object, list[Inferred]] = field(default_factory=dict)
     callees: dict[ir.Let, Instance] = field(default_factory=dict)
     variables: dict[Any, Any] = field(default_factory=dict)
     """This instance's own copy of each variable in the function's annotations."""
     stuck: set[ir.Let] = field(default_factory=set)
     """The operators whose rules still wait. At the end, no value can ever reach them."""
-    returned: Value | None = None
+    returned: Inferred | None = None
     walked: bool = False
 
     def __post_init__(self) -> None:

@@ -9,13 +9,14 @@ from typing import Any
 
 from relayish.diagnostics import Diagnostic, Label, Origin, Span
 from relayish.diagnostics.provenance import constants
+from relayish.ir import dtypes as dt
 from relayish.ir import graph, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.dims import Dim
 from relayish.ops.differential import GRADIENT
 from relayish.ops.record import REGISTRY, Family
-from relayish.typeinfer.instance import Instance, Value
+from relayish.typeinfer.instance import Inferred, Instance
 from relayish.typeinfer.solver import MOST_PARTS, Clash, Solver, default_dtype
 
 MOST_LABELS = 5
@@ -24,7 +25,7 @@ _KINDS = {
     ty.FLOATS: "a float",
     ty.INTS: "an integer",
     ty.NUMBERS: "a number",
-    ty.BOOLS: "bool",
+    ty.BOOLS: dt.BOOL,
     ty.BOOLS | ty.INTS: "bool or an integer",
 }
 _CODES = {
@@ -107,7 +108,7 @@ class Reporter:
         self,
         instance: Instance,
         let: ir.Let,
-        values: Sequence[Value],
+        values: Sequence[Inferred],
         code: str,
         message: str,
         evidence: Sequence[Any],
@@ -254,7 +255,7 @@ def _blame(sides: Sequence[tuple[Any, str, Origin]]) -> set[object]:
     pair = frozenset(text for _, text, _ in sides)
     blame: set[object] = set()
     for position, (thing, text, origin) in enumerate(sides):
-        odd = isinstance(thing, ty.DType | ty.DTypeVar) and text not in ("float32", "a float")
+        odd = isinstance(thing, ty.DType | ty.DTypeVar) and text not in (dt.FLOAT32, "a float")
         alone = odd or (isinstance(thing, ty.Type) and position == 0)
         blame.update((odd if alone else pair, text, root) for root in _roots(origin))
     return blame

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from relayish.diagnostics import Origin
+from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.dims import UNKNOWN, Dim, DimVar, product
 from relayish.ops.record import REGISTRY, Element, Family, Operand, Static
-from relayish.typeinfer.instance import Instance, Value
+from relayish.typeinfer.instance import Inferred, Instance
 from relayish.typeinfer.reports import Reporter, describe_dtype
 from relayish.typeinfer.solver import Clash, Job, Solver, Wait, candidates
 
@@ -31,7 +32,7 @@ class Rule(Job):
     )  # fmt: skip
 
     def __init__(
-        self, reporter: Reporter, instance: Instance, let: ir.Let, values: list[Value]
+        self, reporter: Reporter, instance: Instance, let: ir.Let, values: list[Inferred]
     ) -> None:
         super().__init__()
         assert isinstance(let.expr, ir.Prim)
@@ -206,7 +207,7 @@ class Rule(Job):
                 message = (
                     f"`{self.op.name}` needs {wanted} here, but is given {describe_dtype(found)}"
                 )
-                example = next(n for n in ("float32", "int64", "bool") if n in allowed)
+                example = next(n for n in (dt.FLOAT32, dt.INT64, dt.BOOL) if n in allowed)
                 hint = f"cast it, as in x.astype(ry.{example})"
                 if self.op.name == "divide":
                     hint += ", or use // for whole numbers"

@@ -13,10 +13,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
 from relayish.ir.dims import Dim, DimVar, Symbol
 
-_PREFERRED = ("float32", "float64", "int64", "int32", "bool")
+_PREFERRED = (dt.FLOAT32, dt.FLOAT64, dt.INT64, dt.INT32, dt.BOOL)
 _VARIABLES = (ty.TypeVar, ty.DTypeVar)
 MOST_PARTS = 100_000
 
@@ -389,7 +390,7 @@ def candidates(dtype: ty.DType | ty.DTypeVar) -> frozenset[str]:
 def default_dtype(dtype: ty.DType | ty.DTypeVar) -> ty.DType:
     if isinstance(dtype, ty.DType):
         return dtype
-    whole = "int64" if dtype.allowed == ty.NUMBERS else None
+    whole = dt.INT64 if dtype.allowed == ty.NUMBERS else None
     name = dtype.default or whole or next(name for name in _PREFERRED if name in dtype.allowed)
     return ty.DType(name, dtype.origin)
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from relayish.diagnostics import Origin
+from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.dims import Dim, DimVar
 from relayish.ops.record import Static
-from relayish.typeinfer.instance import Value
+from relayish.typeinfer.instance import Inferred
 
 
 def instantiate(type_: ty.Type, variables: dict[Any, Any], rigid: bool = False) -> ty.Type:
@@ -47,27 +48,27 @@ def instantiate(type_: ty.Type, variables: dict[Any, Any], rigid: bool = False) 
     return copy(type_)
 
 
-def literal(number: Any, origin: Origin) -> Value:
+def literal(number: Any, origin: Origin) -> Inferred:
     """A Python number takes the dtype that it meets; a NumPy scalar keeps its own."""
     dtype: ty.DType | ty.DTypeVar
     if isinstance(number, np.generic | bool):
-        dtype = ty.DType("bool" if isinstance(number, bool) else number.dtype.name, origin)
+        dtype = ty.DType(dt.BOOL if isinstance(number, bool) else number.dtype.name, origin)
     elif isinstance(number, float):
         dtype = ty.DTypeVar(ty.FLOATS, origin)
     else:
         dtype = ty.DTypeVar(ty.NUMBERS, origin)
-    value = Value(ty.TensorType(ty.Shape((), origin), dtype), weak=type(number) is int)
+    value = Inferred(ty.TensorType(ty.Shape((), origin), dtype), weak=type(number) is int)
     if isinstance(number, int | np.integer) and not isinstance(number, bool):
         value.static = lambda: Dim.of(int(number), origin)
     return value
 
 
-def item_of(whole: Value, position: int, type_: ty.Type) -> Value:
+def item_of(whole: Inferred, position: int, type_: ty.Type) -> Inferred:
     def static() -> Static:
         known = whole.static() if whole.static else None
         return known[position] if isinstance(known, tuple) and position < len(known) else None
 
-    return Value(type_, static if whole.static else None, whole.cost + 1, whole.weak)
+    return Inferred(type_, static if whole.static else None, whole.cost + 1, whole.weak)
 
 
 def counters(loop: ir.Loop) -> Iterator[int]:

@@ -17,6 +17,7 @@ import numpy as np
 from relayish.diagnostics import Error, error, suggest
 from relayish.driver.interpreted import Interpreted
 from relayish.driver.model import is_type
+from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
@@ -167,7 +168,7 @@ def _cast(module: Module, name: str) -> bool:
     param = main.params[module.inputs.index(name)]
     uses = (let.expr for let in walk.all_lets(main.body) if param in let.expr.args)
     casts = (expr for expr in uses if isinstance(expr, ir.Prim) and expr.op == "astype")
-    return any("int" in str(expr.attrs["dtype"]) for expr in casts)
+    return any(dt.of(expr.attrs["dtype"].name).is_int for expr in casts)
 
 
 def _compared_with(module: Module, name: str) -> Iterator[int]:

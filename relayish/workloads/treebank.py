@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -10,18 +10,13 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from relayish.diagnostics import Error, Label, Source, Span, error
+from relayish.storage.files import undecodable
 
 T = TypeVar("T")
 
 # Only ASCII spaces separate: the Stanford Sentiment Treebank has no-break spaces inside words.
 # A byte-order mark is left between the trees where files were joined.
 _TOKEN = re.compile(r"[()]|[^() \t\f\v\ufeff]+")
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _FORM = "a leaf is `(label word)`, and any other node is `(label child child ...)`"
 
 
@@ -75,7 +70,7 @@ class Phrase:
 
 
 def read_treebank(path: str | os.PathLike[str]) -> list[Phrase]:
-    """The trees of a file: UTF-8, or UTF-16 or UTF-32 with a byte-order mark."""
+    """The trees of a file: UTF-8, UTF-16 or UTF-32."""
     if not isinstance(path, str | os.PathLike):
         raise error("bad-argument", f"a treebank is a file's path, not a {type(path).__name__}")
     name = os.fspath(path)
@@ -86,18 +81,10 @@ def read_treebank(path: str | os.PathLike[str]) -> list[Phrase]:
         hint = "for the text itself, use parse_treebank" if name.lstrip()[:1] == "(" else None
         reason = getattr(cause, "strerror", None) or cause
         raise error("bad-file", f"cannot read {name}: {reason}", hint=hint) from None
-    encoding = next((found for mark, found in _MARKS if data.startswith(mark)), "utf-8")
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as cause:
-        before = Source.of_text(name, data[: cause.start].decode(encoding, "replace")).lines
-        source = Source.of_text(name, data.decode(encoding, "replace"))
-        span = _span(source, (len(before), len(before[-1]), 1))
-        message = f"this file is not {encoding.upper()} text"
-        raise error("bad-file", message, span, hint="save it as UTF-8") from None
-    if "\0" in text:
-        message = f"{name} holds NUL bytes: it is not text, or is UTF-16 with no byte-order mark"
-        raise error("bad-file", message, hint="save it as UTF-8")
+        raise undecodable(name, cause) from None
     return parse_treebank(text, name)
 
 

@@ -4,7 +4,7 @@ import operator
 import random
 
 from relayish.backend import words as w
-from relayish.backend.writer import printed
+from relayish.backend.source import printed
 
 RULES = [
     (w.add, operator.add), (w.subtract, operator.sub), (w.scale, operator.mul),

@@ -13,7 +13,7 @@ from relayish import Tensor, ops
 from relayish.bench import cases, command, suite
 from relayish.bench.measure import Settings, measure
 from relayish.bench.peers import Engine
-from relayish.repl.models import Subject
+from relayish.loading.models import Subject
 
 (B,) = ry.dims("B")
 QUICK = "--rounds 2 --no-startup"

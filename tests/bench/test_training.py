@@ -14,7 +14,7 @@ from relayish.bench.peers import TRAINING_PEERS
 from relayish.bench.processes import Refused, Worker
 from relayish.bench.results import Entry, Report, Result
 from relayish.cli import main
-from relayish.repl.models import Subject
+from relayish.loading.models import Subject
 from tests.workloads.oracles import SMALL
 
 OTHERS = ("gru", "mlp") if os.environ.get("RELAYISH_THOROUGH") else ()

@@ -16,7 +16,7 @@ from relayish.bench import cases, published, reference
 from relayish.bench.measure import Settings
 from relayish.bench.peers import PEERS
 from relayish.bench.processes import Worker
-from relayish.bench.verification import verify
+from relayish.verify.verdict import verify
 from relayish.workloads.samples import sample_inputs
 
 TEXT = """
@@ -64,7 +64,7 @@ def test_verify_takes_the_outputs_of_litert_in_signature_order(relayish, assets)
 
 def test_verify_names_a_missing_runtime(relayish, two, monkeypatch):
     absent = [replace(peer, needs=("no_such_runtime",)) for peer in PEERS]
-    monkeypatch.setattr("relayish.bench.verification.PEERS", absent)
+    monkeypatch.setattr("relayish.verify.verdict.PEERS", absent)
     done = relayish("verify", str(two()))
     assert done.status == 1 and "needs no_such_runtime" in done.err and "[bench]" in done.err
 

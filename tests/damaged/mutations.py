@@ -12,7 +12,8 @@ import numpy as np
 import onnx
 import safetensors.numpy
 
-from relayish.formats import container, flatbuffer
+from relayish.formats import flatbuffer
+from relayish.storage import container
 
 INTEGERS = [0, 1, -1, 2, 3, -2, 7, 100, 65536, 2**31 - 1, -(2**31), 2**40, 2**63 - 1]
 FLOATS = [0.0, -1.0, 0.5, 1e30, float("inf"), float("nan")]

@@ -10,7 +10,7 @@ import safetensors.numpy
 
 import relayish as ry
 from relayish import Cons, Nil, Tensor, nn, ops
-from relayish.formats import container
+from relayish.storage import container
 
 
 @ry.function

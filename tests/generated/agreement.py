@@ -22,7 +22,7 @@ from relayish.ir import walk
 from relayish.ir.data import fields_of
 from relayish.ir.dims import UNKNOWN
 from relayish.ops.record import Family
-from relayish.passes import pipeline, traits
+from relayish.passes import manager, pipeline, traits
 from relayish.typeinfer.entry import check
 from tests.compare import unoptimised
 from tests.generated import plain, recurrent
@@ -183,7 +183,7 @@ class Trial:
         version = version_for(ry.compile(self.main, self.params), self.args, {})
         core, interface, notes = version.core()
         before, signature = None, _signature(core)
-        for name, program in pipeline.steps(core, notes, threads=2):
+        for name, program, _ in manager.steps(core, pipeline.compiling(threads=2), notes):
             # The same code would only give the same answers again.
             if before != (before := _spelling(program)):
                 self.totals[f"changed by {name}"] += 1

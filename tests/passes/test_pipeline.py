@@ -7,7 +7,7 @@ import relayish as ry
 from relayish import Cons, Nil, ops, prelude
 from relayish.ir import nodes as ir
 from relayish.ir import walk
-from relayish.passes import pipeline
+from relayish.passes import manager, pipeline
 from relayish.typeinfer.entry import check
 from tests.compare import assert_same, every_way
 
@@ -276,5 +276,5 @@ def test_a_tuple_is_taken_apart_once_however_many_fields_are_read(normal):
     ws = ry.var("ws")
     model = ry.Function([ws], sum((ws[i] for i in range(1, 30)), ws[0]))
     core = ry.compile(model).program(tuple(normal(30, 2)), stage="core")
-    lets = pipeline.required(core).main.body.lets
+    lets = manager.run(core, pipeline.required()).main.body.lets
     assert sum(isinstance(let.expr, ir.Unpack) for let in lets) == 1

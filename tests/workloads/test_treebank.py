@@ -23,6 +23,7 @@ def test_labels_words_and_structure():
     [
         TEXT.encode("utf-8-sig"),
         TEXT.encode("utf-16"),
+        TEXT.encode("utf-16-le"),
         TEXT.encode("utf-32"),
         TEXT.replace("\n", "\r\n").encode(),
         TEXT.replace("\n", "\r").encode(),
@@ -61,8 +62,7 @@ def test_mistakes_have_a_line_and_a_column(text, words, line, column):
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        (TEXT.encode("latin-1"), r"not UTF-8(.|\n)*trees.txt:1:26"),
-        (FIRST.replace("ï", "i").encode("utf-16-le"), "NUL"),
+        (TEXT.encode("latin-1"), "trees.txt: line 1 is not UTF-8"),
         (b"\n", "holds no trees"),
         (None, "cannot read"),
     ],

@@ -11,6 +11,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from relayish.ir import dtypes as dt
+
 if TYPE_CHECKING:
     from relayish.backend.kernels.vectors import Value
 
@@ -49,7 +51,7 @@ def _reduced(x: Value) -> tuple[Value, Value]:
 
 
 def _power_of_two(field: Value) -> Value:
-    return (field.view("int32") << 23).view("float32")
+    return (field.view(dt.INT32) << 23).view(dt.FLOAT32)
 
 
 def exp(x: Value) -> Value:
@@ -57,7 +59,7 @@ def exp(x: Value) -> Value:
     if x.lanes == 16 and x.builder.module.target.has("avx512f"):
         return (rest + 1).scaled(rounded - _ROUNDER)
     # In two factors, so that results overflow and go subnormal where they should.
-    both = rounded.view("int32") + 127
+    both = rounded.view(dt.INT32) + 127
     half = both >> 1
     return (rest + 1) * _power_of_two(half) * _power_of_two(both - half)
 
@@ -95,9 +97,9 @@ def expm1(x: Value) -> Value:
 def log(x: Value) -> Value:
     """Splits x into 2^n (1 + f), with 1 + f within a factor of the root of 2 from 1."""
     tiny = x < 2.0**-126
-    bits = tiny.select(x * 2.0**23, x).view("int32") - _ROOT_HALF_BITS
-    n = (bits >> 23).astype("float32") - tiny.select(x.of(23), 0)
-    f = ((bits & 0x7FFFFF) + _ROOT_HALF_BITS).view("float32") - 1
+    bits = tiny.select(x * 2.0**23, x).view(dt.INT32) - _ROOT_HALF_BITS
+    n = (bits >> 23).astype(dt.FLOAT32) - tiny.select(x.of(23), 0)
+    f = ((bits & 0x7FFFFF) + _ROOT_HALF_BITS).view(dt.FLOAT32) - 1
     # log(1 + f) is 2 atanh(s), and its first term, 2s, is f - s f.
     s = f / (f + 2)
     later = s * s * _polynomial(s * s, (2 / 3, 2 / 5, 2 / 7, 2 / 9))
@@ -121,9 +123,9 @@ def erf(x: Value) -> Value:
 
 def _wave(x: Value, phase: float) -> Value:
     """sin(x + phase * pi), for an x of moderate size. Whole half turns come off in 64 bits."""
-    wide = x.astype("float64")
+    wide = x.astype(dt.FLOAT64)
     turns = wide.fma(1 / math.pi, phase).rint()
-    r = (turns - phase).fma(-_PI_LOW, (turns - phase).fma(-_PI_HIGH, wide)).astype("float32")
+    r = (turns - phase).fma(-_PI_LOW, (turns - phase).fma(-_PI_HIGH, wide)).astype(dt.FLOAT32)
     result = (r * r * _polynomial(r * r, _SINE)).fma(r, r)
     odd = (turns * 0.5).rint() * 2 != turns
     return odd.select(-result, result)

@@ -10,8 +10,9 @@ from typing import Any
 
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.kernel import Kernel
-from relayish.backend.kernels.vectors import ITEMSIZE, Value
+from relayish.backend.kernels.vectors import Value
 from relayish.backend.target import Vectors
+from relayish.ir import dtypes as dt
 
 _COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "sum": operator.add, "prod": operator.mul, "any": operator.or_, "all": operator.and_,
@@ -21,7 +22,7 @@ _UNROLL = 4
 
 
 def _wide(dtype: str) -> str:
-    return "float64" if "float" in dtype else "int64"
+    return dt.of(dtype).sums_in
 
 
 @dataclass(frozen=True)
@@ -45,17 +46,21 @@ class Reduce(_Along):
     def _identity(self) -> Any:
         if not self.op.endswith(("max", "min")):
             return int(self.op in ("prod", "all"))
-        if self.dtype == "bool":
+        if self.dtype == dt.BOOL:
             return int(self.op.endswith("min"))
-        top = math.inf if "float" in self.dtype else 2 ** (8 * ITEMSIZE[self.dtype] - 1) - 1
+        top = (
+            math.inf
+            if dt.of(self.dtype).is_float
+            else 2 ** (8 * dt.of(self.dtype).itemsize - 1) - 1
+        )
         return top if self.op.endswith("min") else -top - 1
 
     def emit(self, k: Code, *args: Value) -> None:
         outer, length, inner, source, target = args
         dtype, combine, finds = self.dtype, _COMBINE[self.op], self.op.startswith("arg")
         held = _wide(dtype) if self.op in ("sum", "prod") else dtype
-        stored = dtype if "float" in dtype else held
-        lanes = self.vectors.lanes(max(4, ITEMSIZE[dtype]))
+        stored = dtype if dt.of(dtype).is_float else held
+        lanes = self.vectors.lanes(max(4, dt.of(dtype).itemsize))
         identity = k.number(self._identity(), held, lanes)
 
         def read(offset: Value, mask: Value | None) -> Value:
@@ -113,7 +118,9 @@ class CumulativeSum(_Along):
             with k.loop(length) as step:
                 at = (row * length + step) * inner + column
                 total.set(total.get() + k.load(source, at, self.dtype).astype(held))
-                k.store(target, at, total.get().astype(self.dtype if "float" in held else held))
+                k.store(
+                    target, at, total.get().astype(self.dtype if dt.of(held).is_float else held)
+                )
 
 
 @dataclass(frozen=True)
@@ -137,7 +144,7 @@ class Argsort(_Along):
             def before(i: Value, j: Value) -> Value:
                 a, b = (k.load(source, given + p * inner, self.dtype) for p in (i, j))
                 a, b = (
-                    v.astype("int32") if v.dtype == "bool" else v
+                    v.astype(dt.INT32) if v.dtype == dt.BOOL else v
                     for v in ((b, a) if self.descending else (a, b))
                 )
                 tie = (a == b) | (a != a) & (b != b)
@@ -188,4 +195,4 @@ class Arange(Kernel):
             k.give((-((start - stop) // step)).maximum(0))
             return
         count = ((stop - start) / step).ceil()
-        k.give((abs(count) < math.inf).select(count.astype("int64").maximum(0), -1))
+        k.give((abs(count) < math.inf).select(count.astype(dt.INT64).maximum(0), -1))

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir as ll
 
-from relayish.backend.kernels.vectors import ITEMSIZE, WORD, Value, call, constant, llvm_type
+from relayish.backend.kernels.vectors import WORD, Value, call, constant, llvm_type
+from relayish.ir import dtypes as dt
 from relayish.runtime import debug
 from relayish.runtime.abi import DEBUG
 
@@ -46,26 +47,28 @@ class Code:
         self.checked = DEBUG
         self._ends: list[Any] = []
 
-    def number(self, value: Any, dtype: str = "int64", lanes: int = 0) -> Value:
+    def number(self, value: Any, dtype: str = dt.INT64, lanes: int = 0) -> Value:
         if isinstance(value, Value):
             return value
-        raw = constant(llvm_type(dtype, lanes), float(value) if "float" in dtype else int(value))
+        raw = constant(
+            llvm_type(dtype, lanes), float(value) if dt.of(dtype).is_float else int(value)
+        )
         return Value(self.builder, raw, dtype, lanes, self.faults)
 
     def word(self, raw: Any) -> Value:
-        return Value(self.builder, raw, "int64", 0, self.faults)
+        return Value(self.builder, raw, dt.INT64, 0, self.faults)
 
     def variable(self, first: Int) -> Variable:
         return Variable(self, self.number(first))
 
-    def counting(self, lanes: int, dtype: str = "int64") -> Value:
+    def counting(self, lanes: int, dtype: str = dt.INT64) -> Value:
         return Value(
             self.builder, ll.Constant(llvm_type(dtype, lanes), list(range(lanes))), dtype, lanes
         )
 
     def first(self, count: Int, lanes: int) -> Value:
         """The mask of the first `count` lanes, where `count` is small."""
-        return self.counting(lanes, "int32") < self.number(count).astype("int32")
+        return self.counting(lanes, dt.INT32) < self.number(count).astype(dt.INT32)
 
     @contextlib.contextmanager
     def forever(self) -> Iterator[None]:
@@ -141,7 +144,7 @@ class Code:
     def change(self, address: Int, offset: int, old: int, new: int) -> Value:
         """Writes `new` only in place of `old`, as one step, and gives whether it did."""
         pair = self.builder.cmpxchg(self._word(address, offset), WORD(old), WORD(new), "seq_cst")
-        return Value(self.builder, self.builder.extract_value(pair, 1), "bool")
+        return Value(self.builder, self.builder.extract_value(pair, 1), dt.BOOL)
 
     def _word(self, address: Int, offset: Int) -> Any:
         return self.builder.inttoptr((self.number(address) + 8 * offset).raw, WORD.as_pointer())
@@ -183,7 +186,7 @@ class Code:
         return start(function)
 
     def _pointer(self, address: Int, offset: Int, dtype: str, lanes: int = 0) -> Any:
-        element = _BYTE if dtype == "bool" else llvm_type(dtype)
+        element = _BYTE if dtype == dt.BOOL else llvm_type(dtype)
         base = self.builder.inttoptr(self.number(address).raw, element.as_pointer())
         pointer = self.builder.gep(base, [self.number(offset).raw])
         return (
@@ -193,18 +196,18 @@ class Code:
         )
 
     def _spread(self, address: Int, offset: Int, dtype: str, lanes: int, stride: Int) -> Any:
-        size = ITEMSIZE[dtype]
+        size = dt.of(dtype).itemsize
         places = self.counting(lanes) * (self.number(stride) * size) + (
             self.number(offset) * size + address
         )
-        element = _BYTE if dtype == "bool" else llvm_type(dtype)
+        element = _BYTE if dtype == dt.BOOL else llvm_type(dtype)
         return self.builder.inttoptr(places.raw, ll.VectorType(element.as_pointer(), lanes))
 
     def load(
         self,
         address: Int,
         offset: Int = 0,
-        dtype: str = "int64",
+        dtype: str = dt.INT64,
         lanes: int = 0,
         mask: Value | None = None,
         stride: Int = 1,
@@ -224,9 +227,9 @@ class Code:
             if fixed != 1:
                 name = f"llvm.masked.gather.{_suffix(dtype, lanes)}.v{lanes}p0"
                 pointer = self._spread(address, offset, dtype, lanes, stride)
-            keep = self.number(1, "bool", lanes) if mask is None else mask
+            keep = self.number(1, dt.BOOL, lanes) if mask is None else mask
             raw = call(b, name, type_, [pointer, _ALIGNED, keep.raw, ll.Constant(type_, None)])
-        if dtype == "bool":
+        if dtype == dt.BOOL:
             raw = b.icmp_unsigned("!=", raw, ll.Constant(raw.type, None))
         return Value(b, raw, dtype, lanes, self.faults)
 
@@ -238,7 +241,7 @@ class Code:
         if self.checked:
             shadow().check(self, debug.WRITE, address, offset, dtype, lanes, mask, stride)
         pointer = self._pointer(address, offset, dtype, lanes)
-        raw = b.zext(value.raw, pointer.type.pointee) if dtype == "bool" else value.raw
+        raw = b.zext(value.raw, pointer.type.pointee) if dtype == dt.BOOL else value.raw
         if not lanes or (mask is None and dense):
             b.store(raw, pointer, align=1)
             return
@@ -246,7 +249,7 @@ class Code:
         if not dense:
             name = f"llvm.masked.scatter.{_suffix(dtype, lanes)}.v{lanes}p0"
             pointer = self._spread(address, offset, dtype, lanes, stride)
-        keep = self.number(1, "bool", lanes) if mask is None else mask
+        keep = self.number(1, dt.BOOL, lanes) if mask is None else mask
         call(b, name, ll.VoidType(), [raw, pointer, _ALIGNED, keep.raw])
 
     def prefetch(self, address: Int, offset: Int, dtype: str) -> None:
@@ -259,7 +262,7 @@ class Code:
         if self.checked:
             shadow().check_bytes(self, source, size, debug.READ)
             shadow().check_bytes(self, target, size, debug.WRITE)
-        places = [self._pointer(address, 0, "bool") for address in (target, source)]
+        places = [self._pointer(address, 0, dt.BOOL) for address in (target, source)]
         args = [*places, self.number(size).raw, ll.IntType(1)(0)]
         call(self.builder, "llvm.memcpy.p0.p0.i64", ll.VoidType(), args)
 
@@ -288,4 +291,4 @@ def start(function: Any) -> tuple[Code, list[Value]]:
 
 
 def _suffix(dtype: str, lanes: int) -> str:
-    return f"v{lanes}{'f' if 'float' in dtype else 'i'}{8 * ITEMSIZE[dtype]}"
+    return f"v{lanes}{'f' if 'float' in dtype else 'i'}{8 * dt.of(dtype).itemsize}"

@@ -12,7 +12,8 @@ import numpy as np
 from relayish.backend.kernels import heap, lists, pool
 from relayish.backend.kernels.code import Code, Int, Variable
 from relayish.backend.kernels.kernel import Kernel
-from relayish.backend.kernels.vectors import ITEMSIZE, Value
+from relayish.backend.kernels.vectors import Value
+from relayish.ir import dtypes as dt
 from relayish.runtime import abi
 from relayish.runtime.parts import (
     ARRAY_OVER,
@@ -181,7 +182,7 @@ class _Call:
         with k.loop(count) as number:
             k.call("PyDict_Next", holder, place, place + 8, place + 16 + number * 8)
             key, wanted = k.load(place, 1), k.load(self.table, number + (part.at + 2))
-            self.require(k.call("PyObject_RichCompareBool", key, wanted, _EQ).astype("int32") == 1)
+            self.require(k.call("PyObject_RichCompareBool", key, wanted, _EQ).astype(dt.INT32) == 1)
         return place + 16
 
     def array(self, part: Array, thing: Value) -> list[Int]:
@@ -192,8 +193,8 @@ class _Call:
         dtype = np.dtype(part.dtype)
         self.require(
             (letters == ord(dtype.char) | ord(dtype.byteorder) << 8)
-            & (k.load(thing + 8 * _RANK, 0, "int32") == part.rank)
-            & ((k.load(thing + 8 * _FLAGS, 0, "int32") & _C_ORDERED) != 0)
+            & (k.load(thing + 8 * _RANK, 0, dt.INT32) == part.rank)
+            & ((k.load(thing + 8 * _FLAGS, 0, dt.INT32) & _C_ORDERED) != 0)
         )
         address, shape = k.load(thing, _DATA), k.load(thing, _SHAPE)
         sizes = [self.word(part.at + axis) for axis in range(part.rank)]
@@ -204,7 +205,7 @@ class _Call:
         if not part.rows:
             return [0, address, *sizes] if sizes else [first]
         count, *sizes = sizes
-        step = k.number(ITEMSIZE[part.dtype])
+        step = k.number(dt.of(part.dtype).itemsize)
         for size in sizes:
             step = step * size
         rest = (count - 1, step, address, 0 if sizes else step)
@@ -223,11 +224,11 @@ class _Call:
         word = k.variable(0)
         with k.either(class_ == self.word(part.at)) as (python, numpy):
             with python:
-                if "float" in part.dtype:
-                    word.set(k.load(thing, _HEAD, "float64").astype(part.dtype).to_word())
+                if dt.of(part.dtype).is_float:
+                    word.set(k.load(thing, _HEAD, dt.FLOAT64).astype(part.dtype).to_word())
                 else:
                     word.set(k.call("PyLong_AsLongLongAndOverflow", thing, self.scratch))
-                    self.require(k.load(self.scratch, 0, "int32") == 0)
+                    self.require(k.load(self.scratch, 0, dt.INT32) == 0)
             with numpy, k.either(class_ == self.word(part.at + 1)) as (scalar, array):
                 with scalar:
                     word.set(k.load(thing + 8 * _HEAD, 0, part.dtype).to_word())
@@ -305,7 +306,7 @@ class _Call:
         return made.get()
 
     def bytes(self, part: Result, shape: Value) -> Value:
-        size = self.k.number(ITEMSIZE[part.dtype or ""])
+        size = self.k.number(dt.of(part.dtype or "").itemsize)
         for axis in range(part.rank):
             size = size * self.k.load(shape, axis)
         return size
@@ -339,7 +340,7 @@ class _Call:
             made.set(view := k.call("PyType_GenericAlloc", self.word(part.at + 2), 0))
             with k.when(view != 0):
                 status = k.call("PyObject_GenericSetAttr", view, self.word(part.at + 3), rows)
-                with k.when(status.astype("int32") != 0):
+                with k.when(status.astype(dt.INT32) != 0):
                     k.call("Py_DecRef", view)
                     made.set(0)
             k.call("Py_DecRef", rows)

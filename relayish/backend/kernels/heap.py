@@ -16,6 +16,7 @@ from relayish.backend.kernels import shadow, system
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.kernel import routine
 from relayish.backend.kernels.vectors import Value, call
+from relayish.ir import dtypes as dt
 from relayish.runtime.abi import (  # noqa: F401
     APART,
     APART_BYTES,
@@ -90,7 +91,7 @@ def allocate(k: Code, ws: Value, size: Value, bits: Value) -> None:
     k.checked = False
     last = (size + (GAP - 1)) >> 6
     zeros = call(
-        k.builder, "llvm.ctlz.i64", last.raw.type, [(last | 4).raw, k.number(1, "bool").raw]
+        k.builder, "llvm.ctlz.i64", last.raw.type, [(last | 4).raw, k.number(1, dt.BOOL).raw]
     )
     shift = 61 - k.word(zeros)
     size_class = shift * 4 + (last >> shift)

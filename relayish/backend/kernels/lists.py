@@ -17,6 +17,7 @@ from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.heap import allocate, release
 from relayish.backend.kernels.kernel import routine
 from relayish.backend.kernels.vectors import Value
+from relayish.ir import dtypes as dt
 from relayish.runtime.abi import (
     ADDRESS,
     ITEM,
@@ -34,7 +35,7 @@ from relayish.runtime.abi import (
 def _item_at(k: Code, address: Value, width: Value) -> Value:
     """A tensor's address, where `width` is 0, or else the scalar there as a word."""
     item = k.variable(address)
-    for size, dtype in ((1, "bool"), (4, "int32"), (8, "int64")):
+    for size, dtype in ((1, dt.BOOL), (4, dt.INT32), (8, dt.INT64)):
         with k.when(width == size):
             item.set(k.load(address, 0, dtype).to_word())
     return item.get()
@@ -105,7 +106,7 @@ def _items(k: Code, first: Value, slot: Value | int, rank: Value) -> Iterator[tu
 
 
 def _differs(k: Code, sizes: Value, others: Value, rank: Value, skip: Value | int = -1) -> Value:
-    found = k.variable(k.number(0, "bool"))
+    found = k.variable(k.number(0, dt.BOOL))
     with k.loop(rank) as axis:
         found.set(found.get() | (axis != skip) & (k.load(sizes, axis) != k.load(others, axis)))
     return found.get()
@@ -175,7 +176,7 @@ def stack(
         target = out + done.get() * size
         with k.when(rank > 0):
             k.copy(target, item, size)
-        for width, dtype in ((1, "bool"), (4, "int32"), (8, "int64")):
+        for width, dtype in ((1, dt.BOOL), (4, dt.INT32), (8, dt.INT64)):
             with k.when((rank == 0) & (size == width)):
                 k.store(target, 0, item.astype(dtype))
         done.set(done.get() + 1)

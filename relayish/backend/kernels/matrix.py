@@ -10,8 +10,9 @@ from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.tiles import CHAINS, Tile, in_turn
 from relayish.backend.kernels.transpose import Transpose
-from relayish.backend.kernels.vectors import ITEMSIZE, Value
+from relayish.backend.kernels.vectors import Value
 from relayish.backend.target import Vectors
+from relayish.ir import dtypes as dt
 
 _DEPTH = 256  # of a panel at a time, so that it stays near while the rows pass over it
 _BLOCK_ROWS = 192
@@ -24,7 +25,7 @@ class _Typed(Kernel):
 
     @property
     def lanes(self) -> int:
-        return self.vectors.lanes(ITEMSIZE[self.dtype])
+        return self.vectors.lanes(dt.of(self.dtype).itemsize)
 
     @property
     def width(self) -> int:
@@ -59,7 +60,7 @@ class Pack(_Typed):
 
     def emit(self, k: Code, *args: Value) -> None:
         depth, columns, b, row_step, column_step, out = args
-        size, strides = ITEMSIZE[self.dtype], list[Value | int]([1, column_step])
+        size, strides = dt.of(self.dtype).itemsize, list[Value | int]([1, column_step])
         with k.loop(columns, step=self.width) as first:
             left, panel = (columns - first).minimum(self.width), out + first * depth * size
             turned = (row_step == 1) & (column_step != 1)
@@ -92,7 +93,7 @@ class Product(_Typed):
 
     def emit(self, k: Code, *args: Value) -> None:
         rows, columns, depth, a, lda, b, ldb, panel_step, c, s, lds, turn = args
-        size, (most_rows, most_vectors) = ITEMSIZE[self.dtype], self.vectors.tile
+        size, (most_rows, most_vectors) = dt.of(self.dtype).itemsize, self.vectors.tile
         shapes = [(m, v) for m in range(1, most_rows + 1) for v in range(most_vectors + 1)]
         tiles = [self._tile(k, m, v) for m, v in shapes]
         panels = (columns + (self.width - 1)) / self.width

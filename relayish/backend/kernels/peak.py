@@ -8,6 +8,7 @@ from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.vectors import Value
 from relayish.backend.target import Vectors
+from relayish.ir import dtypes as dt
 
 _SUMS = 12
 
@@ -24,7 +25,7 @@ class Peak(Kernel):
         return 2 * _SUMS * self.vectors.lanes(4)
 
     def emit(self, k: Code, *args: Value) -> None:
-        seed = (1 / args[0].astype("float32")).splat(self.vectors.lanes(4))
+        seed = (1 / args[0].astype(dt.FLOAT32)).splat(self.vectors.lanes(4))
         sums = [k.variable(seed + number) for number in range(_SUMS)]
         with k.loop(args[0]):
             for one in sums:

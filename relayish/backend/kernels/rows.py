@@ -12,7 +12,8 @@ from functools import cached_property
 
 from relayish.backend.kernels.code import Code, Int
 from relayish.backend.kernels.strided import Step, Strided, offset_of
-from relayish.backend.kernels.vectors import ITEMSIZE, Value
+from relayish.backend.kernels.vectors import Value
+from relayish.ir import dtypes as dt
 
 REDUCTIONS = ("sum", "max", "min", "max_or_lowest")
 _NEVER_NEGATIVE = ("exp", "abs", "square", "sigmoid")
@@ -121,7 +122,9 @@ class _Row:
         scratch: Value,
     ) -> None:
         self.kernel, self.k, self.length, self.scratch = kernel, k, length, scratch
-        self.lanes = kernel.vectors.lanes(max(4, *(ITEMSIZE[o.dtype] for o in kernel.operands)))
+        self.lanes = kernel.vectors.lanes(
+            max(4, *(dt.of(o.dtype).itemsize for o in kernel.operands))
+        )
         self.places = [
             (address, offset_of(outer, strides[:-1]), strides[-1]) if strides else (address, 0, 0)
             for address, strides in places
@@ -217,8 +220,8 @@ class _Total:
         self.in_runs = self.sums and never_negative
         self.nothing = 0.0 if self.sums else math.inf if step.op == "min" else -math.inf
         self.near = k.variable(k.number(self.nothing, self.dtype, lanes))
-        self.wide = k.variable(k.number(0, "float64", lanes))
-        self.unordered = k.variable(k.number(0, "bool", lanes))
+        self.wide = k.variable(k.number(0, dt.FLOAT64, lanes))
+        self.unordered = k.variable(k.number(0, dt.BOOL, lanes))
 
     def better(self, a: Value, b: Value) -> Value:
         return ((a < b) if self.op == "min" else (a > b)).select(a, b)
@@ -228,14 +231,14 @@ class _Total:
         if self.in_runs:
             self.near.set(self.near.get() + value)
         elif self.sums:
-            self.wide.set(self.wide.get() + value.astype("float64"))
+            self.wide.set(self.wide.get() + value.astype(dt.FLOAT64))
         else:
             self.near.set(self.better(value, self.near.get()))
             self.unordered.set(self.unordered.get() | (value != value))
 
     def end_run(self) -> None:
         if self.in_runs:
-            self.wide.set(self.wide.get() + self.near.get().astype("float64"))
+            self.wide.set(self.wide.get() + self.near.get().astype(dt.FLOAT64))
             self.near.set(0)
 
     def result(self) -> Value:

@@ -14,7 +14,8 @@ from llvmlite import ir as ll
 
 from relayish.backend.kernels.code import Code, Int
 from relayish.backend.kernels.kernel import routine
-from relayish.backend.kernels.vectors import ITEMSIZE, WORD, Value
+from relayish.backend.kernels.vectors import WORD, Value
+from relayish.ir import dtypes as dt
 from relayish.runtime.abi import DEBUG, GAP
 from relayish.runtime.debug import ADDRESS_BITS, NOTHING, PAGE_BITS, REPORT, TABLE, WRITE
 
@@ -110,7 +111,7 @@ def check(
     stride: Int,
 ) -> None:
     """An access as `Code.load` describes one."""
-    size = ITEMSIZE[dtype]
+    size = dt.of(dtype).itemsize
     first = k.number(offset) * size + address
     if not lanes or (mask is None and isinstance(stride, int) and stride == 1):
         return check_bytes(k, first, size * max(lanes, 1), rights)

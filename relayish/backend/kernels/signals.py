@@ -6,6 +6,7 @@ from relayish.backend.kernels import system
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.kernel import routine
 from relayish.backend.kernels.vectors import Value
+from relayish.ir import dtypes as dt
 from relayish.runtime import abi
 
 PASSES_BETWEEN_LOOKS = 32
@@ -24,7 +25,7 @@ def handle_signals(k: Code, ws: Value) -> None:
         k.give(0)
     k.store(ws, abi.CLOCK, now)
     held = k.call("PyGILState_Ensure")
-    raised = k.call("PyErr_CheckSignals").astype("int32") != 0
+    raised = k.call("PyErr_CheckSignals").astype(dt.INT32) != 0
     with k.when(raised):
         k.call("PyErr_Fetch", *(ws + 8 * (abi.EXCEPTION + part) for part in range(3)))
     k.call("PyGILState_Release", held)

@@ -13,8 +13,9 @@ from typing import Any
 from relayish.backend.kernels import heap
 from relayish.backend.kernels.code import Code, Int
 from relayish.backend.kernels.kernel import Kernel
-from relayish.backend.kernels.vectors import ITEMSIZE, Value
+from relayish.backend.kernels.vectors import Value
 from relayish.backend.target import Vectors
+from relayish.ir import dtypes as dt
 from relayish.ir.types import DType
 from relayish.ops.record import REGISTRY
 
@@ -95,10 +96,10 @@ class Map(Strided):
 
     def emit(self, k: Code, *args: Value) -> None:
         sizes, places = self.unpack(iter(args))
-        widest = max(4, *(ITEMSIZE[o.dtype] for o in self.operands))
+        widest = max(4, *(dt.of(o.dtype).itemsize for o in self.operands))
         lanes = self.vectors.lanes(widest) if sizes else 0
         count = len(self.operands) - len(self.results)
-        failed = k.variable(k.number(0, "bool"))
+        failed = k.variable(k.number(0, dt.BOOL))
         start, stop = k.portion(sizes[0], 4 * lanes) if len(sizes) == 1 else (0, 0)
         with k.nest(sizes[:-1], shared=True) as outer:
             length = sizes[-1] if outer else stop
@@ -150,10 +151,10 @@ class Indexed(Strided):
         ws, length, stride = args[-3:]
         dtype, known = self.operands[1].dtype, self.operands[0].strides
         # Where a position holds for a whole row, the row moves as vectors.
-        lanes = self.vectors.lanes(max(4, ITEMSIZE[dtype])) if known and known[-1] == 0 else 0
+        lanes = self.vectors.lanes(max(4, dt.of(dtype).itemsize)) if known and known[-1] == 0 else 0
         with k.nest(sizes[:-1] if lanes else sizes) as outer:
             offset = offset_of(outer, position_strides[: len(outer)])
-            position = k.load(positions, offset, self.operands[0].dtype).astype("int64")
+            position = k.load(positions, offset, self.operands[0].dtype).astype(dt.INT64)
             with k.when((position < -length) | (position >= length), False):
                 k.store(ws, heap.FAULT_A, position)
                 k.give(1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.vectors import Value
+from relayish.ir import dtypes as dt
 
 
 def _on_windows(k: Code) -> bool:
@@ -26,4 +27,4 @@ def start_thread(k: Code, function: Value, argument: Value, handle: Value) -> Va
     """Whether it started. `handle` is the address of a spare word."""
     if _on_windows(k):
         return k.call("CreateThread", 0, 0, function, argument, 0, handle) != 0
-    return k.call("pthread_create", handle, 0, function, argument).astype("int32") == 0
+    return k.call("pthread_create", handle, 0, function, argument).astype(dt.INT32) == 0

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from relayish.backend.kernels.code import Code, Int
 from relayish.backend.kernels.strided import Strided, offset_of
-from relayish.backend.kernels.vectors import ITEMSIZE, Value
+from relayish.backend.kernels.vectors import Value
+from relayish.ir import dtypes as dt
 
 CHAINS = 8  # independent sums that keep two multiply-add units busy
 TURN_BYTES = 64  # for each part, so that no two threads write to one cache line
@@ -51,7 +52,7 @@ class Tile:
         rows = k.variable(b)
         with k.nest([size for size, _ in outer]) as indices:
             first = offset_of(indices, [step for _, step in outer])
-            starts = [a + (first + lda * m) * ITEMSIZE[dtype] for m in range(self.height)]
+            starts = [a + (first + lda * m) * dt.of(dtype).itemsize for m in range(self.height)]
 
             def add(index: Value, into: int) -> None:
                 row = [
@@ -71,7 +72,7 @@ class Tile:
             if unroll > 1 and (not isinstance(length, int) or length % unroll):
                 with k.loop(length, whole) as index:
                     add(index, 0)
-            rows.set(rows.get() + k.number(length) * ldb * ITEMSIZE[dtype])
+            rows.set(rows.get() + k.number(length) * ldb * dt.of(dtype).itemsize)
         for m, v in places:
             parts = [one[m, v].get() for one in sums]
             while len(parts) > 1:
@@ -111,7 +112,7 @@ class Tiles(Strided):
         sizes, ((a, strides),) = self.unpack(iter(args))
         b, c, s, lds, turn = args[-5:]
         dtype, split = self.operands[0].dtype, self.row_axes
-        size, lanes = ITEMSIZE[dtype], self.vectors.lanes(ITEMSIZE[dtype])
+        size, lanes = dt.of(dtype).itemsize, self.vectors.lanes(dt.of(dtype).itemsize)
         depth = list(zip(sizes[split:], strides[split:], strict=True))
         panel_bytes = math.prod(n or 0 for n in self.sizes[split:]) * self.width * size
         panels, whole = -(-self.columns // self.width), self.columns // self.width

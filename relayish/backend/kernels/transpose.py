@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.kernel import Kernel
-from relayish.backend.kernels.vectors import ITEMSIZE, Value
+from relayish.backend.kernels.vectors import Value
 from relayish.backend.target import Vectors
+from relayish.ir import dtypes as dt
 
 _BAND = 128  # rows at a time, so that each row of the target is written in a long run
 
@@ -23,7 +24,7 @@ class Transpose(Kernel):
 
     def emit(self, k: Code, *args: Value) -> None:
         rows, columns, source, step, target, target_step = args
-        dtype, lanes = self.dtype, self.vectors.lanes(ITEMSIZE[self.dtype])
+        dtype, lanes = self.dtype, self.vectors.lanes(dt.of(self.dtype).itemsize)
         with (
             k.loop(rows, step=_BAND) as band,
             k.loop(columns, step=lanes) as left,

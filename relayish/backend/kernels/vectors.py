@@ -8,14 +8,18 @@ from typing import Any
 from llvmlite import ir as ll
 
 from relayish.backend.kernels import activations
+from relayish.ir import dtypes as dt
 
-ITEMSIZE = {"float32": 4, "float64": 8, "int32": 4, "int64": 8, "bool": 1}
 WORD = ll.IntType(64)
-_TYPES = {
-    "float32": ll.FloatType(), "float64": ll.DoubleType(),
-    "int32": ll.IntType(32), "int64": WORD, "bool": ll.IntType(1),
+_TYPES: dict[str, Any] = {
+    dt.FLOAT32: ll.FloatType(), dt.FLOAT64: ll.DoubleType(),
+    dt.INT32: ll.IntType(32), dt.INT64: WORD, dt.BOOL: ll.IntType(1),
 }  # fmt: skip
-_SUFFIX = {"float32": "f32", "float64": "f64", "int32": "i32", "int64": "i64", "bool": "i1"}
+
+
+def suffix(dtype: str) -> str:
+    """As in the names of LLVM's intrinsics."""
+    return f"{'f' if dt.of(dtype).is_float else 'i'}{dt.of(dtype).bits}"
 
 
 def llvm_type(dtype: str, lanes: int = 0) -> Any:
@@ -50,7 +54,7 @@ def _comparison(symbol: str) -> Callable[[Value, Any], Any]:
         b = self.builder
         compare = b.fcmp_unordered if symbol == "!=" else b.fcmp_ordered
         compare = compare if self.is_float else b.icmp_signed
-        return self.like(compare(symbol, self.raw, self.of(other).raw), "bool")
+        return self.like(compare(symbol, self.raw, self.of(other).raw), dt.BOOL)
 
     return apply
 
@@ -62,7 +66,7 @@ def _intrinsic(name: str) -> Callable[..., Value]:
 def _function(name: str) -> Callable[[Value], Value]:
     """Ours for float32, and the C library's for float64."""
     ours = getattr(activations, name)
-    return lambda self: ours(self) if self.dtype == "float32" else self.libm(name)
+    return lambda self: ours(self) if self.dtype == dt.FLOAT32 else self.libm(name)
 
 
 class Value:
@@ -76,7 +80,7 @@ class Value:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.startswith("float")
+        return dt.of(self.dtype).is_float
 
     def like(self, raw: Any, dtype: str | None = None) -> Value:
         return Value(self.builder, raw, dtype or self.dtype, self.lanes, self.faults)
@@ -93,7 +97,7 @@ class Value:
         empty = ll.Constant(llvm_type(self.dtype, lanes), ll.Undefined)
         first = self.builder.insert_element(empty, self.raw, ll.IntType(32)(0))
         raw = self.builder.shuffle_vector(
-            first, empty, ll.Constant(llvm_type("int32", lanes), None)
+            first, empty, ll.Constant(llvm_type(dt.INT32, lanes), None)
         )
         return Value(self.builder, raw, self.dtype, lanes, self.faults)
 
@@ -105,7 +109,7 @@ class Value:
     def interleaved(self, other: Value, start: int) -> Value:
         """Half the lanes of each, from `start` on, in turn."""
         picks = [start + i // 2 + i % 2 * self.lanes for i in range(self.lanes)]
-        order = ll.Constant(llvm_type("int32", self.lanes), picks)
+        order = ll.Constant(llvm_type(dt.INT32, self.lanes), picks)
         return self.like(self.builder.shuffle_vector(self.raw, other.raw, order))
 
     def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
@@ -114,7 +118,7 @@ class Value:
         while value.lanes > 1:
             half = value.lanes // 2
             picks = (
-                ll.Constant(llvm_type("int32", half), list(range(s, s + half))) for s in (0, half)
+                ll.Constant(llvm_type(dt.INT32, half), list(range(s, s + half))) for s in (0, half)
             )
             parts = (self.builder.shuffle_vector(value.raw, value.raw, pick) for pick in picks)
             value = combine(*(Value(self.builder, part, self.dtype, half) for part in parts))
@@ -124,7 +128,9 @@ class Value:
         if not self.lanes:
             return self
         packed = self.builder.bitcast(self.raw, ll.IntType(self.lanes))
-        return Value(self.builder, self.builder.icmp_unsigned("!=", packed, packed.type(0)), "bool")
+        return Value(
+            self.builder, self.builder.icmp_unsigned("!=", packed, packed.type(0)), dt.BOOL
+        )
 
     __add__ = __radd__ = _arithmetic("add", "fadd")
     __mul__ = __rmul__ = _arithmetic("mul", "fmul")
@@ -149,7 +155,7 @@ class Value:
         return self.like(self.builder.fneg(self.raw)) if self.is_float else 0 - self
 
     def __invert__(self) -> Value:
-        return self ^ (1 if self.dtype == "bool" else -1)
+        return self ^ (1 if self.dtype == dt.BOOL else -1)
 
     def __abs__(self) -> Value:
         return self.intrinsic("fabs") if self.is_float else (self < 0).select(-self, self)
@@ -159,12 +165,12 @@ class Value:
 
     def maximum(self, other: Any) -> Value:
         """NaN on either side gives NaN."""
-        if self.dtype == "bool":
+        if self.dtype == dt.BOOL:
             return self | other
         return ((self > other) | (self != self)).select(self, other)
 
     def minimum(self, other: Any) -> Value:
-        if self.dtype == "bool":
+        if self.dtype == dt.BOOL:
             return self & other
         return ((self < other) | (self != self)).select(self, other)
 
@@ -205,7 +211,7 @@ class Value:
             return self.intrinsic("pow", other)
         self.faults.append(other < 0)
         result, base = self.of(1), self
-        for bit in range(8 * ITEMSIZE[self.dtype] - 1):
+        for bit in range(8 * dt.of(self.dtype).itemsize - 1):
             result = ((other >> bit & 1) != 0).select(result * base, result)
             base = base * base
         return result
@@ -228,10 +234,10 @@ class Value:
         return self.like(call(self.builder, name, self.raw.type, args))
 
     def sigmoid(self) -> Value:
-        return activations.sigmoid(self) if self.dtype == "float32" else 1 / (1 + (-self).exp())
+        return activations.sigmoid(self) if self.dtype == dt.FLOAT32 else 1 / (1 + (-self).exp())
 
     def suffix(self, dtype: str | None = None) -> str:
-        return (f"v{self.lanes}" if self.lanes else "") + _SUFFIX[dtype or self.dtype]
+        return (f"v{self.lanes}" if self.lanes else "") + suffix(dtype or self.dtype)
 
     def intrinsic(self, name: str, *others: Any) -> Value:
         args = [self.raw, *(self.of(other).raw for other in others)]
@@ -241,7 +247,7 @@ class Value:
         if not self.lanes:
             return self.like(
                 call(
-                    self.builder, name + "f" * (self.dtype == "float32"), self.raw.type, [self.raw]
+                    self.builder, name + "f" * (self.dtype == dt.FLOAT32), self.raw.type, [self.raw]
                 )
             )
         raw = self.raw
@@ -256,15 +262,15 @@ class Value:
 
     def astype(self, dtype: str) -> Value:
         b, type_ = self.builder, llvm_type(dtype, self.lanes)
-        to_float, wider = dtype.startswith("float"), ITEMSIZE[dtype] > ITEMSIZE[self.dtype]
+        to_float, wider = dt.of(dtype).is_float, dt.of(dtype).itemsize > dt.of(self.dtype).itemsize
         if dtype == self.dtype:
             return self
-        if dtype == "bool":
+        if dtype == dt.BOOL:
             return self != 0
         if self.is_float and not to_float:
             name = f"llvm.fptosi.sat.{self.suffix(dtype)}.{self.suffix()}"
             return self.like(call(b, name, type_, [self.raw]), dtype)
-        if self.dtype == "bool":
+        if self.dtype == dt.BOOL:
             convert = b.uitofp if to_float else b.zext
         elif to_float:
             convert = b.sitofp if not self.is_float else b.fpext if wider else b.fptrunc
@@ -275,7 +281,7 @@ class Value:
     def to_word(self) -> Value:
         """Control code holds each scalar as one int64: a float as its bits."""
         bits = self.view(self.dtype.replace("float", "int")) if self.is_float else self
-        return bits.astype("int64")
+        return bits.astype(dt.INT64)
 
     def from_word(self, dtype: str) -> Value:
         return self.astype(dtype.replace("float", "int")).view(dtype)

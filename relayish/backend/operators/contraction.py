@@ -13,7 +13,7 @@ from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.matrix import Dots, Pack, Product, Repeat
 from relayish.backend.kernels.strided import Operand
 from relayish.backend.kernels.tiles import TURN_BYTES, Tiles
-from relayish.backend.layout import Tensor, Value
+from relayish.backend.layout import Held, Tensor
 from relayish.backend.operators.use import Use, joint_shape, lowers, stretch
 from relayish.backend.operators.views import axes_of, merged, viewed
 from relayish.backend.words import WS, Word
@@ -51,7 +51,7 @@ def _is_narrow(columns: Word) -> bool:
 
 
 @lowers("prepack")
-def _prepack(use: Use) -> Value:
+def _prepack(use: Use) -> Held:
     matrix = use.tensor(0)
     return matrix if _is_narrow(matrix.shape[1]) else replace(matrix, panels=_pack(use.b, matrix))
 
@@ -149,7 +149,7 @@ def _laid_out(b: Builder, right: Tensor, rows: Word) -> Tensor:
 
 
 @lowers("matmul", "matmul_add")
-def _matmul(use: Use) -> Value:
+def _matmul(use: Use) -> Held:
     b, left, right = use.b, use.tensor(0), _right(use)
     dtype, vectors = left.dtype, b.unit.vectors
     depth, columns = b.same(left.shape[-1], right.shape[-2], _INNER), right.shape[-1]

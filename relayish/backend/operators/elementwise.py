@@ -8,10 +8,11 @@ from relayish.backend import words as w
 from relayish.backend.builder import Builder, strided
 from relayish.backend.kernels.rows import REDUCTIONS, Rows
 from relayish.backend.kernels.strided import Step, work_of
-from relayish.backend.layout import Tensor, Value, memory_order, to_word
+from relayish.backend.layout import Held, Tensor, memory_order, to_word
 from relayish.backend.operators.use import Use, joint_shape, lowers, stretch
 from relayish.backend.operators.views import axes_of, merged, viewed
 from relayish.backend.words import Word
+from relayish.ir import dtypes as dt
 from relayish.ir import graph
 from relayish.ir import nodes as ir
 from relayish.ops.elementwise import DIVISION_BY_ZERO, NEGATIVE_POWER
@@ -43,7 +44,7 @@ def _message(expr: ir.Prim) -> str:
 
 
 @lowers(*(name for name, op in REGISTRY.items() if op.family is Family.ELEMENTWISE))
-def _one(use: Use) -> Value:
+def _one(use: Use) -> Held:
     b, expr = use.b, use.expr
     target = ir.Var("", use.result)
     if ir.tensor_of(target).rank:
@@ -53,11 +54,11 @@ def _one(use: Use) -> Value:
     if fails_on_values(expr):
         holds = w.compare(words[1], ">=" if expr.op == "power" else "!=", 0)
         b.check(holds, "arithmetic", _message(expr))
-    if dtypes[0] == "int64" and (size := _of_sizes(b, expr.op, words)) is not None:
+    if dtypes[0] == dt.INT64 and (size := _of_sizes(b, expr.op, words)) is not None:
         return size
     if (
         expr.op in _AS_IN_PYTHON
-        and dtypes[0] == "int64"
+        and dtypes[0] == dt.INT64
         and all(abs(x) < 2**62 for x in words if isinstance(x, int))
     ):
         return b.let(w.apply(graph.BINARY[expr.op], *words), pure=True)
@@ -84,8 +85,8 @@ def group(
     b: Builder,
     lets: Sequence[ir.Let],
     results: Sequence[ir.Atom],
-    lookup: Callable[[ir.Atom], Value],
-) -> tuple[Value, ...]:
+    lookup: Callable[[ir.Atom], Held],
+) -> tuple[Held, ...]:
     """Operators that all give one shape, or reduce its last axes, as one kernel."""
     made = {let.targets[0] for let in lets}
     inputs = list(
@@ -174,7 +175,7 @@ def _by_rows(
     sizes, described, args = strided([*outer, length], operands, keep_last=True)
     kernel = Rows(b.unit.vectors, sizes, described, tuple(steps), tuple(results))
     rooms = (b.unit.threads * len(kernel.kept), w.add(length, 16))
-    room = b.empty("int64", rooms) if kernel.kept else outputs[0]
+    room = b.empty(dt.INT64, rooms) if kernel.kept else outputs[0]
     owners = [t.owner for t in (*operands, room) if isinstance(t, Tensor)]
     work = w.times(*shape, work_of(steps, len(operands))) if len(sizes) > 1 else 0
     b.do(b.shared(kernel, work, *args, room.address), owners)

@@ -11,7 +11,7 @@ from relayish.backend.kernels import axis as along
 from relayish.backend.kernels import heap
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.strided import Indexed
-from relayish.backend.layout import Tensor, Value
+from relayish.backend.layout import Held, Tensor
 from relayish.backend.operators import views
 from relayish.backend.operators.use import Use, lowers, stretch
 from relayish.backend.operators.views import axes_of, viewed
@@ -25,7 +25,7 @@ _SHORT_AXIS = 16
 
 def _along(
     use: Use, kernel: Kernel, x: Tensor, first: int, last: int, shape: Sequence[Word], *more: Word
-) -> Value:
+) -> Held:
     """Run a kernel whose middle axis is `x`'s axes from `first` up to `last`."""
     assert isinstance(use.result, ty.TensorType)
     b, out = use.b, use.b.empty(use.result.element, shape)
@@ -35,7 +35,7 @@ def _along(
 
 
 @lowers("sum", "prod", "max", "min", "any", "all", "argmax", "argmin", "max_or_lowest")
-def _reduce(use: Use) -> Value:
+def _reduce(use: Use) -> Held:
     b, x, op = use.b, use.tensor(0), use.expr.op
     axes = sorted(normal_axes(use.expr.attrs["axis"], len(x.shape)))
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
@@ -60,13 +60,13 @@ def _reduce(use: Use) -> Value:
 
 
 @lowers("cumsum")
-def _cumsum(use: Use) -> Value:
+def _cumsum(use: Use) -> Held:
     x, axis = use.b.dense(use.tensor(0)), use.axis()
     return _along(use, along.CumulativeSum(x.dtype), x, axis, axis + 1, x.shape)
 
 
 @lowers("argsort", "top_k_indices")
-def _argsort(use: Use) -> Value:
+def _argsort(use: Use) -> Held:
     x, axis, attrs = use.b.dense(use.tensor(0)), use.axis(), use.expr.attrs
     count = x.shape[axis]
     if use.expr.op == "top_k_indices":
@@ -79,7 +79,7 @@ def _argsort(use: Use) -> Value:
 
 
 @lowers("arange")
-def _arange(use: Use) -> Value:
+def _arange(use: Use) -> Held:
     b, dtype = use.b, use.type(0).element
     start, stop, step = map(use.value, range(3))
     counted = b.call(along.Arange(dtype, True), start, step, stop, 0)
@@ -90,7 +90,7 @@ def _arange(use: Use) -> Value:
 
 
 @lowers("take", "take_along_axis", "scatter", "put_along_axis")
-def _indexed(use: Use) -> Value:
+def _indexed(use: Use) -> Held:
     b, x, axis, op = use.b, use.tensor(0), use.axis(), use.expr.op
     mode = use.expr.attrs.get("mode", "read")
     if op == "take" and not use.type(1).rank:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from relayish.backend import layout
 from relayish.backend import words as w
 from relayish.backend.kernels import heap, lists
-from relayish.backend.layout import Tensor, Value
+from relayish.backend.layout import Held, Tensor
 from relayish.backend.operators import views
 from relayish.backend.operators.use import Use, lowers
 from relayish.backend.words import WS, Term, Word
@@ -32,7 +32,7 @@ lowers("len")(_length)
 
 
 @lowers("getitem")
-def _getitem(use: Use) -> Value:
+def _getitem(use: Use) -> Held:
     b, type_ = use.b, _list_type(use)
     if type_ is None:
         operands = [use.value(i) for i in range(1, len(use.expr.args))]
@@ -45,7 +45,7 @@ def _getitem(use: Use) -> Value:
 
 
 @lowers("unstack")
-def _unstack(use: Use) -> Value:
+def _unstack(use: Use) -> Held:
     b, type_ = use.b, _list_type(use)
     if type_ is not None:
         words = layout.constructor_cell(type_, CONS).words
@@ -86,7 +86,7 @@ def _first_shape(use: Use, slot: int, declared: ty.TensorType) -> list[Word]:
 
 
 @lowers("stack", "lookahead")
-def _stack(use: Use) -> Value:
+def _stack(use: Use) -> Held:
     b, cell, type_ = use.b, use.value(0), _list_type(use)
     assert type_ is not None
     item, before = type_.args[0], 0
@@ -115,7 +115,7 @@ def _stack(use: Use) -> Value:
 
 
 @lowers("concatenate")
-def _concatenate(use: Use) -> Value:
+def _concatenate(use: Use) -> Held:
     assert isinstance(use.result, ty.TensorType)
     b, rank, dtype = use.b, use.result.rank, use.result.element
     axis = use.expr.attrs["axis"] % rank

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from relayish.backend.builder import Builder
-from relayish.backend.layout import Tensor, Value
+from relayish.backend.layout import Held, Tensor
 from relayish.backend.words import Word
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -18,7 +18,7 @@ class Use:
     b: Builder
     expr: ir.Prim
     result: ty.Type
-    lookup: Callable[[ir.Atom], Value]
+    lookup: Callable[[ir.Atom], Held]
 
     def type(self, operand: int) -> ty.TensorType:
         return ir.tensor_of(self.expr.args[operand])
@@ -33,7 +33,7 @@ class Use:
         return int(self.expr.attrs["axis"]) % self.type(0).rank
 
 
-Lowering = Callable[[Use], Value]
+Lowering = Callable[[Use], Held]
 LOWERINGS: dict[str, Lowering] = {}
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from relayish.backend import layout
 from relayish.backend import words as w
 from relayish.backend.builder import Builder
-from relayish.backend.layout import Tensor, Value
+from relayish.backend.layout import Held, Tensor
 from relayish.backend.operators.use import Use, lowers, stretch
 from relayish.backend.words import WS, Word
 from relayish.ops import indexing, structure, view
@@ -64,7 +64,7 @@ def _slice(b: Builder, key: slice, size: Word) -> tuple[Word, Word]:
     return start, w.quotient(w.add(gap, abs(step) - 1), abs(step))
 
 
-def index(b: Builder, x: Tensor, key: Sequence[object]) -> Value:
+def index(b: Builder, x: Tensor, key: Sequence[object]) -> Held:
     offset: Word = 0
     axes: list[tuple[Word, Word]] = []
     source = iter(axes_of(x))
@@ -83,7 +83,7 @@ def index(b: Builder, x: Tensor, key: Sequence[object]) -> Value:
 
 
 @lowers("transpose")
-def _transpose(use: Use) -> Value:
+def _transpose(use: Use) -> Held:
     x = use.tensor(0)
     order = view.permutation("transpose", len(x.shape), use.expr.attrs)
     return use.b.result(viewed(x, 0, [axes_of(x)[axis] for axis in order]))
@@ -98,7 +98,7 @@ def _sizes(use: Use, lowest: int) -> list[Word]:
 
 
 @lowers("reshape")
-def _reshape(use: Use) -> Value:
+def _reshape(use: Use) -> Held:
     b, x, sizes = use.b, use.tensor(0), _sizes(use, -1)
     total = w.times(*x.shape)
     # A size that only the running program knows may turn out to be the -1.
@@ -142,12 +142,12 @@ def _restrided(x: Tensor, shape: Sequence[Word]) -> tuple[Word, ...] | None:
 
 
 @lowers("broadcast_to")
-def _broadcast_to(use: Use) -> Value:
+def _broadcast_to(use: Use) -> Held:
     return use.b.result(stretch(use.b, use.tensor(0), use.type(0).shape, _sizes(use, 0)))
 
 
 @lowers("split")
-def _split(use: Use) -> Value:
+def _split(use: Use) -> Held:
     x, axis, count = use.tensor(0), use.axis(), use.expr.attrs["indices_or_sections"]
     axes = axes_of(x)
     size, stride = axes[axis]
@@ -158,7 +158,7 @@ def _split(use: Use) -> Value:
 
 
 @lowers("sliding_window_view")
-def _windows(use: Use) -> Value:
+def _windows(use: Use) -> Held:
     x, axis, width = use.tensor(0), use.axis(), use.expr.attrs["window_shape"]
     axes = axes_of(x)
     size, stride = axes[axis]
@@ -171,7 +171,7 @@ def _windows(use: Use) -> Value:
 
 
 @lowers("shape")
-def _shape(use: Use) -> Value:
+def _shape(use: Use) -> Held:
     return getattr(use.value(0), "shape", ())
 
 
@@ -183,7 +183,7 @@ def chunk_length(rows: int, shape: Sequence[Word]) -> Word:
 
 
 @lowers("rows_ahead")
-def _rows_ahead(use: Use) -> Value:
+def _rows_ahead(use: Use) -> Held:
     b, x, attrs = use.b, use.tensor(0), use.expr.attrs
     axes = axes_of(x)
     size, stride = axes.pop(use.axis())

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from relayish.formats.exporting.lowering import Request
 from relayish.formats.exporting.report import Report
-from relayish.formats.files import replacing
 from relayish.formats.importing import notice
+from relayish.storage.files import replacing
 
 __all__ = ["Report", "Request", "store", "warn"]
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from relayish.formats.exporting.graph import Body, Node, Tensor, next_serial
 from relayish.formats.exporting.tensors import Tensors, plain
 from relayish.formats.exporting.values import Value, Variant, filled, joined, slots, spread
+from relayish.ir import dtypes as dt
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Failure:
 
 
 def variant(g: Tensors, tag: int, *fields: Value) -> Variant:
-    return Variant(g.constant(tag, "int32"), {tag: fields})
+    return Variant(g.constant(tag, dt.INT32), {tag: fields})
 
 
 def is_case(g: Tensors, value: Variant, tag: int) -> Tensor:
@@ -34,7 +35,7 @@ def is_case(g: Tensors, value: Variant, tag: int) -> Tensor:
 def without(g: Tensors, value: Variant, tag: int) -> Variant:
     """The value, where it is known not to be this case."""
     cases = {key: fields for key, fields in value.cases.items() if key != tag}
-    return Variant(value.tag if len(cases) > 1 else g.constant(min(cases), "int32"), cases)
+    return Variant(value.tag if len(cases) > 1 else g.constant(min(cases), dt.INT32), cases)
 
 
 def branch(

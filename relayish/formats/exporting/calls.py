@@ -11,6 +11,7 @@ from relayish.formats.exporting.operators import spec_of
 from relayish.formats.exporting.tensors import Tensors, is_zero
 from relayish.formats.exporting.values import Value
 from relayish.formats.exporting.writer import Declined
+from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
@@ -69,7 +70,7 @@ class Call:
             if self[name] is not None:
                 raise Declined(f"{operator} cannot take {_FEATURES[name]}")
         xs, rows = self["xs"], self["w_ih"].shape[0]
-        if xs.dtype != "float32":
+        if xs.dtype != dt.FLOAT32:
             raise Declined(f"{operator} runs only in float32")
         if xs.rank > 3:
             raise Declined(f"{operator} takes one batch axis")
@@ -85,7 +86,7 @@ class Call:
     def gates(self, g: Tensors, name: str, order: str) -> list[Tensor]:
         """The blocks of a weight or a bias, in this order. A bias that is left out is zeros."""
         own = "ifo" if name == "peephole" else RECURRENT[self.name]
-        whole = self[name] or g.zeros(self["w_ih"].shape[:1], "float32")
+        whole = self[name] or g.zeros(self["w_ih"].shape[:1], dt.FLOAT32)
         parts = g.split(whole, len(own), 0)
         return [parts[own.index(gate)] for gate in order]
 
@@ -94,7 +95,7 @@ class Call:
         x = self.args[0]
         size = self["kernel_size"]
         taps = self.args[1].shape[2:] if size is None else each_axis(size, x.rank - 2)
-        if x.dtype != "float32" or None in taps:
+        if x.dtype != dt.FLOAT32 or None in taps:
             raise Declined
         return slides(x.shape[2:], taps, self.given)
 

@@ -8,12 +8,13 @@ from typing import Any
 
 from relayish.formats.exporting.graph import Spec, Tensor
 from relayish.formats.exporting.tensors import Tensors
+from relayish.ir import dtypes as dt
 
 
 def _log1p(g: Tensors, out: Spec, x: Tensor) -> Tensor:
     """Near 0, where `1 + x` loses digits, it is the series of 2 atanh(x / (2 + x))."""
     s = g.each("divide", x, g.each("add", x, 2))
-    square, terms = g.each("multiply", s, s), 4 if x.dtype == "float32" else 10
+    square, terms = g.each("multiply", s, s), 4 if x.dtype == dt.FLOAT32 else 10
     series = g.constant(2 / (2 * terms - 1), x.dtype)
     for odd in range(2 * terms - 3, 0, -2):
         series = g.each("add", g.each("multiply", series, square), 2 / odd)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from relayish.formats.exporting.graph import Size, Tensor
 from relayish.formats.exporting.tensors import Tensors, known
 from relayish.formats.exporting.values import Seq, Value, leaves, map_leaves, tabled
+from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
 
 
@@ -63,4 +64,4 @@ def stacked(g: Tensors, seq: Seq, item_type: ty.Type) -> Value:
         return tuple(stacked(g, seq, field) for field in item_type.fields)
     if isinstance(item_type, ty.TensorType):
         return g.zeros([0, *(size.value or 0 for size in item_type.shape)], item_type.element)
-    return g.zeros([0], "float32")
+    return g.zeros([0], dt.FLOAT32)

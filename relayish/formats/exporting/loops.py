@@ -16,6 +16,7 @@ from relayish.formats.exporting.branches import Failure, branch, is_case, varian
 from relayish.formats.exporting.graph import Body, Node, Spec, Tensor, next_serial, reads
 from relayish.formats.exporting.tensors import Tensors, known, plain
 from relayish.formats.exporting.values import Seq, Value, Variant
+from relayish.ir import dtypes as dt
 
 YIELD, BREAK, CONTINUE, RETURN = range(4)
 """The ways that a block can end."""
@@ -58,7 +59,7 @@ def loop(g: Tensors, first: State, steps: Steps) -> tuple[Variant | Failure, boo
         if values.depth(carried := wider) > values.depth(first) + _DEEPEST:
             raise g.refuse("a loop that builds a tree, or a function, whose depth has no bound")
     exits = {key: values.opened(v, fixed) for key, v in ending.cases.items() if key != CONTINUE}
-    tag = Spec("int32", ()) if exits else g.constant(CONTINUE, "int32")
+    tag = Spec(dt.INT32, ()) if exits else g.constant(CONTINUE, dt.INT32)
     template = Variant(tag, dict(sorted({**exits, CONTINUE: carried}.items())))
     last = _Emitter(g, body, template, fixed).emit(first, state, ending, test, steps)
     if (leave_ := steps.leave) is None:
@@ -148,7 +149,7 @@ class _Emitter:
             return None
         counter, bound = made.inputs
         rise = self.next[counter].source("add") if counter in self.next else None
-        if rise is None or not self.fixed(bound) or not counter.dtype.startswith("int"):
+        if rise is None or not self.fixed(bound) or not dt.of(counter.dtype).is_int:
             return None
         if rise.inputs[0] is not counter or plain(rise.inputs[1]) != 1:
             return None
@@ -156,7 +157,7 @@ class _Emitter:
         left = bound if plain(start) == 0 else g.each("subtract", bound, start)
         if not _is_size(left):
             left = g.each("maximum", left, 0)
-            if left.dtype == "int64" != g.target.counter:
+            if left.dtype == dt.INT64 != g.target.counter:
                 left = g.each("minimum", left, 2**31 - 1)
         return g.cast(left, g.target.counter)
 

@@ -9,6 +9,7 @@ from relayish.formats.exporting import lists
 from relayish.formats.exporting.graph import Size, Spec, Tensor
 from relayish.formats.exporting.tensors import Cut, Tensors, known, with_size
 from relayish.formats.exporting.values import Seq, Value
+from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ops.indexing import keyed
@@ -33,7 +34,7 @@ def operate(g: Tensors, expr: ir.Prim, args: list[Value], result: ty.Type) -> Va
         return _RULES[expr.op](g, expr.op, result, *args, **expr.attrs)
     if REGISTRY[expr.op].family is not Family.ELEMENTWISE:
         raise g.refuse(f"the operator `{expr.op}`")
-    return g.each(_LOGICAL.get(expr.op, expr.op) if args[-1].dtype == "bool" else expr.op, *args)
+    return g.each(_LOGICAL.get(expr.op, expr.op) if args[-1].dtype == dt.BOOL else expr.op, *args)
 
 
 def _rule(*names: str) -> Callable[[Any], Any]:
@@ -51,12 +52,12 @@ def _astype(g: Tensors, op: str, result: ty.Type, x: Tensor, dtype: ty.DType) ->
 
 @_rule("shape")
 def _shape(g: Tensors, op: str, result: ty.Type, x: Tensor) -> Value:
-    return tuple(g.cast(size, "int64") for size in g.sizes(x))
+    return tuple(g.cast(size, dt.INT64) for size in g.sizes(x))
 
 
 @_rule("len")
 def _len(g: Tensors, op: str, result: ty.Type, seq: Seq) -> Value:
-    return g.cast(lists.length(g, seq), "int64")
+    return g.cast(lists.length(g, seq), dt.INT64)
 
 
 @_rule("reshape", "broadcast_to")
@@ -183,16 +184,16 @@ def _matmul(g: Tensors, op: str, result: ty.Type, a: Tensor, b: Tensor) -> Value
 def _reduce(
     g: Tensors, op: str, result: ty.TensorType, x: Tensor, axis: Any, keepdims: bool
 ) -> Value:
-    op = {"max": "any", "min": "all"}.get(op, op) if result.element == "bool" else op
+    op = {"max": "any", "min": "all"}.get(op, op) if result.element == dt.BOOL else op
     return g.reduce(op, g.cast(x, result.element), normal_axes(axis, x.rank), keepdims)
 
 
 @_rule("argmax", "argmin")
 def _position(g: Tensors, op: str, result: ty.Type, x: Tensor, axis: Any, keepdims: bool) -> Value:
     kept = normal_axes(axis, x.rank) if keepdims else ()
-    x = g.cast(x, "int32") if x.dtype == "bool" else x
+    x = g.cast(x, dt.INT32) if x.dtype == dt.BOOL else x
     x, axis = (g.reshape(x, [-1]), 0) if axis is None else (x, axis % x.rank)
-    found = g.apply(op, Spec("int64", with_size(x.shape, axis)), x, axis=axis, keepdims=False)
+    found = g.apply(op, Spec(dt.INT64, with_size(x.shape, axis)), x, axis=axis, keepdims=False)
     return g.expand(found, *kept)
 
 
@@ -204,7 +205,7 @@ def _cumsum(g: Tensors, op: str, result: ty.TensorType, x: Tensor, axis: int) ->
 
 @_rule("argsort")
 def _argsort(g: Tensors, op: str, result: ty.Type, x: Tensor, axis: int, descending: bool) -> Value:
-    x = g.cast(x, "int32") if x.dtype == "bool" else x
+    x = g.cast(x, dt.INT32) if x.dtype == dt.BOOL else x
     return _top_k(g, op, result, x, g.size(x, axis % x.rank), axis, descending)
 
 
@@ -213,5 +214,5 @@ def _top_k(
     g: Tensors, op: str, result: ty.Type, x: Tensor, k: Size, axis: int, largest: bool
 ) -> Value:
     axis, k = axis % x.rank, g.cast(k, g.target.counter)
-    spec = Spec("int64", with_size(x.shape, axis, known(k)))
+    spec = Spec(dt.INT64, with_size(x.shape, axis, known(k)))
     return g.apply("top_k_indices", spec, x, k, axis=axis, largest=largest)

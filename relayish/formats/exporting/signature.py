@@ -11,6 +11,7 @@ from relayish.driver.binding import Binding
 from relayish.driver.checked import Checked, check
 from relayish.driver.model import Model, is_type
 from relayish.formats.exporting.calls import RECURRENT
+from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
@@ -61,7 +62,7 @@ def _typings(
         yield [_with_dtypes(t) if x is None or is_type(x) else x for x, t in pairs]
         return
     tensors = [x for x, _ in tensors_in(params[position])]
-    tokens = tensors and all("float32" not in candidates(x.dtype) for x in tensors)
+    tokens = tensors and all(dt.FLOAT32 not in candidates(x.dtype) for x in tensors)
     for rank, _ in zip(_TOKEN_RANKS if tokens else _LIKELY_RANKS, budget, strict=False):
         guess = [*chosen[:position], _with_rank(params[position], rank), *chosen[position + 1 :]]
         if recurrence.is_ranked(guess[position]):
@@ -104,7 +105,7 @@ def _with_dtypes(type_: ty.Type) -> ty.Type:
     if not isinstance(type_, ty.TensorType):
         return ty.map_children(type_, _with_dtypes)
     allowed = candidates(type_.dtype)
-    likely = ("float32", "int64") if type_.rank else ("int64", "float32")
+    likely = (dt.FLOAT32, dt.INT64) if type_.rank else (dt.INT64, dt.FLOAT32)
     return ty.tensor(type_.shape, next(n for n in (*likely, *sorted(allowed)) if n in allowed))
 
 

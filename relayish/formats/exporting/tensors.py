@@ -13,6 +13,7 @@ import numpy as np
 
 from relayish.formats.exporting.graph import Shape, Size, Spec, Tensor
 from relayish.formats.exporting.writer import Writer, sharpest
+from relayish.ir import dtypes as dt
 
 Cut: TypeAlias = tuple[Size | None, Size | None, int]
 """A slice of one axis, as in Python but with a positive step."""
@@ -65,7 +66,7 @@ class Tensors(Writer):
                 self.transpose(self.raised(x, len(shape)), back) if x.rank else x for x in inputs
             )
             return self.transpose(self.each(op, *inner), order)
-        return self._tensor(op, Spec("bool" if op in TESTS else dtype, shape), *inputs)
+        return self._tensor(op, Spec(dt.BOOL if op in TESTS else dtype, shape), *inputs)
 
     def _tensor(self, op: str, result: Spec, *inputs: Tensor, **attrs: Any) -> Tensor:
         if count_of(result.shape) == 0:
@@ -77,7 +78,11 @@ class Tensors(Writer):
     def cast(self, x: Size, dtype: str) -> Tensor:
         if not isinstance(x, Tensor):
             return self.constant(x, dtype)
-        if x.dtype == "int64" and (made := x.source("astype")) and made.inputs[0].dtype == "int32":
+        if (
+            x.dtype == dt.INT64
+            and (made := x.source("astype"))
+            and made.inputs[0].dtype == dt.INT32
+        ):
             x = made.inputs[0]
         return (
             x if x.dtype == dtype else self._tensor("astype", Spec(dtype, x.shape), x, dtype=dtype)

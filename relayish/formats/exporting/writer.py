@@ -12,10 +12,10 @@ import numpy as np
 
 from relayish.diagnostics import NOWHERE, Error, Span, error
 from relayish.formats.exporting.graph import Body, Made, Node, Spec, Tensor, next_serial
-from relayish.ops.record import REGISTRY, Fault
+from relayish.ops.folding import IN_A_FILE, fold
+from relayish.ops.record import REGISTRY
 
 _SMALL = 16
-_MOST_FOLDED = 4096  # elements that a folded constant may have beyond those of its operands
 _EVALUATE: dict[str, Callable[..., Any]] = {
     "reshape": lambda x, sizes: x.reshape(sizes),
     "broadcast_to": lambda x, sizes: np.broadcast_to(x, sizes),
@@ -134,17 +134,12 @@ class Writer:
     def _folded(
         self, op: str, result: Spec, inputs: Sequence[Tensor], attrs: Mapping[str, Any]
     ) -> Any:
-        values = [x.value for x in inputs if x.value is not None]
-        evaluate = _EVALUATE.get(op) or (op in REGISTRY and REGISTRY[op].evaluate)
-        if len(values) < len(inputs) or not evaluate or _holds_tensor(tuple(attrs.values())):
+        if (op not in _EVALUATE and op not in REGISTRY) or _holds_tensor(tuple(attrs.values())):
             return None
-        if math.prod(n or 1 for n in result.shape) > sum(v.size for v in values) + _MOST_FOLDED:
+        count = math.prod(n or 1 for n in result.shape)
+        value = fold(_EVALUATE.get(op, op), [x.value for x in inputs], attrs, count, IN_A_FILE)
+        if value is None:
             return None
-        try:
-            with np.errstate(all="ignore"):
-                value = evaluate(*values, **attrs)
-        except (Fault, ValueError, IndexError):
-            return None  # Left to fail where it runs, if it does.
         name = next((x.name for x in inputs if x.name), "")
         if isinstance(value, list):
             return [self.constant(part, result.dtype, name) for part in value]

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from relayish import limits
 from relayish.diagnostics import Error
-from relayish.formats.files import unreadable
 from relayish.formats.from_keras import hdf5
 from relayish.formats.importing import damaged, identify, require
+from relayish.storage.files import unreadable
 
 _MEMBERS = ("metadata.json", "config.json", "model.weights.h5")
 # What zipfile, json and h5py raise on bad bytes, and what odd JSON makes its reader raise.

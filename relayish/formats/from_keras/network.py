@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from relayish import ops
-from relayish.formats.files import unreadable
 from relayish.formats.from_keras.description import (
     GRAPHS,
     MODELS,
@@ -18,10 +17,11 @@ from relayish.formats.from_keras.description import (
     sources,
 )
 from relayish.formats.from_keras.rules import DTYPES, RULES, Call, Masked
-from relayish.formats.importing import Builder, Value, notice
+from relayish.formats.importing import Builder, Traced, notice
 from relayish.ir import walk
 from relayish.ir.module import Module
 from relayish.ir.spelling import identifier
+from relayish.storage.files import unreadable
 
 
 def build(model: Layer, path: Path, release: tuple[int, int], notices: Sequence[str]) -> Module:
@@ -54,10 +54,10 @@ def _shape(layer: Layer) -> Any:
 class _Network:
     def __init__(self, b: Builder, release: tuple[int, int]) -> None:
         self.b, self.release = b, release
-        self.made: dict[tuple[int, str], Value] = {}
+        self.made: dict[tuple[int, str], Traced] = {}
         self.sizes = {"batch"}
 
-    def declare(self, model: Layer, path: Path) -> list[Value]:
+    def declare(self, model: Layer, path: Path) -> list[Traced]:
         if model.kind in GRAPHS:
             parts = {part.name: part for part in model.parts}
             firsts = [parts[source.layer] for source in flatten(model.inputs)]
@@ -76,7 +76,7 @@ class _Network:
         name = first.name if first.kind == "InputLayer" else f"{first.name}_input"
         return [self._input(name, shape, first.policy.removeprefix("mixed_"))]
 
-    def _input(self, name: str, shape: Sequence[int | None], dtype: str) -> Value:
+    def _input(self, name: str, shape: Sequence[int | None], dtype: str) -> Traced:
         sizes: list[int | str] = []
         for axis, size in enumerate(shape):
             if size is None and axis:
@@ -109,7 +109,7 @@ class _Network:
             return mapped(finished, result)
 
     def _autocast(self, call: Call, x: Any) -> Any:
-        if isinstance(x, Value) and x.element.startswith("float") and x.element != call.dtype:
+        if isinstance(x, Traced) and x.element.is_float and x.element != call.dtype:
             return call.masked(ops.astype(x, call.dtype), call.mask(x))
         return x
 
@@ -125,7 +125,7 @@ class _Network:
             inputs = self.apply(part, inputs)
         return inputs
 
-    def _graph(self, model: Layer, inputs: Sequence[Value]) -> Any:
+    def _graph(self, model: Layer, inputs: Sequence[Traced]) -> Any:
         parts = {part.name: part for part in model.parts}
         results: dict[tuple[str, int], list[Any]] = {
             (source.layer, source.call): [self.apply(parts[source.layer], x)]

@@ -15,17 +15,18 @@ import numpy as np
 
 from relayish import ops
 from relayish.formats.from_keras.description import Layer
-from relayish.formats.importing import Builder, Value
+from relayish.formats.importing import Builder, Traced
+from relayish.ir import dtypes as dt
 
 F = TypeVar("F", bound=Callable[..., Any])
 Options = Mapping[str, Any]
 Slots = Callable[[Options], Sequence[str]]
 Masks = Literal["keep", "drop", "own"]
-DTYPES = {
-    **{name: name for name in ("float32", "float64", "int32", "int64", "bool")},
-    **dict.fromkeys(("float16", "bfloat16"), "float32"),
-    **dict.fromkeys(("int8", "uint8", "int16", "uint16"), "int32"),
-    "uint32": "int64",
+DTYPES: dict[str, str] = {
+    **{name: name for name in (dt.FLOAT32, dt.FLOAT64, dt.INT32, dt.INT64, dt.BOOL)},
+    **dict.fromkeys(("float16", "bfloat16"), dt.FLOAT32),
+    **dict.fromkeys(("int8", "uint8", "int16", "uint16"), dt.INT32),
+    "uint32": dt.INT64,
 }
 """What holds each of Keras's dtypes."""
 
@@ -66,12 +67,12 @@ def with_bias(*kernels: str) -> Slots:
     return lambda options: [*kernels, "bias"] if options.get("use_bias", True) else kernels
 
 
-class Masked(Value):
+class Masked(Traced):
     """A value with Keras's mask: a bool for each of its rows, or None if all count."""
 
     __slots__ = ("mask",)
 
-    def __init__(self, value: Value, mask: Value | None) -> None:
+    def __init__(self, value: Traced, mask: Traced | None) -> None:
         super().__init__(value.atom, value._folder)
         self.mask = mask
 
@@ -84,7 +85,7 @@ class Call:
     layer: Layer
     release: tuple[int, int]
     apply: Callable[..., Any]
-    made: dict[tuple[int, str], Value] = field(default_factory=dict)
+    made: dict[tuple[int, str], Traced] = field(default_factory=dict)
 
     @property
     def version(self) -> int:
@@ -97,7 +98,7 @@ class Call:
 
     @property
     def dtype(self) -> str:
-        return "float64" if self.layer.policy == "float64" else "float32"
+        return dt.FLOAT64 if self.layer.policy == dt.FLOAT64 else dt.FLOAT32
 
     @property
     def spatial(self) -> int:
@@ -107,7 +108,7 @@ class Call:
     def of(self, part: Layer) -> Call:
         return Call(self.b, part, self.release, self.apply, self.made)
 
-    def floats(self, x: Any) -> Value:
+    def floats(self, x: Any) -> Traced:
         """As the dtype that the layer computes in."""
         value = self.b.value(x)
         return value if value.element == self.dtype else self.b.value(ops.astype(x, self.dtype))
@@ -123,7 +124,7 @@ class Call:
             raise ValueError(f"its {slot} has the shape {list(found.shape)}, not [{wanted}]")
         return found
 
-    def constant(self, name: str, array: Any) -> Value:
+    def constant(self, name: str, array: Any) -> Traced:
         """Made once, however often the layer is called."""
         key = id(self.layer.weights), name
         if key not in self.made:
@@ -141,6 +142,6 @@ class Call:
     def mask(self, x: Any, given: Any = None) -> Any:
         """The mask that was passed by keyword, or else the one that came with `x`."""
         found = given if given is not None else x.mask if isinstance(x, Masked) else None
-        if found is None or self.b.value(found).element == "bool":
+        if found is None or self.b.value(found).element == dt.BOOL:
             return found
         return self.b.value(ops.not_equal(found, 0))

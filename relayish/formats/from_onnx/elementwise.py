@@ -10,7 +10,8 @@ from typing import Any
 from relayish import ops
 from relayish.formats.from_onnx.file import DTYPES
 from relayish.formats.from_onnx.node import Node, converts
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
 from relayish.nn.activations import ACTIVATIONS
 
@@ -51,12 +52,12 @@ _COMBINING: dict[str, Callable[[Any, Any], Any]] = {
 
 
 @converts(*_UNARY)
-def _unary(n: Node, x: Value) -> Any:
+def _unary(n: Node, x: Traced) -> Any:
     return _UNARY[n.op](x)
 
 
 @converts(*_COMBINING)
-def _combine(n: Node, *operands: Value) -> Any:
+def _combine(n: Node, *operands: Traced) -> Any:
     result = functools.reduce(_COMBINING[n.op], n.b.broadcast(*operands))
     return result / len(operands) if n.op == "Mean" else result
 
@@ -69,13 +70,13 @@ def truncated_quotient(x: Any, y: Any) -> Any:
 
 
 @converts("Div")
-def _div(n: Node, x: Value, y: Value) -> Any:
+def _div(n: Node, x: Traced, y: Traced) -> Any:
     x, y = n.b.broadcast(x, y)
     return truncated_quotient(x, y) if x.element in ty.INTS else x / y
 
 
 @converts("Mod", fmod=(0, 1))
-def _mod(n: Node, x: Value, y: Value, *, fmod: int = 0) -> Any:
+def _mod(n: Node, x: Traced, y: Traced, *, fmod: int = 0) -> Any:
     x, y = n.b.broadcast(x, y)
     if not fmod:
         return x % y
@@ -84,7 +85,7 @@ def _mod(n: Node, x: Value, y: Value, *, fmod: int = 0) -> Any:
 
 
 @converts("Pow")
-def _pow(n: Node, x: Value, exponent: Value) -> Any:
+def _pow(n: Node, x: Traced, exponent: Traced) -> Any:
     known = exponent.constant
     if known is not None and known.size == 1 and exponent.rank <= x.rank:
         exponent = n.scalar(exponent)
@@ -94,87 +95,89 @@ def _pow(n: Node, x: Value, exponent: Value) -> Any:
     base, exponent = n.b.broadcast(x, exponent)
     if exact:
         return base ** n.cast(exponent, x.element)
-    rounded = n.cast(n.cast(base, "float64") ** n.cast(exponent, "float64"), x.element)
+    rounded = n.cast(n.cast(base, dt.FLOAT64) ** n.cast(exponent, dt.FLOAT64), x.element)
     if exponent.element in ty.FLOATS:
         return rounded
     return ops.where(exponent < 0, rounded, base ** n.cast(ops.maximum(exponent, 0), x.element))
 
 
 @converts("Where")
-def _where(n: Node, condition: Value, x: Value, y: Value) -> Any:
+def _where(n: Node, condition: Traced, x: Traced, y: Traced) -> Any:
     return ops.where(*n.b.broadcast(condition, x, y))
 
 
 @converts("Cast")
-def _cast(n: Node, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
+def _cast(n: Node, x: Traced, *, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
     """`saturate` and `round_mode` concern only 8-bit floats."""
     return n.cast(x, DTYPES[to])
 
 
 @converts("CastLike")
-def _cast_like(n: Node, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Any:
+def _cast_like(
+    n: Node, x: Traced, like: Traced, *, saturate: int = 1, round_mode: str = "up"
+) -> Any:
     return n.cast(x, like.element)
 
 
 @converts("Clip")
-def _clip(n: Node, x: Value, min: Any = None, max: Any = None) -> Any:
-    return ops.clip(x, *(n.scalar(v) if isinstance(v, Value) else v for v in (min, max)))
+def _clip(n: Node, x: Traced, min: Any = None, max: Any = None) -> Any:
+    return ops.clip(x, *(n.scalar(v) if isinstance(v, Traced) else v for v in (min, max)))
 
 
 @converts("IsInf")
-def _is_inf(n: Node, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
+def _is_inf(n: Node, x: Traced, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
     return ops.isinf(x) & ops.where(x < 0, bool(detect_negative), bool(detect_positive))
 
 
 @converts("Elu", "ThresholdedRelu")
-def _with_unit_alpha(n: Node, x: Value, *, alpha: float = 1.0) -> Any:
+def _with_unit_alpha(n: Node, x: Traced, *, alpha: float = 1.0) -> Any:
     return ACTIVATIONS["elu" if n.op == "Elu" else "thresholded_relu"](x, alpha)
 
 
 @converts("Celu")
-def _celu(n: Node, x: Value, *, alpha: float = 1.0) -> Any:
+def _celu(n: Node, x: Traced, *, alpha: float = 1.0) -> Any:
     return ops.relu(x) + ops.minimum(alpha * ops.expm1(x / alpha), 0)
 
 
 @converts("Selu")
 def _selu(
-    n: Node, x: Value, *, alpha: float = 1.6732632423543772, gamma: float = 1.05070099
+    n: Node, x: Traced, *, alpha: float = 1.6732632423543772, gamma: float = 1.05070099
 ) -> Any:
     return gamma * ACTIVATIONS["elu"](x, alpha)
 
 
 @converts("LeakyRelu")
-def _leaky_relu(n: Node, x: Value, *, alpha: float = 0.01) -> Any:
+def _leaky_relu(n: Node, x: Traced, *, alpha: float = 0.01) -> Any:
     return ACTIVATIONS["leaky_relu"](x, alpha)
 
 
 @converts("HardSigmoid")
-def _hard_sigmoid(n: Node, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Any:
+def _hard_sigmoid(n: Node, x: Traced, *, alpha: float = 0.2, beta: float = 0.5) -> Any:
     return ACTIVATIONS["hard_sigmoid"](x, alpha, beta)
 
 
 @converts("Swish")
-def _swish(n: Node, x: Value, *, alpha: float = 1.0) -> Any:
+def _swish(n: Node, x: Traced, *, alpha: float = 1.0) -> Any:
     return x * ops.sigmoid(x if alpha == 1 else alpha * x)
 
 
 @converts("Gelu", approximate=("none", "tanh"))
-def _gelu(n: Node, x: Value, *, approximate: str = "none") -> Any:
+def _gelu(n: Node, x: Traced, *, approximate: str = "none") -> Any:
     if approximate == "none":
         return ACTIVATIONS["gelu"](x)
     return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
 
 
 @converts("Shrink")
-def _shrink(n: Node, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Any:
-    real = x if x.element in ty.FLOATS else n.cast(x, "float64")
+def _shrink(n: Node, x: Traced, *, bias: float = 0.0, lambd: float = 0.5) -> Any:
+    real = x if x.element in ty.FLOATS else n.cast(x, dt.FLOAT64)
     shrunk = ops.where(real < -lambd, real + bias, ops.where(real > lambd, real - bias, 0))
     return n.cast(shrunk, x.element)
 
 
 @converts("Dropout")
 def _dropout(
-    n: Node, x: Value, ratio: Any = None, training_mode: Value | None = None, *, seed: int = 0
+    n: Node, x: Traced, ratio: Any = None, training_mode: Traced | None = None, *, seed: int = 0
 ) -> Any:
     if training_mode is not None:
         idle = ~n.scalar(training_mode)

@@ -14,21 +14,22 @@ from onnx import TensorProto, helper, numpy_helper
 
 from relayish import limits
 from relayish.diagnostics import Error
-from relayish.formats.files import read_start, unreadable
 from relayish.formats.importing import damaged
 from relayish.formats.reading import depends_on
+from relayish.ir import dtypes as dt
 from relayish.ir import frozen
+from relayish.storage.files import read_start, unreadable
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 STANDARD = ("", "ai.onnx")
 DTYPES = {
-    TensorProto.FLOAT: "float32", TensorProto.DOUBLE: "float64", TensorProto.INT32: "int32",
-    TensorProto.INT64: "int64", TensorProto.BOOL: "bool",
+    TensorProto.FLOAT: dt.FLOAT32, TensorProto.DOUBLE: dt.FLOAT64, TensorProto.INT32: dt.INT32,
+    TensorProto.INT64: dt.INT64, TensorProto.BOOL: dt.BOOL,
 }  # fmt: skip
 WIDER = {
-    TensorProto.FLOAT16: "float32", TensorProto.BFLOAT16: "float32", TensorProto.INT8: "int32",
-    TensorProto.UINT8: "int32", TensorProto.INT16: "int32", TensorProto.UINT16: "int32",
-    TensorProto.UINT32: "int64",
+    TensorProto.FLOAT16: dt.FLOAT32, TensorProto.BFLOAT16: dt.FLOAT32, TensorProto.INT8: dt.INT32,
+    TensorProto.UINT8: dt.INT32, TensorProto.INT16: dt.INT32, TensorProto.UINT16: dt.INT32,
+    TensorProto.UINT32: dt.INT64,
 }  # fmt: skip
 """Holds every value of a dtype that relayish lacks. Right only for a constant that is then cast."""
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from relayish import ops
 from relayish.formats.from_onnx.node import Node, are_fixed, converts
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
 from relayish.ops.view import along
 
@@ -19,7 +20,7 @@ _REDUCTIONS = ("none", "add", "mean", *_COMBINE)
 
 
 @converts("Gather")
-def _gather(n: Node, x: Value, indices: Value, *, axis: int = 0) -> Any:
+def _gather(n: Node, x: Traced, indices: Traced, *, axis: int = 0) -> Any:
     axis = n.axis(axis, x.rank)
     if not indices.rank:
         return x[along(axis, n.item(indices))]
@@ -30,7 +31,7 @@ def _gather(n: Node, x: Value, indices: Value, *, axis: int = 0) -> Any:
     return ops.take(x, indices, axis)
 
 
-def _as_view(x: Value, indices: np.ndarray, axis: int) -> Any:
+def _as_view(x: Traced, indices: np.ndarray, axis: int) -> Any:
     """Evenly spaced indices as a slice, and a table of them as windows. Otherwise None."""
     grid = indices.squeeze() if indices.size > 1 else indices.ravel()
     first = int(grid.flat[0])
@@ -48,7 +49,7 @@ def _as_view(x: Value, indices: np.ndarray, axis: int) -> Any:
     return ops.expand_dims(view, tuple(ones)) if ones else view
 
 
-def _lines_up(x: Value, indices: Value, axis: int) -> list[bool]:
+def _lines_up(x: Traced, indices: Traced, axis: int) -> list[bool]:
     """For each axis, whether the indices are known to span the tensor."""
     if x.rank != indices.rank:
         return [True] * x.rank  # for the operator to report
@@ -57,7 +58,7 @@ def _lines_up(x: Value, indices: Value, axis: int) -> list[bool]:
 
 
 @converts("GatherElements")
-def _gather_elements(n: Node, x: Value, indices: Value, *, axis: int = 0) -> Any:
+def _gather_elements(n: Node, x: Traced, indices: Traced, *, axis: int = 0) -> Any:
     spans = _lines_up(x, indices, n.axis(axis, x.rank))
     if not all(spans):
         used = [None if whole else n.b.sizes(indices)[i] for i, whole in enumerate(spans)]
@@ -76,7 +77,7 @@ def _write_rows(n: Node, rows: Any, positions: Any, updates: Any, reduction: str
         return ops.scatter(rows, positions, updates, 0, "set" if reduction == "none" else "add")
     positions, updates = n.b.value(positions), n.b.value(updates)
 
-    def step(i: Value, so_far: Value) -> list[Any]:
+    def step(i: Traced, so_far: Traced) -> list[Any]:
         at = positions[i]
         return [i + 1, ops.scatter(so_far, at, _COMBINE[reduction](so_far[at], updates[i]))]
 
@@ -85,7 +86,7 @@ def _write_rows(n: Node, rows: Any, positions: Any, updates: Any, reduction: str
 
 @converts("ScatterElements", "Scatter", reduction=_REDUCTIONS)
 def _scatter_elements(
-    n: Node, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+    n: Node, x: Traced, indices: Traced, updates: Traced, *, axis: int = 0, reduction: str = "none"
 ) -> Any:
     if all(_lines_up(x, indices, n.axis(axis, x.rank))) and reduction in ("none", "add"):
         return ops.put_along_axis(x, indices, updates, axis, "add" if reduction == "add" else "set")
@@ -96,7 +97,7 @@ def _scatter_elements(
     return _write_rows(n, x.ravel(), positions.ravel(), values.ravel(), reduction).reshape(sizes)
 
 
-def _depth(n: Node, x: Value, indices: Value, skipped: int = 0) -> int:
+def _depth(n: Node, x: Traced, indices: Traced, skipped: int = 0) -> int:
     depth = indices.dims[-1].value if indices.rank else None
     if depth is None or not 0 <= depth <= x.rank - skipped:
         message = f"the last axis of {indices.type} does not count axes of {x.type}"
@@ -104,18 +105,18 @@ def _depth(n: Node, x: Value, indices: Value, skipped: int = 0) -> int:
     return depth
 
 
-def _flat_positions(n: Node, indices: Value, sizes: Sequence[Any], outer: Any = 0) -> Value:
+def _flat_positions(n: Node, indices: Traced, sizes: Sequence[Any], outer: Any = 0) -> Traced:
     """Tuples of indices as single numbers. Each index is checked against its own axis."""
     total = ops.broadcast_to(outer, n.b.sizes(indices)[:-1]) if not sizes else outer
     for axis, size in enumerate(sizes):
-        index = n.cast(indices[..., axis], "int64")
+        index = n.cast(indices[..., axis], dt.INT64)
         n.b.check(ops.all((index >= -size) & (index < size)), f"an index is outside axis {axis}")
         total = total * size + ops.where(index < 0, index + size, index)
     return n.b.value(total)
 
 
 @converts("GatherND")
-def _gather_nd(n: Node, x: Value, indices: Value, *, batch_dims: int = 0) -> Any:
+def _gather_nd(n: Node, x: Traced, indices: Traced, *, batch_dims: int = 0) -> Any:
     sizes, end = n.b.sizes(x), batch_dims + _depth(n, x, indices, batch_dims)
     batch, outer = sizes[:batch_dims], 0
     if batch:
@@ -133,7 +134,7 @@ def _run_length(positions: np.ndarray, count: int) -> int:
 
 @converts("ScatterND", reduction=_REDUCTIONS)
 def _scatter_nd(
-    n: Node, x: Value, indices: Value, updates: Value, *, reduction: str = "none"
+    n: Node, x: Traced, indices: Traced, updates: Traced, *, reduction: str = "none"
 ) -> Any:
     sizes, depth = n.b.sizes(x), _depth(n, x, indices)
     outer, inner = n.b.sizes(indices)[:-1], sizes[depth:]
@@ -155,7 +156,7 @@ def _scatter_nd(
 
 
 @converts("TopK")
-def _top_k(n: Node, x: Value, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Any:
+def _top_k(n: Node, x: Traced, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Any:
     """Without `sorted` any order is right, and so this one is."""
     return ops.top_k(x, n.item(k), axis, bool(largest))
 
@@ -168,20 +169,20 @@ def _where_true(n: Node, flags: Any) -> Any:
 
 
 @converts("NonZero")
-def _non_zero(n: Node, x: Value) -> Any:
-    found, sizes = _where_true(n, n.cast(x, "bool").ravel()), n.b.sizes(x) or [1]
+def _non_zero(n: Node, x: Traced) -> Any:
+    found, sizes = _where_true(n, n.cast(x, dt.BOOL).ravel()), n.b.sizes(x) or [1]
     return ops.stack([found // math.prod(sizes[i + 1 :]) % size for i, size in enumerate(sizes)])
 
 
 @converts("Compress")
-def _compress(n: Node, x: Value, condition: Value, *, axis: int | None = None) -> Any:
+def _compress(n: Node, x: Traced, condition: Traced, *, axis: int | None = None) -> Any:
     x, axis = (n.b.value(x.ravel()), 0) if axis is None else (x, n.axis(axis, x.rank))
     return ops.take(x, _where_true(n, condition[: x.shape[axis]]), axis)
 
 
 @converts("ReverseSequence", batch_axis=(0, 1), time_axis=(0, 1))
 def _reverse_sequence(
-    n: Node, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0
+    n: Node, x: Traced, lengths: Traced, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Any:
     if batch_axis == time_axis:
         raise n.invalid("`batch_axis` and `time_axis` must differ")

@@ -17,7 +17,8 @@ from relayish.formats.from_onnx.file import File, shown
 from relayish.formats.from_onnx.lists import Listed, emitted
 from relayish.formats.from_onnx.node import CONVERTERS, Node, converts
 from relayish.formats.from_onnx.survey import schema_of
-from relayish.formats.importing import Builder, RanksDiffer, Value
+from relayish.formats.importing import Builder, RanksDiffer, Traced
+from relayish.ir import dtypes as dt
 
 Then = Callable[[list[Any]], list[Any]]
 """What is still to be done with a graph's outputs."""
@@ -30,7 +31,7 @@ class Model:
         self.file, self.b, self.narrowly = file, Builder(file.path), narrowly
         self.notices: list[str] = []
         self.uses: Counter[str] = Counter()
-        self._prepared: dict[int, tuple[Any, list[Any], dict[str, Value]]] = {}
+        self._prepared: dict[int, tuple[Any, list[Any], dict[str, Traced]]] = {}
         self.count_uses(file.model.graph)
 
     def count_uses(self, whole: Any) -> None:
@@ -39,7 +40,7 @@ class Model:
             self.uses.update(name for node in graph.node for name in node.input if name)
             self.uses.update(value.name for value in graph.output)
 
-    def prepared(self, graph: Any) -> tuple[list[Any], dict[str, Value]]:
+    def prepared(self, graph: Any) -> tuple[list[Any], dict[str, Traced]]:
         """A graph's nodes in order, and its weights. A subgraph may be traced many times."""
         if id(graph) not in self._prepared:
             weights = {
@@ -148,7 +149,7 @@ def _bind(scope: Scope, n: Node, results: Any) -> None:
 
 def _branch(n: Node, then: Then) -> list[Any]:
     condition = n.inputs[0]
-    if condition.constant is not None and condition.element == "bool":
+    if condition.constant is not None and condition.element == dt.BOOL:
         return call(n, "then_branch" if n.scalar(condition).constant else "else_branch", (), then)
     return list(
         n.b.branch(
@@ -160,7 +161,7 @@ def _branch(n: Node, then: Then) -> list[Any]:
 
 
 @converts("If")
-def _if(n: Node, condition: Value, *, then_branch: Any, else_branch: Any) -> list[Any]:
+def _if(n: Node, condition: Traced, *, then_branch: Any, else_branch: Any) -> list[Any]:
     try:
         return _branch(n, list)
     except RanksDiffer:

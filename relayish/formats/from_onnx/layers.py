@@ -10,18 +10,19 @@ import numpy as np
 
 from relayish import ops
 from relayish.formats.from_onnx.node import CONVERTERS, Node, converts
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 from relayish.nn import composites
 
 
 @converts("MatMul")
-def _matmul(n: Node, x: Value, y: Value) -> Any:
+def _matmul(n: Node, x: Traced, y: Traced) -> Any:
     return ops.matmul(*n.b.broadcast(x, y, skip=2))
 
 
 @converts("Gemm")
 def _gemm(
-    n: Node, x: Value, y: Value, addend: Value | None = None, *,
+    n: Node, x: Traced, y: Traced, addend: Traced | None = None, *,
     alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0,
 ) -> Any:  # fmt: skip
     if y.rank != 2 or (x.rank != 2 and n.opset < 29):
@@ -37,13 +38,13 @@ def _gemm(
     return ops.add(*n.b.broadcast(product, scaled(addend, beta)))
 
 
-def _per_channel(x: Value, parameter: Any, rank: int = 1) -> Any:
+def _per_channel(x: Traced, parameter: Any, rank: int = 1) -> Any:
     """A parameter of this rank, lined up with the axes of `x` from the second on."""
     missing = x.rank - 1 - rank
     return parameter[..., *[None] * missing] if missing > 0 else parameter
 
 
-def _into_convolution(n: Node, scale: Value, shift: Value) -> Any:
+def _into_convolution(n: Node, scale: Traced, shift: Traced) -> Any:
     """The convolution that feeds this node with both in its weights, or None."""
     feeder = n.feeder()
     if feeder is None or feeder.op not in ("Conv", "ConvTranspose") or scale.rank != 1:
@@ -68,7 +69,7 @@ def _into_convolution(n: Node, scale: Value, shift: Value) -> Any:
 
 @converts("BatchNormalization")
 def _batch_norm(
-    n: Node, x: Value, gain: Value, bias: Value, mean: Value, variance: Value, *,
+    n: Node, x: Traced, gain: Traced, bias: Traced, mean: Traced, variance: Traced, *,
     epsilon: float = 1e-5, momentum: float = 0.9, spatial: int = 1, training_mode: int = 0,
 ) -> Any:  # fmt: skip
     """Without `spatial`, the parameters have every axis but the batch."""
@@ -91,18 +92,18 @@ def _batch_norm(
     return [x * _per_channel(x, scale, rank) + _per_channel(x, shift, rank), *running]
 
 
-def _trailing(n: Node, x: Value, axis: int) -> int | tuple[int, ...]:
+def _trailing(n: Node, x: Traced, axis: int) -> int | tuple[int, ...]:
     axes = tuple(range(n.axis(axis, x.rank) - x.rank, 0))
     return axes if len(axes) > 1 else -1
 
 
 @converts("LayerNormalization", stash_type=(1, 11))
 def _layer_norm(
-    n: Node, x: Value, gain: Value, bias: Value | None = None, *,
+    n: Node, x: Traced, gain: Traced, bias: Traced | None = None, *,
     axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1,
 ) -> Any:  # fmt: skip
     """`stash_type` is the dtype of the statistics that come out."""
-    axes, stash = _trailing(n, x, axis), "float32" if stash_type == 1 else "float64"
+    axes, stash = _trailing(n, x, axis), dt.FLOAT32 if stash_type == 1 else dt.FLOAT64
     y = composites.layer_norm(x, gain, bias, axis=axes, eps=epsilon)
     statistics = ops.mean(x, axes, True), 1 / ops.sqrt(ops.var(x, axes, True) + epsilon)
     return [y, *(ops.astype(value, np.dtype(stash)) for value in statistics)]
@@ -110,20 +111,20 @@ def _layer_norm(
 
 @converts("RMSNormalization", stash_type=(1, 11))
 def _rms_norm(
-    n: Node, x: Value, gain: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    n: Node, x: Traced, gain: Traced, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Any:
     return x / ops.sqrt(ops.mean(x * x, _trailing(n, x, axis), True) + epsilon) * gain
 
 
 @converts("InstanceNormalization")
-def _instance_norm(n: Node, x: Value, gain: Value, bias: Value, *, epsilon: float = 1e-5) -> Any:
+def _instance_norm(n: Node, x: Traced, gain: Traced, bias: Traced, *, epsilon: float = 1e-5) -> Any:
     gain, bias = _per_channel(x, gain), _per_channel(x, bias)
     return composites.layer_norm(x, gain, bias, axis=_trailing(n, x, 2), eps=epsilon)
 
 
 @converts("GroupNormalization", stash_type=(1, 11))
 def _group_norm(
-    n: Node, x: Value, gain: Value, bias: Value, *,
+    n: Node, x: Traced, gain: Traced, bias: Traced, *,
     num_groups: int, epsilon: float = 1e-5, stash_type: int = 1,
 ) -> Any:  # fmt: skip
     """Before opset 21 the parameters have one number for each group, not each channel."""
@@ -135,21 +136,21 @@ def _group_norm(
 
 
 @converts("LpNormalization", p=(1, 2))
-def _lp_norm(n: Node, x: Value, *, axis: int = -1, p: int = 2) -> Any:
+def _lp_norm(n: Node, x: Traced, *, axis: int = -1, p: int = 2) -> Any:
     norm = ops.sum(ops.abs(x), axis, True) if p == 1 else ops.sqrt(ops.sum(x * x, axis, True))
     return ops.where(norm == 0, 0, x / norm)
 
 
 @converts("LRN")
 def _lrn(
-    n: Node, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+    n: Node, x: Traced, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Any:
     widths = [((size - 1) // 2, size // 2) if axis == 1 else (0, 0) for axis in range(x.rank)]
     nearby = ops.sum(ops.sliding_window_view(ops.pad(x * x, widths), size, 1), -1)
     return x / (bias + alpha / size * nearby) ** beta
 
 
-def _subscripts(n: Node, equation: str, operands: tuple[Value, ...]) -> tuple[list[str], str]:
+def _subscripts(n: Node, equation: str, operands: tuple[Traced, ...]) -> tuple[list[str], str]:
     """One letter for each axis. An ellipsis becomes digits, which line up from the right."""
     left, arrow, result = equation.replace(" ", "").partition("->")
     terms = left.split(",")
@@ -169,7 +170,7 @@ def _subscripts(n: Node, equation: str, operands: tuple[Value, ...]) -> tuple[li
     return terms, result
 
 
-def _arranged(n: Node, x: Any, term: str, wanted: str) -> Value:
+def _arranged(n: Node, x: Any, term: str, wanted: str) -> Traced:
     """Take diagonals, sum what is not wanted, and order the rest."""
     while repeated := next((c for c in term if term.count(c) > 1), None):
         first, second = term.index(repeated), term.rindex(repeated)
@@ -185,7 +186,7 @@ def _arranged(n: Node, x: Any, term: str, wanted: str) -> Value:
 
 
 @converts("Einsum")
-def _einsum(n: Node, *operands: Value, equation: str) -> Any:
+def _einsum(n: Node, *operands: Traced, equation: str) -> Any:
     """From left to right, each pair as one batched matrix product."""
     terms, result = _subscripts(n, equation, operands)
     x, term = operands[0], terms[0]

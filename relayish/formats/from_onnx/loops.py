@@ -10,14 +10,14 @@ from relayish.diagnostics import Error
 from relayish.formats.from_onnx.graphs import call
 from relayish.formats.from_onnx.lists import emitted
 from relayish.formats.from_onnx.node import Node, converts
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
 from relayish.ops.padding import pad_axis
 
 Ints = list[int] | None
 
 
 def _is_true(value: Any) -> bool:
-    return isinstance(value, Value) and value.constant is not None and bool(value.constant.all())
+    return isinstance(value, Traced) and value.constant is not None and bool(value.constant.all())
 
 
 def _never_breaks(n: Node, body: Any) -> bool:
@@ -36,13 +36,13 @@ def _never_breaks(n: Node, body: Any) -> bool:
     return _is_true(weights[name] if name in weights else n.scope.values.get(name))
 
 
-def _as_declared(n: Node, scalar: Any, declared: Any) -> Value:
+def _as_declared(n: Node, scalar: Any, declared: Any) -> Traced:
     """A body may take its counter and its condition as vectors of one element."""
     return n.reshape(scalar, [1] * len(declared.type.tensor_type.shape.dim))
 
 
 @converts("Loop")
-def _loop(n: Node, count: Value | None, going: Value | None, *initial: Any, body: Any) -> Any:
+def _loop(n: Node, count: Traced | None, going: Traced | None, *initial: Any, body: Any) -> Any:
     """As in onnxruntime, the body's condition counts even where the node is given none."""
     b = n.b
     if len(body.input) < 2 + len(initial) or len(body.output) < 1 + len(initial):
@@ -55,12 +55,12 @@ def _loop(n: Node, count: Value | None, going: Value | None, *initial: Any, body
         limit = b.value(ops.where(start, limit, 0))
     flags = [] if counted else [start]
 
-    def condition(i: Value, *carried: Value) -> Any:
+    def condition(i: Traced, *carried: Traced) -> Any:
         if limit is None:
             return carried[0]
         return i < limit if counted else ops.logical_and(i < limit, carried[0])
 
-    def step(i: Value, *carried: Value) -> list[Any]:
+    def step(i: Traced, *carried: Traced) -> list[Any]:
         given = [_as_declared(n, v, d) for v, d in zip((i, True), body.input, strict=False)]
         again, *results = emitted(b, call(n, "body", [*given, *carried[len(flags) :]]))
         return [i + 1, *(n.scalar(again) for _ in flags), *results]
@@ -96,7 +96,7 @@ def _each(n: Node, name: str, given: Ints, count: int) -> list[int]:
     return given or [0] * count
 
 
-def _sweep(n: Node, states: Sequence[Value], xs: Sequence[Any], directions: Ints) -> list[Value]:
+def _sweep(n: Node, states: Sequence[Traced], xs: Sequence[Any], directions: Ints) -> list[Traced]:
     """Run the body along the first axis of each of `xs`."""
     backwards = _each(n, "scan_input_directions", directions, len(xs))
     inputs = [
@@ -108,7 +108,7 @@ def _sweep(n: Node, states: Sequence[Value], xs: Sequence[Any], directions: Ints
         n.b.value(ops.broadcast_to(x, [length, *n.b.sizes(x)[1:]]))
         n.b.check(x.shape[0] == length, "the inputs of this Scan differ in length")
 
-    def step(i: Value, *carried: Value) -> list[Any]:
+    def step(i: Traced, *carried: Traced) -> list[Any]:
         return [i + 1, *emitted(n.b, call(n, "body", [*carried, *(x[i] for x in inputs)]))]
 
     return n.b.loop([0, *states], lambda i, *_: i < length, step, length)[1:]
@@ -139,14 +139,18 @@ def _scan(
 
 
 def _batched_scan(
-    n: Node, lengths: Value | None, states: Sequence[Value], xs: Sequence[Value], directions: Ints
-) -> list[Value]:
+    n: Node,
+    lengths: Traced | None,
+    states: Sequence[Traced],
+    xs: Sequence[Traced],
+    directions: Ints,
+) -> list[Traced]:
     """Opset 8's form: each row of a batch is scanned alone, and its outputs padded with zeros."""
     batch, steps = n.b.sizes(xs[0])[:2]
     if lengths is not None:
         n.b.check(ops.all((lengths >= 0) & (lengths <= steps)), "a length is outside the sequence")
 
-    def row(i: Value) -> list[Any]:
+    def row(i: Traced) -> list[Any]:
         inputs = [x[i] if lengths is None else x[i, : lengths[i]] for x in xs]
         results: list[Any] = _sweep(
             n, [n.b.value(state[i]) for state in states], inputs, directions

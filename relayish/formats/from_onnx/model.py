@@ -27,7 +27,7 @@ from relayish.formats.from_onnx.file import DTYPES, File, dtype_name, required, 
 from relayish.formats.from_onnx.graphs import Model, Scope, run
 from relayish.formats.from_onnx.lists import turned
 from relayish.formats.from_onnx.survey import survey
-from relayish.formats.importing import Builder, RanksDiffer, Value, notice
+from relayish.formats.importing import Builder, RanksDiffer, Traced, notice
 from relayish.ir import types as ty
 from relayish.ir.lists import element_of, list_of
 from relayish.ir.module import Module
@@ -112,7 +112,7 @@ def _is_rankless(type_: Any) -> bool:
     return bool(type_.HasField("sequence_type") and not sizes)
 
 
-def _input(b: Builder, value: Any, item_rank: int | None) -> Value:
+def _input(b: Builder, value: Any, item_rank: int | None) -> Traced:
     name, type_ = _text(value.name), required(value.type)
     if type_.HasField("tensor_type"):
         return b.input(name, DTYPES[type_.tensor_type.elem_type], _sizes(type_.tensor_type))

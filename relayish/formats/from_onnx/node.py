@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from relayish.diagnostics import Error
-from relayish.formats.importing import Builder, Value
+from relayish.formats.importing import Builder, Traced
+from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
 from relayish.ir.dims import UNKNOWN, product
 
@@ -72,23 +73,23 @@ class Node:
             raise self.b.error("rank-mismatch", message)
         return axis % rank
 
-    def items(self, given: Value | Sequence[int] | int) -> list[Any]:
+    def items(self, given: Traced | Sequence[int] | int) -> list[Any]:
         """An input or an attribute, as numbers and scalar int64 values."""
-        if not isinstance(given, Value):
+        if not isinstance(given, Traced):
             return [given] if isinstance(given, int) else list(given)
-        return self.b.items(self.cast(given, "int64"))
+        return self.b.items(self.cast(given, dt.INT64))
 
-    def item(self, given: Value | int) -> Any:
+    def item(self, given: Traced | int) -> Any:
         items = self.items(given)
         if len(items) != 1:
             raise self.b.error("shape-mismatch", f"one number is needed here, not {len(items)}")
         return items[0]
 
-    def cast(self, x: Any, dtype: str) -> Value:
+    def cast(self, x: Any, dtype: str) -> Traced:
         x = self.b.value(x)
         return x if x.element == dtype else self.b.value(x.astype(np.dtype(dtype)))
 
-    def reshape(self, x: Any, sizes: Sequence[Any]) -> Value:
+    def reshape(self, x: Any, sizes: Sequence[Any]) -> Traced:
         """Emits nothing where the shape is known to be that already."""
         x = self.b.value(x)
         wanted = tuple(map(self.b.dim, sizes))
@@ -101,7 +102,7 @@ class Node:
             x = self.b.widened(x, ty.tensor([UNKNOWN] * x.rank, x.element))
         return self.b.value(x.reshape(tuple(sizes)))
 
-    def scalar(self, x: Value) -> Value:
+    def scalar(self, x: Traced) -> Traced:
         return self.reshape(x, ())
 
 

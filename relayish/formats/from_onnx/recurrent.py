@@ -7,7 +7,8 @@ from typing import Any
 
 from relayish import ops
 from relayish.formats.from_onnx.node import Node, converts
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 from relayish.nn import composites
 
 _ACTIVATIONS: dict[str, tuple[Any, ...]] = {
@@ -48,14 +49,14 @@ def _activations(
             yield {"recurrent_activation": own[0], "activation": own[1], **last}
 
 
-def _reordered(n: Node, x: Any, order: tuple[int, ...]) -> Value:
+def _reordered(n: Node, x: Any, order: tuple[int, ...]) -> Traced:
     if len(order) == 1:
         return n.b.value(x)
     parts = n.b.values(ops.split(x, len(order)))
     return n.b.value(ops.concatenate([parts[i] for i in order]))
 
 
-def _expect(n: Node, name: str, x: Value | None, *sizes: Any) -> None:
+def _expect(n: Node, name: str, x: Traced | None, *sizes: Any) -> None:
     """Refuse another shape: the composites would broadcast some of them."""
     if x is None:
         return
@@ -71,7 +72,7 @@ def _expect(n: Node, name: str, x: Value | None, *sizes: Any) -> None:
         raise n.b.error(code, f"`{name}` of this {n.op} must be [{shape}], not {x.type}")
 
 
-def _is_zero(x: Value | None) -> bool:
+def _is_zero(x: Traced | None) -> bool:
     return x is None or (x.constant is not None and not x.constant.any())
 
 
@@ -80,8 +81,9 @@ def _is_zero(x: Value | None) -> bool:
     layout=(0, 1), input_forget=(0, 1),
 )  # fmt: skip
 def _recurrent(
-    n: Node, x: Value, w: Value, r: Value, bias: Value | None = None, lengths: Value | None = None,
-    h: Value | None = None, c: Value | None = None, peepholes: Value | None = None, *,
+    n: Node, x: Traced, w: Traced, r: Traced, bias: Traced | None = None,
+    lengths: Traced | None = None, h: Traced | None = None, c: Traced | None = None,
+    peepholes: Traced | None = None, *,
     activation_alpha: Floats = None, activation_beta: Floats = None,
     activations: list[str] | None = None, clip: float | None = None, direction: str = "forward",
     hidden_size: int | None = None, input_forget: int = 0, layout: int = 0,
@@ -108,7 +110,7 @@ def _recurrent(
         "clip": clip,
     }
     if lengths is not None:
-        shared["lengths"] = lengths = n.cast(lengths, "int64")
+        shared["lengths"] = lengths = n.cast(lengths, dt.INT64)
     if n.op == "GRU":
         shared["reset_after"] = bool(linear_before_reset)
     if input_forget:

@@ -13,7 +13,8 @@ from relayish import ops
 from relayish.formats.from_onnx.elementwise import truncated_quotient
 from relayish.formats.from_onnx.node import Node, are_fixed, converts
 from relayish.formats.from_onnx.shapes import marked, without_axes
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
 from relayish.ops.padding import pad_axis
 from relayish.ops.pooling import lowest
@@ -22,9 +23,9 @@ from relayish.ops.view import along
 _REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 
 
-def _extreme(n: Node, x: Value, axes: tuple[int, ...], keep: bool, largest: bool) -> Any:
+def _extreme(n: Node, x: Traced, axes: tuple[int, ...], keep: bool, largest: bool) -> Any:
     """Of no elements it is the dtype's own limit."""
-    if x.element == "bool":
+    if x.element == dt.BOOL:
         return (ops.any if largest else ops.all)(x, axes, keep)
     low, sizes, dims = lowest(x.element), n.b.sizes(x), x.dims
     neutral = low if largest else np.asarray(-low if x.element in ty.FLOATS else ~low)
@@ -34,14 +35,14 @@ def _extreme(n: Node, x: Value, axes: tuple[int, ...], keep: bool, largest: bool
     return (ops.max if largest else ops.min)(x, axes, keep)
 
 
-def _log_sum_exp(n: Node, x: Value, axes: tuple[int, ...], keep: bool) -> Any:
+def _log_sum_exp(n: Node, x: Traced, axes: tuple[int, ...], keep: bool) -> Any:
     top = _extreme(n, x, axes, True, True)
     top = ops.where(ops.isfinite(top), top, 0)
     result = ops.log(ops.sum(ops.exp(x - top), axes, True)) + top
     return result if keep else ops.squeeze(result, axes)
 
 
-def _along(n: Node, kind: str, x: Value, axes: tuple[int, ...], keep: bool) -> Value:
+def _along(n: Node, kind: str, x: Traced, axes: tuple[int, ...], keep: bool) -> Traced:
     """The part of a reduction that can be done one axis after another."""
     if kind in ("Max", "Min"):
         return n.b.value(_extreme(n, x, axes, keep, kind == "Max"))
@@ -54,13 +55,13 @@ def _along(n: Node, kind: str, x: Value, axes: tuple[int, ...], keep: bool) -> V
 
 @converts(*(f"Reduce{kind}" for kind in _REDUCTIONS))
 def _reduce(
-    n: Node, x: Value, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    n: Node, x: Traced, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Any:
     kind, dtype = n.op.removeprefix("Reduce"), x.element
     axes = [] if axes is None else n.items(axes)
     if not axes and not noop_with_empty_axes:
         axes = list(range(x.rank))
-    y = n.cast(x, "float64") if dtype in ty.INTS and kind in ("L2", "LogSum", "LogSumExp") else x
+    y = n.cast(x, dt.FLOAT64) if dtype in ty.INTS and kind in ("L2", "LogSum", "LogSumExp") else x
     y = n.b.value(ops.abs(y) if kind == "L1" else y * y if kind in ("L2", "SumSquare") else y)
     if are_fixed(axes):
         named = tuple(sorted({n.axis(axis, x.rank) for axis in axes}))
@@ -78,13 +79,13 @@ def _reduce(
     return n.cast(ops.sqrt(y) if kind == "L2" else ops.log(y) if kind == "LogSum" else y, dtype)
 
 
-def _either(n: Node, condition: Any, changed: Callable[[], Any], unchanged: Value) -> Value:
+def _either(n: Node, condition: Any, changed: Callable[[], Any], unchanged: Traced) -> Traced:
     return n.b.branch(condition, lambda: [changed()], lambda: [unchanged])[0]
 
 
 @converts("ArgMax", "ArgMin")
 def _position(
-    n: Node, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+    n: Node, x: Traced, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Any:
     find = ops.argmax if n.op == "ArgMax" else ops.argmin
     if not select_last_index:
@@ -93,8 +94,8 @@ def _position(
 
 
 @converts("CumSum")
-def _cumsum(n: Node, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Any:
-    def summed(i: int) -> Value:
+def _cumsum(n: Node, x: Traced, axis: Traced, *, exclusive: int = 0, reverse: int = 0) -> Any:
+    def summed(i: int) -> Traced:
         y = ops.cumsum(ops.flip(x, i) if reverse else x, i)
         if exclusive:
             y = pad_axis(y, n.b.sizes(x), i, 1, 0, 0)[along(i, slice(-1))]
@@ -110,7 +111,7 @@ def _cumsum(n: Node, x: Value, axis: Value, *, exclusive: int = 0, reverse: int 
 
 
 @converts("Softmax", "LogSoftmax", "Hardmax")
-def _softmax(n: Node, x: Value, *, axis: int | None = None) -> Any:
+def _softmax(n: Node, x: Traced, *, axis: int | None = None) -> Any:
     """Before opset 13 these span `axis` and all later axes together."""
     first = n.axis((1 if n.opset < 13 else -1) if axis is None else axis, x.rank)
     axes = tuple(range(first, x.rank if n.opset < 13 else first + 1))

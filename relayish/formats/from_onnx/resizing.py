@@ -7,7 +7,8 @@ from typing import Any
 
 from relayish import ops
 from relayish.formats.from_onnx.node import Node, converts
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 
 
 def _half_pixel(at: Any, scale: Any, old: Any, new: Any) -> Any:
@@ -37,7 +38,7 @@ _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
 
 
 def _is_given(x: Any) -> bool:
-    return x is not None and (not isinstance(x, Value) or x.dims != (0,))
+    return x is not None and (not isinstance(x, Traced) or x.dims != (0,))
 
 
 @converts(
@@ -46,7 +47,7 @@ def _is_given(x: Any) -> bool:
     keep_aspect_ratio_policy=("stretch",),
 )  # fmt: skip
 def _resize(
-    n: Node, x: Value, roi: Any = None, scales: Any = None, sizes: Value | None = None, *,
+    n: Node, x: Traced, roi: Any = None, scales: Any = None, sizes: Traced | None = None, *,
     antialias: int = 0, axes: list[int] | None = None, cubic_coeff_a: float = -0.75,
     coordinate_transformation_mode: str = "half_pixel", exclude_outside: int = 0,
     extrapolation_value: float = 0.0, keep_aspect_ratio_policy: str = "stretch",
@@ -61,35 +62,35 @@ def _resize(
     if sizes is not None and _is_given(sizes):
         targets = n.items(sizes)
     else:
-        targets = n.b.items(scales) if isinstance(scales, Value) else scales
+        targets = n.b.items(scales) if isinstance(scales, Traced) else scales
     if len(targets) != len(named):
         raise n.b.error("shape-mismatch", f"there are {len(targets)} numbers for {len(named)} axes")
     for axis, target in zip(named, targets, strict=True):
         old = n.b.sizes(x)[axis]
         if _is_given(sizes):
-            new, scale = target, n.cast(target, "float32") / n.cast(old, "float32")
+            new, scale = target, n.cast(target, dt.FLOAT32) / n.cast(old, dt.FLOAT32)
         elif isinstance(target, float) and target.is_integer():
             new, scale = old * int(target), target
         else:
-            new, scale = n.item(n.cast(n.cast(old, "float32") * target, "int64")), target
+            new, scale = n.item(n.cast(n.cast(old, dt.FLOAT32) * target, dt.INT64)), target
         unchanged = _is_given(sizes) or (isinstance(target, float) and target == 1)
         if unchanged and n.b.dim(new) == x.dims[axis] and not x.dims[axis].unknown:
             continue
-        reals = (n.cast(v, "float32") for v in (ops.arange(new), scale, old, new))
+        reals = (n.cast(v, dt.FLOAT32) for v in (ops.arange(new), scale, old, new))
         at = _SOURCES[coordinate_transformation_mode](*reals)
         if mode == "linear":
-            x = _interpolated(n, x, axis, ops.clip(at, 0, n.cast(old - 1, "float32")))
+            x = _interpolated(n, x, axis, ops.clip(at, 0, n.cast(old - 1, dt.FLOAT32)))
             continue
         if n.opset < 11:
             at = ops.where(ops.less(scale, 1), ops.ceil(at), ops.floor(at))
-        nearest = n.cast(_ROUNDINGS[nearest_mode](at), "int64")
+        nearest = n.cast(_ROUNDINGS[nearest_mode](at), dt.INT64)
         x = n.b.value(ops.take(x, ops.clip(nearest, 0, old - 1), axis))
     return x
 
 
-def _interpolated(n: Node, x: Value, axis: int, at: Any) -> Value:
-    below, above = (ops.take(x, n.cast(f(at), "int64"), axis) for f in (ops.floor, ops.ceil))
-    if not x.element.startswith("float"):
+def _interpolated(n: Node, x: Traced, axis: int, at: Any) -> Traced:
+    below, above = (ops.take(x, n.cast(f(at), dt.INT64), axis) for f in (ops.floor, ops.ceil))
+    if not x.element.is_float:
         raise n.b.error("unsupported-operator", "a linear Resize of integers is not supported")
     share = n.cast(at - ops.floor(at), x.element)[:, *[None] * (x.rank - 1 - axis)]
     return n.b.value(below * (1 - share) + above * share)

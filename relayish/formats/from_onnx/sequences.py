@@ -9,7 +9,8 @@ from relayish.formats.from_onnx.graphs import call
 from relayish.formats.from_onnx.lists import Items, Slices, emitted, is_sequence
 from relayish.formats.from_onnx.node import Node, converts
 from relayish.formats.from_onnx.slices import pieces
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 from relayish.ir.graph import prim
 from relayish.ir.lists import Cons
 from relayish.ops.view import along
@@ -18,13 +19,13 @@ _MOST_PIECES = 256
 _OUTSIDE = "this position is outside the sequence"
 
 
-def _list(n: Node, sequence: Any) -> Value:
+def _list(n: Node, sequence: Any) -> Traced:
     if not is_sequence(sequence):
         raise n.b.error("type-mismatch", f"{n.op} needs a sequence, not {sequence.type}")
     return emitted(n.b, [sequence])[0]
 
 
-def _prepended(n: Node, item: Value, rest: Value) -> Value:
+def _prepended(n: Node, item: Traced, rest: Traced) -> Traced:
     """The items of a sequence may differ in their sizes."""
     (item,), rest = n.b.join_items([item], rest)
     return n.b.value(Cons(item, rest))
@@ -49,7 +50,7 @@ def _empty(n: Node, *, dtype: int = 1) -> Any:
 
 
 @converts("SequenceConstruct")
-def _construct(n: Node, *items: Value) -> Any:
+def _construct(n: Node, *items: Traced) -> Any:
     return Items(items)
 
 
@@ -73,7 +74,7 @@ def _at(n: Node, sequence: Any, position: Any) -> Any:
     return items[-1 - position]
 
 
-def _from_end(n: Node, items: Value, position: Any, beyond: int) -> Any:
+def _from_end(n: Node, items: Traced, position: Any, beyond: int) -> Any:
     """How many items lie at `position` and after it. It may be `beyond` the last."""
     length = prim("len", items)
     n.b.check((position >= -length) & (position < length + beyond), _OUTSIDE)
@@ -81,7 +82,7 @@ def _from_end(n: Node, items: Value, position: Any, beyond: int) -> Any:
 
 
 @converts("SequenceInsert")
-def _insert(n: Node, sequence: Any, item: Value, position: Value | None = None) -> Any:
+def _insert(n: Node, sequence: Any, item: Traced, position: Traced | None = None) -> Any:
     at = None if position is None else n.item(position)
     if isinstance(sequence, Items):
         at = len(sequence.items) if at is None else at
@@ -96,7 +97,7 @@ def _insert(n: Node, sequence: Any, item: Value, position: Value | None = None) 
 
 
 @converts("SequenceErase")
-def _erase(n: Node, sequence: Any, position: Value | None = None) -> Any:
+def _erase(n: Node, sequence: Any, position: Traced | None = None) -> Any:
     at = -1 if position is None else n.item(position)
     if isinstance(sequence, Items) and isinstance(at, int):
         if -(count := len(sequence.items)) <= at < count:
@@ -120,7 +121,7 @@ def _concat(n: Node, sequence: Any, *, axis: int, new_axis: int = 0) -> Any:
 
 @converts("SplitToSequence")
 def _split(
-    n: Node, x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1
+    n: Node, x: Traced, split: Traced | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> Any:
     """onnxruntime honours `keepdims` with a scalar `split` too, and PyTorch relies on that."""
     axis = n.axis(axis, x.rank)
@@ -130,7 +131,7 @@ def _split(
     if split is None or (not split.rank and split.constant == 1):
         whole = ops.moveaxis(x, axis, 0) if axis else x
         return Slices(n.b.value(ops.expand_dims(whole, axis + 1) if keepdims else whole))
-    size, lengths = n.b.sizes(x)[axis], n.cast(split, "int64")
+    size, lengths = n.b.sizes(x)[axis], n.cast(split, dt.INT64)
     if not split.rank:
         width = n.item(split)
         n.b.check(ops.greater(width, 0), "`split` must be positive")
@@ -140,7 +141,7 @@ def _split(
     message = f"the lengths of these parts do not add up to the size of axis {axis}"
     n.b.check((ops.sum(lengths) == size) & ops.all(lengths >= 0), message)
 
-    def step(i: Value, start: Value, parts: Value) -> list[Any]:
+    def step(i: Traced, start: Traced, parts: Traced) -> list[Any]:
         end = start + lengths[i]
         return [i + 1, end, _prepended(n, n.b.value(x[along(axis, slice(start, end))]), parts)]
 
@@ -155,7 +156,7 @@ def _map(n: Node, first: Any, *others: Any, body: Any) -> Any:
     operands = (first, *others)
     lists = [ops.unstack(_list(n, v), reverse=True) for v in operands if is_sequence(v)]
 
-    def step(i: Value, *carried: Value) -> list[Any]:
+    def step(i: Traced, *carried: Traced) -> list[Any]:
         left, done = carried[: len(lists)], carried[len(lists) :]
         heads = iter([n.b.value(items[0]) for items in left])
         results = call(n, "body", [next(heads) if is_sequence(v) else v for v in operands])

@@ -11,7 +11,8 @@ import numpy as np
 from relayish import ops
 from relayish.formats.from_onnx.file import DTYPES, shown
 from relayish.formats.from_onnx.node import Node, are_fixed, converts
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 
 
 @converts("Constant")
@@ -27,35 +28,35 @@ def _constant(
 
 
 @converts("ConstantOfShape")
-def _constant_of_shape(n: Node, shape: Value, *, value: Any = None) -> Any:
+def _constant_of_shape(n: Node, shape: Traced, *, value: Any = None) -> Any:
     fill = np.zeros((), np.float32) if value is None else value.reshape(())
     return ops.broadcast_to(n.b.constant(fill), n.items(shape))
 
 
 @converts("Range")
-def _range(n: Node, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Any:
+def _range(n: Node, start: Traced, limit: Traced, delta: Traced, *, stash_type: int = 1) -> Any:
     """`stash_type` concerns only 16-bit floats."""
     return n.cast(ops.arange(*map(n.scalar, (start, limit, delta))), start.element)
 
 
 @converts("EyeLike")
-def _eye_like(n: Node, x: Value, *, dtype: int | None = None, k: int = 0) -> Any:
+def _eye_like(n: Node, x: Traced, *, dtype: int | None = None, k: int = 0) -> Any:
     rows, columns = n.b.sizes(x)
     return ops.eye(rows, columns, k, np.dtype(x.element if dtype is None else DTYPES[dtype]))
 
 
 @converts("Shape")
-def _shape(n: Node, x: Value, *, start: int = 0, end: int | None = None) -> Any:
+def _shape(n: Node, x: Traced, *, start: int = 0, end: int | None = None) -> Any:
     return n.b.vector(n.b.sizes(x)[start:end])
 
 
 @converts("Size")
-def _size(n: Node, x: Value) -> Any:
+def _size(n: Node, x: Traced) -> Any:
     return x.size
 
 
 @converts("Reshape")
-def _reshape(n: Node, x: Value, shape: Value, *, allowzero: int = 0) -> Any:
+def _reshape(n: Node, x: Traced, shape: Traced, *, allowzero: int = 0) -> Any:
     own, sizes = n.b.sizes(x), n.items(shape)
     for axis, size in enumerate(sizes):
         if allowzero:
@@ -69,12 +70,12 @@ def _reshape(n: Node, x: Value, shape: Value, *, allowzero: int = 0) -> Any:
 
 
 @converts("Flatten")
-def _flatten(n: Node, x: Value, *, axis: int = 1) -> Any:
+def _flatten(n: Node, x: Traced, *, axis: int = 1) -> Any:
     cut, sizes = axis if axis == x.rank else n.axis(axis, x.rank), n.b.sizes(x)
     return n.reshape(x, (math.prod(sizes[:cut]), math.prod(sizes[cut:])))
 
 
-def marked(n: Node, axes: Sequence[Any], rank: int) -> Value:
+def marked(n: Node, axes: Sequence[Any], rank: int) -> Traced:
     """For axes that are known only as the model runs: which of all the axes they name."""
     named = ops.take(ops.arange(rank), n.b.vector(axes), 0)
     mask = n.b.value(ops.any(ops.arange(rank)[:, None] == named, 1))
@@ -82,14 +83,14 @@ def marked(n: Node, axes: Sequence[Any], rank: int) -> Value:
     return mask
 
 
-def without_axes(n: Node, x: Value, axes: Sequence[Any]) -> Any:
+def without_axes(n: Node, x: Traced, axes: Sequence[Any]) -> Any:
     """Squeeze axes that are known only as the model runs."""
-    kept = ops.argsort(n.cast(marked(n, axes, x.rank), "int64"))[: x.rank - len(axes)]
+    kept = ops.argsort(n.cast(marked(n, axes, x.rank), dt.INT64))[: x.rank - len(axes)]
     return x.reshape(n.items(n.b.value(ops.take(n.b.shape(x), kept, 0))))
 
 
 @converts("Squeeze")
-def _squeeze(n: Node, x: Value, axes: Any = None) -> Any:
+def _squeeze(n: Node, x: Traced, axes: Any = None) -> Any:
     axes = [] if axes is None else n.items(axes)
     if not are_fixed(axes):
         return without_axes(n, x, axes)
@@ -109,7 +110,7 @@ def _squeeze(n: Node, x: Value, axes: Any = None) -> Any:
 
 
 @converts("Unsqueeze")
-def _unsqueeze(n: Node, x: Value, axes: Any) -> Any:
+def _unsqueeze(n: Node, x: Traced, axes: Any) -> Any:
     axes = n.items(axes)
     if are_fixed(axes):
         return ops.expand_dims(x, tuple(axes)) if axes else x
@@ -119,12 +120,12 @@ def _unsqueeze(n: Node, x: Value, axes: Any) -> Any:
 
 
 @converts("Transpose")
-def _transpose(n: Node, x: Value, *, perm: list[int] | None = None) -> Any:
+def _transpose(n: Node, x: Traced, *, perm: list[int] | None = None) -> Any:
     return x if perm == list(range(x.rank)) else ops.transpose(x, perm)
 
 
 @converts("Expand")
-def _expand(n: Node, x: Value, shape: Value) -> Any:
+def _expand(n: Node, x: Traced, shape: Traced) -> Any:
     x, like = n.b.broadcast(x, ops.broadcast_to(True, n.items(shape)))
     rank = max(x.rank, like.rank)
     own, wanted = ([1] * (rank - v.rank) + n.b.sizes(v) for v in (x, like))
@@ -134,7 +135,7 @@ def _expand(n: Node, x: Value, shape: Value) -> Any:
 
 
 @converts("Tile")
-def _tile(n: Node, x: Value, repeats: Value) -> Any:
+def _tile(n: Node, x: Traced, repeats: Traced) -> Any:
     counts, sizes = n.items(repeats), n.b.sizes(x)
     if len(counts) != x.rank:
         message = f"there are {len(counts)} repeats for a tensor of rank {x.rank}"
@@ -146,7 +147,7 @@ def _tile(n: Node, x: Value, repeats: Value) -> Any:
 
 
 @converts("DepthToSpace", mode=("DCR", "CRD"))
-def _depth_to_space(n: Node, x: Value, *, blocksize: int, mode: str = "DCR") -> Any:
+def _depth_to_space(n: Node, x: Traced, *, blocksize: int, mode: str = "DCR") -> Any:
     batch, channels, height, width = n.b.sizes(x)
     depth, block = channels // blocksize**2, (blocksize, blocksize)
     if mode == "DCR":
@@ -157,7 +158,7 @@ def _depth_to_space(n: Node, x: Value, *, blocksize: int, mode: str = "DCR") -> 
 
 
 @converts("SpaceToDepth", mode=("DCR", "CRD"))
-def _space_to_depth(n: Node, x: Value, *, blocksize: int, mode: str = "DCR") -> Any:
+def _space_to_depth(n: Node, x: Traced, *, blocksize: int, mode: str = "DCR") -> Any:
     batch, channels, height, width = n.b.sizes(x)
     rows, columns = height // blocksize, width // blocksize
     x = x.reshape(batch, channels, rows, blocksize, columns, blocksize)
@@ -166,14 +167,14 @@ def _space_to_depth(n: Node, x: Value, *, blocksize: int, mode: str = "DCR") -> 
 
 
 @converts("Trilu")
-def _trilu(n: Node, x: Value, k: Value | None = None, *, upper: int = 1) -> Any:
+def _trilu(n: Node, x: Traced, k: Traced | None = None, *, upper: int = 1) -> Any:
     rows, columns = n.b.sizes(x)[-2:]
     above = ops.arange(columns) - ops.arange(rows)[:, None] - (0 if k is None else n.item(k))
     return ops.where(above >= 0 if upper else above <= 0, x, np.zeros((), x.element))
 
 
 @converts("OneHot")
-def _one_hot(n: Node, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Any:
-    count, positions = n.item(depth), n.cast(indices, "int64")
+def _one_hot(n: Node, indices: Traced, depth: Traced, values: Traced, *, axis: int = -1) -> Any:
+    count, positions = n.item(depth), n.cast(indices, dt.INT64)
     hot = ops.where(positions < 0, positions + count, positions)[..., None] == ops.arange(count)
     return ops.moveaxis(ops.where(hot, values[1], values[0]), -1, axis)

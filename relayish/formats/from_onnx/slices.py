@@ -11,7 +11,7 @@ import numpy as np
 
 from relayish import ops
 from relayish.formats.from_onnx.node import Node, are_fixed, converts
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
 from relayish.ops.padding import pad_axis, pad_sources
 from relayish.ops.view import along
 
@@ -65,7 +65,7 @@ def _positions(size: Any, start: Any, end: Any, step: Any) -> Any:
 
 
 def _bounds(
-    n: Node, x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None
+    n: Node, x: Traced, starts: Any, ends: Any, axes: Any = None, steps: Any = None
 ) -> list[list[Any]]:
     """The starts, the ends and the steps of a Slice, each for every axis."""
     starts, ends = n.items(starts), n.items(ends)
@@ -76,7 +76,7 @@ def _bounds(
 
 
 @converts("Slice")
-def _slice(n: Node, x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
+def _slice(n: Node, x: Traced, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
     bounds = _bounds(n, x, starts, ends, axes, steps)
     key, whole = [], slice(None, None, 1)
     for axis, (size, start, end, step) in enumerate(zip(n.b.sizes(x), *bounds, strict=True)):
@@ -93,7 +93,7 @@ def _slice(n: Node, x: Value, starts: Any, ends: Any, axes: Any = None, steps: A
 
 
 @converts("Concat")
-def _concat(n: Node, *parts: Value, axis: int) -> Any:
+def _concat(n: Node, *parts: Traced, axis: int) -> Any:
     axis = n.axis(axis, parts[0].rank)
     if n.b.nested and len(parts) == 3 and (written := _as_write(n, parts[1], axis)) is not None:
         return written
@@ -102,7 +102,7 @@ def _concat(n: Node, *parts: Value, axis: int) -> Any:
     return full[0] if len(full) == 1 else ops.concatenate(full or parts, axis)
 
 
-def _as_write(n: Node, rows: Value, axis: int) -> Value | None:
+def _as_write(n: Node, rows: Traced, axis: int) -> Traced | None:
     """`x[:i], rows, x[j:]` as a write, so that a loop which fills `x` does not copy it each step.
 
     The running model checks that the slices leave out exactly the place of `rows`.
@@ -135,7 +135,7 @@ def _as_write(n: Node, rows: Value, axis: int) -> Value | None:
     return n.b.branch(functools.reduce(ops.logical_and, tests), written, rebuilt)[0]
 
 
-def pieces(n: Node, x: Value, axis: int, lengths: Sequence[Any]) -> list[Value]:
+def pieces(n: Node, x: Traced, axis: int, lengths: Sequence[Any]) -> list[Traced]:
     """Consecutive slices, which must use up the axis."""
     edges, size = [0, *itertools.accumulate(lengths)], n.b.sizes(x)[axis]
     message = f"the lengths of these parts do not add up to the size of axis {axis}"
@@ -151,7 +151,7 @@ def pieces(n: Node, x: Value, axis: int, lengths: Sequence[Any]) -> list[Value]:
 
 @converts("Split")
 def _split(
-    n: Node, x: Value, split: Any = None, *, axis: int = 0, num_outputs: int | None = None
+    n: Node, x: Traced, split: Any = None, *, axis: int = 0, num_outputs: int | None = None
 ) -> Any:
     axis, count = n.axis(axis, x.rank), len(n.proto.output)
     lengths = [] if split is None else n.items(split)
@@ -168,7 +168,7 @@ def _split(
 
 @converts("Pad", mode=("constant", "edge", "reflect", "wrap"))
 def _pad(
-    n: Node, x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant"
+    n: Node, x: Traced, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant"
 ) -> Any:
     pads = n.items(pads)
     axes = list(range(x.rank)) if axes is None else n.items(axes)
@@ -176,14 +176,14 @@ def _pad(
         raise n.b.error("shape-mismatch", f"there are {len(pads)} pads for {len(axes)} axes")
     halves = pads[: len(axes)], pads[len(axes) :]
     pairs = list(zip(*(_for_each_axis(n, x.rank, axes, half, 0) for half in halves), strict=True))
-    given = isinstance(value, Value) and value.dims != (0,)
+    given = isinstance(value, Traced) and value.dims != (0,)
     fill = n.scalar(value) if given else np.array(value if n.opset < 11 and value else 0, x.element)
     if mode == "constant":
         return _cropped(n, _grown(n, x, pairs, mode, fill), pairs)
     return _grown(n, _cropped(n, x, pairs), pairs, mode, fill)
 
 
-def _cropped(n: Node, x: Value, pairs: Sequence[tuple[Any, Any]]) -> Value:
+def _cropped(n: Node, x: Traced, pairs: Sequence[tuple[Any, Any]]) -> Traced:
     """Apply the widths that are negative."""
     for axis, pair in enumerate(pairs):
         if not all(n.b.dim(width).nonnegative for width in pair):
@@ -194,7 +194,7 @@ def _cropped(n: Node, x: Value, pairs: Sequence[tuple[Any, Any]]) -> Value:
     return x
 
 
-def _grown(n: Node, x: Value, pairs: Sequence[tuple[Any, Any]], mode: str, fill: Any) -> Value:
+def _grown(n: Node, x: Traced, pairs: Sequence[tuple[Any, Any]], mode: str, fill: Any) -> Traced:
     """Apply the widths that are positive."""
     widths = [[n.item(n.b.value(ops.maximum(width, 0))) for width in pair] for pair in pairs]
     if all(map(are_fixed, widths)):

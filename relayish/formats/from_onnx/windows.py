@@ -9,7 +9,7 @@ import numpy as np
 
 from relayish import ops
 from relayish.formats.from_onnx.node import Node, converts
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
 from relayish.ops.padding import pad_axis
 from relayish.ops.pooling import lowest
 from relayish.ops.view import along
@@ -33,7 +33,7 @@ def _geometry(n: Node, auto_pad: str, pads: Ints, strides: Ints, dilations: Ints
     }
 
 
-def _check_kernel(n: Node, weight: Value, kernel_shape: Ints) -> None:
+def _check_kernel(n: Node, weight: Traced, kernel_shape: Ints) -> None:
     taps = [size.value for size in weight.dims[2:]]
     if kernel_shape and None not in taps and taps != kernel_shape:
         message = f"`kernel_shape` is {kernel_shape}, but the weight is {weight.type}"
@@ -42,7 +42,7 @@ def _check_kernel(n: Node, weight: Value, kernel_shape: Ints) -> None:
 
 @converts("Conv", auto_pad=tuple(_AUTO))
 def _conv(
-    n: Node, x: Value, weight: Value, bias: Value | None = None, *, auto_pad: str = "NOTSET",
+    n: Node, x: Traced, weight: Traced, bias: Traced | None = None, *, auto_pad: str = "NOTSET",
     dilations: Ints = None, group: int = 1, kernel_shape: Ints = None, pads: Ints = None,
     strides: Ints = None,
 ) -> Any:  # fmt: skip
@@ -54,7 +54,7 @@ def _conv(
 
 @converts("ConvTranspose", auto_pad=tuple(_AUTO))
 def _conv_transpose(
-    n: Node, x: Value, weight: Value, bias: Value | None = None, *, auto_pad: str = "NOTSET",
+    n: Node, x: Traced, weight: Traced, bias: Traced | None = None, *, auto_pad: str = "NOTSET",
     dilations: Ints = None, group: int = 1, kernel_shape: Ints = None, output_padding: Ints = None,
     output_shape: Ints = None, pads: Ints = None, strides: Ints = None,
 ) -> Any:  # fmt: skip
@@ -77,7 +77,7 @@ def _conv_transpose(
     return y.reshape((*n.b.sizes(n.b.value(y))[:2], *wanted))
 
 
-def _positions_of_maxima(n: Node, x: Value, options: dict[str, Any], column_major: bool) -> Any:
+def _positions_of_maxima(n: Node, x: Traced, options: dict[str, Any], column_major: bool) -> Any:
     """Positions in the flattened input."""
     sizes = n.b.sizes(x)
     numbered = ops.arange(math.prod(sizes))
@@ -103,7 +103,7 @@ def _positions_of_maxima(n: Node, x: Value, options: dict[str, Any], column_majo
 
 @converts("MaxPool", auto_pad=tuple(_AUTO), storage_order=(0, 1))
 def _max_pool(
-    n: Node, x: Value, *, kernel_shape: list[int], auto_pad: str = "NOTSET", ceil_mode: int = 0,
+    n: Node, x: Traced, *, kernel_shape: list[int], auto_pad: str = "NOTSET", ceil_mode: int = 0,
     dilations: Ints = None, pads: Ints = None, storage_order: int = 0, strides: Ints = None,
 ) -> Any:  # fmt: skip
     options = _geometry(n, auto_pad, pads, strides, dilations)
@@ -114,7 +114,7 @@ def _max_pool(
 
 @converts("AveragePool", auto_pad=tuple(_AUTO))
 def _average_pool(
-    n: Node, x: Value, *, kernel_shape: list[int], auto_pad: str = "NOTSET", ceil_mode: int = 0,
+    n: Node, x: Traced, *, kernel_shape: list[int], auto_pad: str = "NOTSET", ceil_mode: int = 0,
     count_include_pad: int = 0, dilations: Ints = None, pads: Ints = None, strides: Ints = None,
 ) -> Any:  # fmt: skip
     options = _geometry(n, auto_pad, pads, strides, dilations) | {"ceil_mode": bool(ceil_mode)}
@@ -123,7 +123,7 @@ def _average_pool(
 
 @converts("LpPool", auto_pad=tuple(_AUTO))
 def _lp_pool(
-    n: Node, x: Value, *, kernel_shape: list[int], auto_pad: str = "NOTSET", ceil_mode: int = 0,
+    n: Node, x: Traced, *, kernel_shape: list[int], auto_pad: str = "NOTSET", ceil_mode: int = 0,
     dilations: Ints = None, p: int = 2, pads: Ints = None, strides: Ints = None,
 ) -> Any:  # fmt: skip
     options = _geometry(n, auto_pad, pads, strides, dilations) | {"ceil_mode": bool(ceil_mode)}
@@ -136,11 +136,11 @@ def _lp_pool(
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool(n: Node, x: Value) -> Any:
+def _global_pool(n: Node, x: Traced) -> Any:
     pool = ops.max if n.op == "GlobalMaxPool" else ops.mean
     return pool(x, tuple(range(2, x.rank)), True)
 
 
 @converts("GlobalLpPool")
-def _global_lp_pool(n: Node, x: Value, *, p: int = 2) -> Any:
+def _global_lp_pool(n: Node, x: Traced, *, p: int = 2) -> Any:
     return ops.sum(ops.abs(x) ** p, tuple(range(2, x.rank)), True) ** (1 / p)

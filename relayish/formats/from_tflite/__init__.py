@@ -8,7 +8,7 @@ from relayish.formats.from_tflite import arithmetic, control, indexing, layers, 
 from relayish.formats.from_tflite.graphs import Importer
 from relayish.formats.from_tflite.reading import Tensor, read
 from relayish.formats.from_tflite.support import check_support
-from relayish.formats.importing import Value, notice
+from relayish.formats.importing import Traced, notice
 from relayish.ir.module import Module
 
 RULES = {
@@ -40,7 +40,7 @@ def load(path: Path) -> Module:
     return module
 
 
-def _compare_shapes(path: Path, name: str, tensor: Tensor, result: Value) -> None:
+def _compare_shapes(path: Path, name: str, tensor: Tensor, result: Traced) -> None:
     declared, found = tensor.sizes, [size.value for size in result.dims]
     clash = any(None not in pair and pair[0] != pair[1] for pair in zip(declared, found))  # noqa: B905
     # A file cannot tell a scalar from a tensor whose shape it leaves out.

@@ -9,11 +9,12 @@ from typing import Any
 
 from relayish import ops
 from relayish.formats.from_tflite.graphs import Node, Rule
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 from relayish.nn.activations import ACTIVATIONS
 
 
-def _aligned(node: Node, *operands: Value) -> list[Value]:
+def _aligned(node: Node, *operands: Traced) -> list[Traced]:
     """The operands, ready to broadcast. One constant element is a plain number where it can be."""
     rank = max((x.rank for x in operands if x.constant is None), default=-1)
     plain = (
@@ -36,7 +37,7 @@ def _binary(function: Callable[[Any, Any], Any]) -> Rule:
 def _add(node: Node) -> Any:
     importer, (a, b) = node.importer, _aligned(node, node[0], node[1])
     total = node.builder.value(node.activated(a + b))
-    if not total.rank and total.element.startswith("int") and node.activation == "linear":
+    if not total.rank and total.element.is_int and node.activation == "linear":
         if importer.is_natural(a) and importer.is_natural(b):
             importer.counters.add(total.atom)
         for one, other in ((a, b), (b, a)):
@@ -46,7 +47,7 @@ def _add(node: Node) -> Any:
 
 
 def _divide(a: Any, b: Any) -> Any:
-    if a.element.startswith("float"):
+    if a.element.is_float:
         return a / b
     return ops.abs(a) // ops.abs(b) * ops.sign(a) * ops.sign(b)
 
@@ -72,17 +73,17 @@ def _reduction(function: Callable[..., Any]) -> Rule:
         if not axes:
             return x
         # In int64, a product of sizes is followed as a size.
-        wide = node.builder.value(ops.astype(x, "int64")) if x.element == "int32" else x
+        wide = node.builder.value(ops.astype(x, dt.INT64)) if x.element == dt.INT32 else x
         result = node.builder.value(function(wide, axes, keepdims=bool(node.option("keepDims"))))
         return result if result.element == x.element else ops.astype(result, x.element)
 
     return rule
 
 
-def _mean(x: Value, axes: tuple[int, ...], keepdims: bool) -> Any:
-    if x.element.startswith("float"):
+def _mean(x: Traced, axes: tuple[int, ...], keepdims: bool) -> Any:
+    if x.element.is_float:
         return ops.mean(x, axes, keepdims)
-    return ops.mean(ops.astype(x, "float64"), axes, keepdims)
+    return ops.mean(ops.astype(x, dt.FLOAT64), axes, keepdims)
 
 
 def _position(function: Callable[..., Any]) -> Rule:

@@ -10,7 +10,8 @@ import numpy as np
 from relayish import ops
 from relayish.formats.from_tflite.graphs import Handle, Node, Rule, activation_name
 from relayish.formats.from_tflite.reading import Graph
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 
 
 def _while(node: Node) -> list[Any]:
@@ -32,7 +33,7 @@ def _while(node: Node) -> list[Any]:
         elif body.outputs[i] is not tensor:
             moving.append(i)
 
-    def merged(carried: Sequence[Value]) -> list[Any]:
+    def merged(carried: Sequence[Traced]) -> list[Any]:
         values = dict(enumerate(first)) | dict(zip(moving, carried[len(counters) :], strict=True))
         for count, positions in zip(carried, counters.values(), strict=False):
             narrow = builder.value(ops.astype(count, first[positions[0]].element))
@@ -41,13 +42,13 @@ def _while(node: Node) -> list[Any]:
             importer.wide[narrow.atom] = count
         return list(values.values())
 
-    def condition(*carried: Value) -> Any:
+    def condition(*carried: Traced) -> Any:
         results = importer.call(test, merged(carried))
         if len(results) != 1:
             raise node.invalid(f"has a condition that gives {len(results)} values")
         return results[0]
 
-    def step(*carried: Value) -> list[Any]:
+    def step(*carried: Traced) -> list[Any]:
         results = importer.call(body, merged(carried))
         counts = [count + stride for count, (_, stride) in zip(carried, counters, strict=False)]
         return counts + [results[i] for i in moving]
@@ -60,7 +61,7 @@ def _stride(body: Graph, position: int) -> int:
     """The positive constant that each pass adds to a carried integer, or else 0."""
     old, new = body.inputs[position], body.outputs[position]
     writers = [operator for operator in body.operators if {old, new} & {*operator.outputs}]
-    if len(writers) != 1 or old.shape or old.dtype not in ("int32", "int64"):
+    if len(writers) != 1 or old.shape or old.dtype not in (dt.INT32, dt.INT64):
         return 0
     (add,) = writers
     if add.kind != "ADD" or add.outputs != [new] or activation_name(add.options) != "NONE":
@@ -71,7 +72,7 @@ def _stride(body: Graph, position: int) -> int:
     return 0
 
 
-def _if(node: Node) -> list[Value]:
+def _if(node: Node) -> list[Traced]:
     (condition, *args), call = node.operands(), node.importer.call
     then, otherwise = node.operator.calls
     return node.builder.branch(condition, lambda: call(then, args), lambda: call(otherwise, args))
@@ -90,7 +91,7 @@ def _assign_variable(node: Node) -> list[Any]:
     return []
 
 
-def _read_variable(node: Node) -> Value:
+def _read_variable(node: Node) -> Traced:
     if node[0] not in node.importer.variables:
         raise node.invalid("reads a variable that nothing has set")
     return node.importer.variables[node[0]]

@@ -12,7 +12,7 @@ from relayish import ops
 from relayish.diagnostics import Error
 from relayish.formats import flatbuffer
 from relayish.formats.from_tflite.reading import File, Graph, Operator, Tensor
-from relayish.formats.importing import Builder, Value
+from relayish.formats.importing import Builder, Traced
 from relayish.ir import nodes as ir
 from relayish.nn.activations import resolve
 
@@ -41,17 +41,17 @@ class Importer:
 
     def __init__(self, file: File, rules: Mapping[str, Rule]) -> None:
         self.builder, self.rules = Builder(file.path), rules
-        self.variables: dict[Handle, Value] = {}
+        self.variables: dict[Handle, Traced] = {}
         self.initialised: set[Graph] = set()
         self.counters: set[ir.Atom] = set()
         """The integers that are known never to be negative."""
-        self.wide: dict[ir.Atom, Value] = {}
+        self.wide: dict[ir.Atom, Traced] = {}
         """For a loop's counter, the int64 that it was cast from."""
         self.successors: dict[ir.Atom, ir.Atom] = {}
         """For the result of `t + 1`, `t`."""
-        self.slices: dict[ir.Atom, tuple[Value, list[Any], list[Any]]] = {}
+        self.slices: dict[ir.Atom, tuple[Traced, list[Any], list[Any]]] = {}
         """For the result of a SLICE, its operand, starts and sizes."""
-        self._constants: dict[Tensor, Value] = {}
+        self._constants: dict[Tensor, Traced] = {}
 
     def call(self, graph: Graph, args: Sequence[Any]) -> list[Any]:
         if len(args) != len(graph.inputs):
@@ -87,7 +87,7 @@ class Importer:
 
     def is_natural(self, item: Any) -> bool:
         """Whether a number or an integer tensor is known never to be negative."""
-        if not isinstance(item, Value):
+        if not isinstance(item, Traced):
             return bool(item >= 0)
         if item.constant is not None:
             return bool(np.all(item.constant >= 0))

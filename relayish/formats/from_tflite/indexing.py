@@ -8,7 +8,8 @@ from typing import Any
 
 from relayish import ops
 from relayish.formats.from_tflite.graphs import Node, Rule
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 
 
 def _is(item: Any, number: int) -> bool:
@@ -31,7 +32,7 @@ def _slice(node: Node) -> Any:
     return result
 
 
-def row_write(node: Node, parts: Sequence[Value], axis: int) -> Any:
+def row_write(node: Node, parts: Sequence[Traced], axis: int) -> Any:
     """The write that `x[:t]`, a row and `x[t + 1:]` amount to when joined; else None.
 
     This is how converters fill a loop's output. Here the two are the same for every `t`, since
@@ -48,7 +49,7 @@ def row_write(node: Node, parts: Sequence[Value], axis: int) -> Any:
         return None
     (x, starts, sizes), (_, later_starts, later_sizes) = cuts[0], cuts[1]
     position, following, row = sizes[axis], later_starts[axis], parts[1]
-    if not isinstance(position, Value) or not isinstance(following, Value):
+    if not isinstance(position, Traced) or not isinstance(following, Traced):
         return None
     if importer.successors.get(following.atom) is not position.atom:
         return None
@@ -77,7 +78,7 @@ def _strided_slice(node: Node) -> Any:
         if ellipsis or new:
             key.append(... if ellipsis else None)
         elif shrink:
-            wide = node.importer.wide.get(start.atom) if isinstance(start, Value) else None
+            wide = node.importer.wide.get(start.atom) if isinstance(start, Traced) else None
             key.append(0 if no_start else start if wide is None else wide)
         else:
             stop = start + stop if node.option("offset") else stop
@@ -86,9 +87,9 @@ def _strided_slice(node: Node) -> Any:
     return node[0][tuple(key)] if key else node[0]
 
 
-def _positions(node: Node, position: int) -> Value:
+def _positions(node: Node, position: int) -> Traced:
     """LiteRT refuses a negative index, which would count from the end here."""
-    indices: Value = node[position]
+    indices: Traced = node[position]
     if indices.rank and not node.importer.is_natural(indices):
         node.builder.check(ops.all(indices >= 0), f"an index of {node.operator.kind} is negative")
     return node.importer.wide.get(indices.atom, indices)
@@ -145,7 +146,7 @@ def _update_slice(node: Node) -> Any:
         start = ops.minimum(ops.maximum(starts[axis], 0), wholes[axis] - sizes[axis])
         if update.dims[axis] == 1 and not rest:
             return ops.scatter(target, start, update[(*[slice(None)] * axis, 0)], axis)
-        at = ops.astype(start, "int64") + ops.arange(sizes[axis])
+        at = ops.astype(start, dt.INT64) + ops.arange(sizes[axis])
         return ops.scatter(target, at, written(ops.take(target, at, axis), rest), axis)
 
     return written(x, axes)
@@ -159,7 +160,7 @@ def _reverse_sequence(node: Node) -> Any:
         return ops.expand_dims(vector, tuple(i for i in range(x.rank) if i != axis))
 
     steps = along(ops.arange(node.builder.sizes(x)[time]), time)
-    lengths = along(ops.astype(node[1], "int64"), batch)
+    lengths = along(ops.astype(node[1], dt.INT64), batch)
     return ops.take_along_axis(x, ops.where(steps < lengths, lengths - 1 - steps, steps), time)
 
 

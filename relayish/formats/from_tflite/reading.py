@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from relayish.formats import flatbuffer
-from relayish.formats.files import unreadable
 from relayish.formats.importing import damaged, identify
+from relayish.ir import dtypes as dt
+from relayish.storage.files import unreadable
 
 T = TypeVar("T")
 QUANTIZED = ("int4", "uint4", "int8", "uint8", "int16")
@@ -24,7 +25,7 @@ _CALLS = {
     "CALL_ONCE": ("initSubgraphIndex",),
     "STABLEHLO_COMPOSITE": ("decompositionSubgraphIndex",),
 }
-_STORAGE = {"bool": "u1", "bfloat16": "<u2", "int4": "u1", "uint4": "u1"}
+_STORAGE = {dt.BOOL: "u1", "bfloat16": "<u2", "int4": "u1", "uint4": "u1"}
 _DEEPEST = 30
 _MOST_AXES = 32
 
@@ -56,7 +57,7 @@ class Tensor:
         if self.scale is not None and self.dtype in QUANTIZED:
             with np.errstate(all="ignore"):
                 return np.asarray((self.stored - self.zero).astype(np.float32) * self.scale)
-        return self.stored.astype("float32" if self.dtype == "float16" else self.dtype)
+        return self.stored.astype(dt.FLOAT32 if self.dtype == "float16" else self.dtype)
 
 
 @dataclass(eq=False)

@@ -11,7 +11,7 @@ from typing import Any
 
 from relayish import ops
 from relayish.formats.from_tflite.graphs import Node, Rule
-from relayish.formats.importing import Value, notice
+from relayish.formats.importing import Traced, notice
 from relayish.nn import composites
 
 Direction = Callable[[Any, bool, Any], Any]
@@ -27,7 +27,7 @@ def _state(node: Node, position: int) -> Any:
     return None if state.constant is not None and not state.constant.any() else state
 
 
-def _run(node: Node, layer: Any, xs: Any, states: dict[str, int], **given: Any) -> Value:
+def _run(node: Node, layer: Any, xs: Any, states: dict[str, int], **given: Any) -> Traced:
     first = {name: _state(node, position) for name, position in states.items()}
     for name, value in given.items():
         if name.startswith(("w_", "b_")) and value is not None:
@@ -59,7 +59,7 @@ def _limit(node: Node, name: str) -> float | None:
 
 def _lstm(
     node: Node, xs: Any, first: int, states: int, auxiliary: int | None = None, **options: Any
-) -> Value:
+) -> Traced:
     """The weights are the 17 operands from `first`, and h and c the two from `states`."""
     w_ih, w_hr = _gates(node, first), node.get(first + 15)
     if w_ih is None or node.tensor(first + 5) is None:
@@ -109,7 +109,7 @@ def _step_lstm(node: Node) -> Any:
     return ops.sigmoid(o) * ops.tanh(c), c, joined, gates
 
 
-def _rnn(node: Node, xs: Any, first: int, auxiliary: int | None = None, **options: Any) -> Value:
+def _rnn(node: Node, xs: Any, first: int, auxiliary: int | None = None, **options: Any) -> Traced:
     w_ih = node[first] if auxiliary is None else ops.concatenate([node[first], node[auxiliary]], 1)
     weights = {"w_ih": w_ih, "w_hh": node[first + 1], "b_ih": node.get(first + 2)}
     states = {"h": first + 3}

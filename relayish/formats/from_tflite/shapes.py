@@ -9,7 +9,7 @@ from typing import Any
 from relayish import ops
 from relayish.formats.from_tflite.graphs import Node, Rule
 from relayish.formats.from_tflite.indexing import row_write
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
 from relayish.ops.broadcasting import stretch
 from relayish.ops.padding import pad_axis
 
@@ -100,7 +100,7 @@ def _pairs(node: Node, position: int, count: int) -> list[tuple[Any, Any]]:
     return list(zip(widths[::2], widths[1::2], strict=True))
 
 
-def _padded(node: Node, x: Value, pairs: list[tuple[Any, Any]], value: Any = None) -> Value:
+def _padded(node: Node, x: Traced, pairs: list[tuple[Any, Any]], value: Any = None) -> Traced:
     fill = ops.zeros((), x.element) if value is None else ops.reshape(value, ())
     for axis, (before, after) in enumerate(pairs):
         if any(not isinstance(width, int) or width for width in (before, after)):

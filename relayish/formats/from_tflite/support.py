@@ -8,6 +8,7 @@ from relayish.formats import flatbuffer
 from relayish.formats.from_tflite.graphs import ACTIVATIONS, activation_name
 from relayish.formats.from_tflite.reading import HALVES, QUANTIZED, File, Graph, Operator, Tensor
 from relayish.formats.importing import Unsupported
+from relayish.ir import dtypes as dt
 
 _MOVES = {"GATHER", "EMBEDDING_LOOKUP", "RESHAPE", "TRANSPOSE"}
 """Their result is quantized as their weights are, so it is still only weights."""
@@ -72,7 +73,7 @@ def _lacks(operator: Operator, known: Collection[str], is_circle: bool) -> Itera
     if getattr(options, "weightsFormat", 0):
         yield f"{kind} with shuffled weights"
     # Early hybrid kernels read such bytes as signed, whatever the tensor's type says.
-    if kind not in (*_MOVES, "DEQUANTIZE") and any(t.dtype == "float32" for t in operator.outputs):
+    if kind not in (*_MOVES, "DEQUANTIZE") and any(t.dtype == dt.FLOAT32 for t in operator.outputs):
         if any(t and t.dtype == "uint8" and t.stored is not None for t in operator.inputs):
             yield f"{kind} with uint8 weights"
 

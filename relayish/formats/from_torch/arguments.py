@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from relayish.diagnostics import Error, error
-from relayish.formats.from_torch.ledger import Refused, element_of
+from relayish.formats.from_torch.aliases import Refused, element_of
 from relayish.formats.from_torch.nesting import fields_of
 from relayish.formats.from_torch.scalars import DTYPES, Scalar, as_dtype, scalar
 from relayish.formats.from_torch.tracer import Tracer
@@ -162,7 +162,7 @@ class Inputs:
             return scalar(self.tracer, value, example)
         tensor = _tensor(example, self.floats).clone()
         value = self.tracer.guards.admitted(name, value, tuple(tensor.shape))
-        self.tracer.ledger.add(tensor, value=value)
+        self.tracer.aliases.add(tensor, value=value)
         return tensor
 
 

@@ -17,7 +17,8 @@ from relayish.diagnostics import Error, error
 from relayish.formats.from_torch import places
 from relayish.formats.from_torch.heap import Trimmer
 from relayish.formats.from_torch.scalars import DTYPES, Scalar, as_dtype, scalar
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 
 if TYPE_CHECKING:
     from relayish.formats.from_torch.tracer import Tracer
@@ -46,7 +47,7 @@ def _example(leaf: Any) -> Any:
     return leaf.example if isinstance(leaf, Scalar) else leaf
 
 
-def _value(tracer: Tracer, leaf: Any) -> Value:
+def _value(tracer: Tracer, leaf: Any) -> Traced:
     if isinstance(leaf, torch.Tensor | Scalar):
         return tracer.b.value(tracer.operand(leaf))
     if type(leaf) not in DTYPES:
@@ -55,24 +56,24 @@ def _value(tracer: Tracer, leaf: Any) -> Value:
     return as_dtype(tracer.b, leaf, DTYPES[type(leaf)])
 
 
-def _standing_for(tracer: Tracer, value: Value | None, example: Any) -> Any:
+def _standing_for(tracer: Tracer, value: Traced | None, example: Any) -> Any:
     """A new tensor or number that holds the example, and is `value` in the model."""
     if not isinstance(example, torch.Tensor):
         plain = _example(example)
         return plain if value is None else scalar(tracer, value, plain, of_data=True)
     with tracer.watch.expecting():
         tensor = example.clone()
-    tracer.ledger.add(tensor, value=value, lost=value is None)
+    tracer.aliases.add(tensor, value=value, lost=value is None)
     return tensor
 
 
 @contextlib.contextmanager
 def _inside(tracer: Tracer) -> Iterator[None]:
-    tracer.ledger.depth += 1
+    tracer.aliases.depth += 1
     try:
         yield
     finally:
-        tracer.ledger.depth -= 1
+        tracer.aliases.depth -= 1
 
 
 def _traced(tracer: Tracer, function: Callable[..., Any], args: Sequence[Any]) -> Any:
@@ -104,7 +105,7 @@ def _holds(tracer: Tracer, condition: Any) -> bool:
 
 def _truth(tracer: Tracer, condition: Any) -> Any:
     value = _value(tracer, condition)
-    return value if value.element == "bool" else ops.not_equal(value, 0)
+    return value if value.element == dt.BOOL else ops.not_equal(value, 0)
 
 
 def cond(tracer: Tracer, pred: Any, true_fn: Any, false_fn: Any, operands: Sequence[Any]) -> Any:
@@ -113,7 +114,7 @@ def cond(tracer: Tracer, pred: Any, true_fn: Any, false_fn: Any, operands: Seque
         return _run(tracer, taken, operands)
     layouts, results = set(), {}
 
-    def side(function: Any) -> list[Value]:
+    def side(function: Any) -> list[Traced]:
         with _inside(tracer):
             results[function] = _traced(tracer, function, operands)
             flat, layout = pytree.tree_flatten(results[function])
@@ -122,13 +123,13 @@ def cond(tracer: Tracer, pred: Any, true_fn: Any, false_fn: Any, operands: Seque
                 raise tracer.b.error("branch-mismatch", "the branches' results differ in structure")
             return [_value(tracer, leaf) for leaf in flat]
 
-    values: Sequence[Value | None] = ()
+    values: Sequence[Traced | None] = ()
     with tracer.building():
         test = _truth(tracer, pred)
         values = tracer.b.branch(test, lambda: side(true_fn), lambda: side(false_fn))
     result = results[taken] if taken in results else _run(tracer, taken, operands)
     flat, layout = pytree.tree_flatten(result)
-    lost: Sequence[Value | None] = [None] * len(flat)
+    lost: Sequence[Traced | None] = [None] * len(flat)
     pairs = zip(values or lost, flat, strict=True)
     return pytree.tree_unflatten([_standing_for(tracer, *pair) for pair in pairs], layout)
 
@@ -136,18 +137,18 @@ def cond(tracer: Tracer, pred: Any, true_fn: Any, false_fn: Any, operands: Seque
 def while_loop(
     tracer: Tracer, cond_fn: Any, body_fn: Any, carried: Sequence[Any], shared: Sequence[Any]
 ) -> Any:
-    def call(function: Any, state: Sequence[Value]) -> Any:
+    def call(function: Any, state: Sequence[Traced]) -> Any:
         args = [_standing_for(tracer, *pair) for pair in zip(state, carried, strict=True)]
         return _traced(tracer, function, [*args, *shared])
 
-    def body(*state: Value) -> list[Value]:
+    def body(*state: Traced) -> list[Traced]:
         flat = pytree.tree_leaves(call(body_fn, state))
         if len(flat) != len(state):
             message = f"this loop carries {len(state)} values, but its body gives {len(flat)}"
             raise tracer.b.error("loop-state", message)
         return [_value(tracer, leaf) for leaf in flat]
 
-    values: Sequence[Value | None] = [None] * len(carried)
+    values: Sequence[Traced | None] = [None] * len(carried)
     if not tracer.passive:
         with tracer.building():
             initial = [_value(tracer, leaf) for leaf in carried]

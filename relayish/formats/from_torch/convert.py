@@ -235,7 +235,7 @@ def _trace(module: Any, bound: inspect.BoundArguments, known: Findings, named: b
             for prefix, table in tables
             for key, item in table.items()
             if type(item) is not dict
-            and any(tracer.ledger.slot(tensor).traced for tensor in leaves(item, torch.Tensor))
+            and any(tracer.aliases.slot(tensor).traced for tensor in leaves(item, torch.Tensor))
         ]
         if returned is None:
             raise error("missing-return", f"`forward` of `{name}` returns nothing")

@@ -13,9 +13,9 @@ from typing import Any
 from relayish import ops
 from relayish.diagnostics import Span
 from relayish.formats.from_torch import places
-from relayish.formats.from_torch.ledger import Refused
+from relayish.formats.from_torch.aliases import Refused
 from relayish.formats.from_torch.scalars import Scalar, as_dtype
-from relayish.formats.importing import Builder, Value
+from relayish.formats.importing import Builder, Traced
 from relayish.ir import types as ty
 
 LOOP_ADVICE = "torch.while_loop and the recurrent layers keep a length open"
@@ -44,12 +44,12 @@ class Guards:
     def __init__(self, b: Builder, known: Findings) -> None:
         self.b, self.known = b, known
         self.conditions: list[tuple[places.Site, Scalar]] = []
-        self._inputs: dict[str, tuple[Value, tuple[int, ...]]] = {}
-        self._taken: list[tuple[frozenset[Value], Span]] = []
+        self._inputs: dict[str, tuple[Traced, tuple[int, ...]]] = {}
+        self._taken: list[tuple[frozenset[Traced], Span]] = []
         self._fixed: dict[Axis, Fixed] = {}
         self._checked: set[Any] = set()
 
-    def admitted(self, name: str, x: Value, shape: tuple[int, ...]) -> Value:
+    def admitted(self, name: str, x: Traced, shape: tuple[int, ...]) -> Traced:
         """An input, once it has the sizes that an earlier trace fixed.
 
         They are checked here and not by the type, so that the report can give the reason.
@@ -100,7 +100,7 @@ class Guards:
         value = condition.value
         self.b.check(value if condition.example else ops.logical_not(value), message)
 
-    def _fix(self, sizes: frozenset[Value], span: Span) -> None:
+    def _fix(self, sizes: frozenset[Traced], span: Span) -> None:
         variables = {variable for size in sizes for variable in self.b.dim(size).variables()}
         for name, (x, shape) in self._inputs.items():
             for axis, size in enumerate(x.dims):

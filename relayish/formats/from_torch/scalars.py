@@ -16,23 +16,24 @@ import numpy as np
 import torch
 
 from relayish import ops
-from relayish.formats.importing import Builder, Value
+from relayish.formats.importing import Builder, Traced
+from relayish.ir import dtypes as dt
 from relayish.ir.graph import Node
 
-DTYPES = {bool: "bool", int: "int64", float: "float64"}
+DTYPES = {bool: dt.BOOL, int: dt.INT64, float: dt.FLOAT64}
 
 
 class Observer(Protocol):
     b: Builder
     passive: bool
 
-    def staged(self, make: Callable[[], Any]) -> Value: ...
+    def staged(self, make: Callable[[], Any]) -> Traced: ...
     def observe(self, scalar: Scalar, as_condition: bool = False) -> Any: ...
     def shown(self, scalar: Scalar) -> Any: ...
     def handed_out(self, scalar: Any) -> Any: ...
 
 
-def as_dtype(b: Builder, operand: Any, dtype: str) -> Value:
+def as_dtype(b: Builder, operand: Any, dtype: str) -> Traced:
     if not isinstance(operand, Node):
         with np.errstate(all="ignore"):
             return b.constant(np.asarray(operand).astype(dtype))
@@ -52,7 +53,7 @@ def _method(plain: Callable[..., Any], staged: Any = None, swapped: bool = False
         kinds = {type(n) for n in (example, *examples)}
         dtype = DTYPES[next(kind for kind in (float, int, bool) if kind in kinds)]
 
-        def make() -> Value:
+        def make() -> Traced:
             values = [n.value if isinstance(n, Scalar) else n for n in operands]
             result = (staged or plain)(*(as_dtype(tracer.b, n, dtype) for n in values))
             return as_dtype(tracer.b, result, DTYPES[type(example)])
@@ -71,7 +72,7 @@ class Scalar:
     """`sizes` are the tensors' sizes that it comes from; `of_data`, that their elements count."""
 
     def __init__(
-        self, tracer: Observer, value: Value, example: Any, sizes: frozenset[Any], of_data: bool
+        self, tracer: Observer, value: Traced, example: Any, sizes: frozenset[Any], of_data: bool
     ) -> None:
         self.tracer, self.value, self.example = tracer, value, example
         self.sizes, self.of_data = sizes, of_data
@@ -188,7 +189,7 @@ class _Bool(Scalar, torch.SymBool):
 
 def scalar(
     tracer: Observer,
-    value: Value,
+    value: Traced,
     example: Any,
     sizes: frozenset[Any] = frozenset(),
     of_data: bool = False,

@@ -16,10 +16,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from relayish.diagnostics import Diagnostic, Error, error
 from relayish.formats.from_torch import control, places
-from relayish.formats.from_torch.guards import Findings, Guards
-from relayish.formats.from_torch.heap import Trimmer
-from relayish.formats.from_torch.ledger import (
-    Ledger,
+from relayish.formats.from_torch.aliases import (
+    Aliases,
     Lost,
     Refused,
     Slot,
@@ -28,11 +26,13 @@ from relayish.formats.from_torch.ledger import (
     hollow,
     memory_of,
 )
+from relayish.formats.from_torch.guards import Findings, Guards
+from relayish.formats.from_torch.heap import Trimmer
 from relayish.formats.from_torch.naming import Name, name_of
 from relayish.formats.from_torch.nesting import leaves, mapped
 from relayish.formats.from_torch.rules import RULES, Call, Operand
 from relayish.formats.from_torch.scalars import DTYPES, Scalar, as_dtype, scalar
-from relayish.formats.importing import Builder, Value
+from relayish.formats.importing import Builder, Traced
 
 _READS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "is_nonzero"}
 _TEXTS = {"__repr__", "__format__"}
@@ -52,7 +52,7 @@ def _example(leaf: Any) -> Any:
 class Tracer(TorchFunctionMode):
     def __init__(self, b: Builder, weights: Mapping[str, Any], known: Findings) -> None:
         super().__init__()
-        self.b, self.ledger, self.guards = b, Ledger(b, weights), Guards(b, known)
+        self.b, self.aliases, self.guards = b, Aliases(b, weights), Guards(b, known)
         self.problems: dict[tuple[Any, str], Diagnostic] = {}
         self.passive = False
         """Whether calls only run, as the passes of a loop whose body is traced already do."""
@@ -86,7 +86,7 @@ class Tracer(TorchFunctionMode):
         for slot in results:
             slot.lost = True
 
-    def staged(self, make: Callable[[], Any]) -> Value:
+    def staged(self, make: Callable[[], Any]) -> Traced:
         with self.b.at(places.user_span()):
             return self.b.value(make())
 
@@ -122,7 +122,7 @@ class Tracer(TorchFunctionMode):
             leaf.used = True
             return Operand(leaf.value, leaf)
         if isinstance(leaf, torch.Tensor):
-            return Operand(self.ledger.read(self.ledger.slot(leaf)), hollow(leaf))
+            return Operand(self.aliases.read(self.aliases.slot(leaf)), hollow(leaf))
         return leaf
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -138,20 +138,20 @@ class Tracer(TorchFunctionMode):
             with self.watch.expecting():
                 return self._heap.count(func(*mapped(_example, args), **mapped(_example, kwargs)))
 
-        if name.base in _TEXTS and not self.passive and self.ledger.slot(args[0]).traced:
+        if name.base in _TEXTS and not self.passive and self.aliases.slot(args[0]).traced:
             if not places.only_reports():
                 message = "Python cannot use the elements of a traced tensor as text"
                 self.report(Refused(message, "only print or log it", "unsupported-python"))
         if self.passive or name.base in _HARMLESS or name.is_predicate:
             return run()
-        slots = [self.ledger.slot(tensor) for tensor in leaves((args, kwargs), torch.Tensor)]
+        slots = [self.aliases.slot(tensor) for tensor in leaves((args, kwargs), torch.Tensor)]
         if name.base in _MEASURES | _READS and slots and slots[0].traced:
             return self._numbers(name.base, slots[0], run(), [*args[1:], *kwargs.values()])
         return self._call(name, run, slots, args, dict(kwargs))
 
     def _numbers(self, name: str, slot: Slot, result: Any, axes: list[Any]) -> Any:
         with self.building():
-            x, shape = self.ledger.read(slot), slot.tensor().shape
+            x, shape = self.aliases.read(slot), slot.tensor().shape
             if name in _MEASURES or name == "tolist":
                 pairs = zip(self.b.sizes(x), shape, strict=True)
                 sizes = [
@@ -171,7 +171,7 @@ class Tracer(TorchFunctionMode):
             return self.handed_out(number) if name == "item" else type(result)(number)
         return result
 
-    def _listed(self, x: Value, example: Any, sizes: list[int]) -> Any:
+    def _listed(self, x: Traced, example: Any, sizes: list[int]) -> Any:
         if sizes:
             return [self._listed(self.b.value(x[i]), n, sizes[1:]) for i, n in enumerate(example)]
         return scalar(self, as_dtype(self.b, x, DTYPES[type(example)]), example, of_data=True)
@@ -179,11 +179,11 @@ class Tracer(TorchFunctionMode):
     def _call(
         self, name: Name, run: Callable[[], Any], slots: list[Slot], args: Any, kwargs: Any
     ) -> Any:
-        ledger = self.ledger
+        aliases = self.aliases
         target = args[0] if name.mutates and args else kwargs.get("out")
         target = kwargs.get("input") if name.mutates and not args else target
-        written = ledger.slot(target) if isinstance(target, torch.Tensor) else None
-        if written and (weight := ledger.weight_in.get(memory_of(target))):
+        written = aliases.slot(target) if isinstance(target, torch.Tensor) else None
+        if written and (weight := aliases.weight_in.get(memory_of(target))):
             message = f"`forward` changes the module's own `{weight}`"
             hint = "a call keeps no state: take it as an argument, and return the new one"
             raise error("unsupported-python", message, places.user_span(), hint=hint)
@@ -194,7 +194,7 @@ class Tracer(TorchFunctionMode):
         # A constant is copied before the call, which may change it.
         with self.building() if traced else contextlib.nullcontext():
             if traced:
-                before = ledger.read(written.owner) if written else None
+                before = aliases.read(written.owner) if written else None
                 call.bind(mapped(self.operand, args), mapped(self.operand, kwargs))
         result = run()
         if not traced and not written and slots:
@@ -204,7 +204,7 @@ class Tracer(TorchFunctionMode):
             call.result = hollow(target)
             if traced:
                 with self.building(written.owner):
-                    ledger.write(written, call.values()[0], before)  # type: ignore[arg-type]
+                    aliases.write(written, call.values()[0], before)  # type: ignore[arg-type]
             else:
                 written.owner.writes += 1
             return result
@@ -228,7 +228,7 @@ class Tracer(TorchFunctionMode):
         for position, tensor in enumerate(tensors):
             parent = next((s for s in slots if memory_of(s.tensor()) == memory_of(tensor)), None)
             derive = call.replay(position) if parent and parent is slots[0] else None
-            made.append(self.ledger.add(tensor, name=name, parent=parent, derive=derive))
+            made.append(self.aliases.add(tensor, name=name, parent=parent, derive=derive))
         if traced:
             with self.building(*made):
                 for slot, value in zip(made, call.values(), strict=True):
@@ -262,7 +262,7 @@ class _Watch(TorchDispatchMode):
                 tracer.report(Refused(f"`{name}` draws random numbers", hint))
             elif not self._expected and not tracer.passive and name not in ("detach", "alias"):
                 operands = leaves((args, kwargs), torch.Tensor)
-                if any(tracer.ledger.slot(tensor).traced for tensor in operands):
+                if any(tracer.aliases.slot(tensor).traced for tensor in operands):
                     message = "this call runs TorchScript or an extension, which cannot be traced"
                     tracer.report(Refused(message, "call the Python function that it came from"))
             return func(*args, **(kwargs or {}))

@@ -16,7 +16,8 @@ from relayish.diagnostics import Error, Span, error
 from relayish.diagnostics.spans import Source
 from relayish.formats.importing.folding import MOST_ITEMS, Folder
 from relayish.formats.importing.typer import joined
-from relayish.formats.importing.values import Value
+from relayish.formats.importing.values import Traced
+from relayish.ir import dtypes as dt
 from relayish.ir import graph, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -86,8 +87,8 @@ class Builder:
         """Whether this is inside a branch or a loop, which may never run."""
         return self._folder.depth > 0
 
-    def _wrap(self, atom: ir.Atom) -> Value:
-        return Value(atom, self._folder)
+    def _wrap(self, atom: ir.Atom) -> Traced:
+        return Traced(atom, self._folder)
 
     def size(self, name: str | None = None) -> Dim:
         """A size for an input's type: the one of this name, or else a new one."""
@@ -96,7 +97,7 @@ class Builder:
             self._symbols[key] = walk.unique(identifier(name or "n"), set(self._symbols.values()))
         return Dim.of(Symbol(self._symbols[key]))
 
-    def input(self, name: str, dtype: Any, shape: Sequence[int | str | None] = ()) -> Value:
+    def input(self, name: str, dtype: Any, shape: Sequence[int | str | None] = ()) -> Traced:
         """The next parameter. `dtype` may be a whole type."""
         type_ = dtype
         if not isinstance(dtype, ty.Type):
@@ -111,15 +112,15 @@ class Builder:
     def _has(self, symbol: Any) -> bool:
         return symbol.name in self._symbols.values()
 
-    def constant(self, array: Any, name: str = "constant") -> Value:
+    def constant(self, array: Any, name: str = "constant") -> Traced:
         array, span = as_array(array, self.span), self.span
         if span is self._whole and array.ndim:
             span = self._place(f"weight `{name}`: {ty.tensor(array.shape, array.dtype.name)}")
         return self._wrap(ir.constant(array, name or "constant", span))
 
-    def value(self, node: Any) -> Value:
+    def value(self, node: Any) -> Traced:
         """Emit an expression, or make a constant of a number or an array."""
-        if isinstance(node, Value):
+        if isinstance(node, Traced):
             return node
         if isinstance(node, bool | int | float) and not isinstance(node, np.generic):
             node = np.asarray(node, np.float32 if isinstance(node, float) else None)
@@ -143,27 +144,27 @@ class Builder:
             self._folder.declare(field, known)
         return tuple(self.values(self._wrap(field)) for field in fields)
 
-    def name(self, value: Value, name: str) -> Value:
+    def name(self, value: Traced, name: str) -> Traced:
         """Name a variable in printed IR, or a weight that has no name yet."""
         if isinstance(value.atom, ir.Var) or getattr(value.atom, "name", "") == "constant":
             self._names.setdefault(value.atom, name)
         return value
 
-    def sizes(self, x: Value) -> list[Any]:
+    def sizes(self, x: Traced) -> list[Any]:
         """Each size as a number, or else as a scalar value."""
         shape = x.shape
         return [self.value(shape[i]) if d.value is None else d.value for i, d in enumerate(x.dims)]
 
-    def shape(self, x: Value) -> Value:
+    def shape(self, x: Traced) -> Traced:
         return self.vector(self.sizes(x))
 
-    def vector(self, items: Sequence[Any]) -> Value:
+    def vector(self, items: Sequence[Any]) -> Traced:
         """An int64 tensor of numbers and scalar values."""
         if not any(isinstance(item, graph.Node) for item in items):
             return self.constant(np.array(items, np.int64))
         return self.value(ops.stack([np.int64(n) if isinstance(n, int) else n for n in items]))
 
-    def items(self, x: Value) -> list[Any]:
+    def items(self, x: Traced) -> list[Any]:
         """The elements of a small tensor, each as a number or else as a scalar value."""
         if x.constant is not None:
             return list(x.constant.ravel().tolist())
@@ -178,7 +179,7 @@ class Builder:
             raise self.error("rank-mismatch", message)
         return [self.value(flat[i]) for i in range(count)]
 
-    def ints(self, x: Value, what: str) -> list[int]:
+    def ints(self, x: Traced, what: str) -> list[int]:
         if x.constant is None:
             raise self.error("unsupported-operator", f"{what} must be constant, not computed")
         return [int(number) for number in x.constant.flat]
@@ -189,10 +190,10 @@ class Builder:
             return Dim.of(item)
         return self._typer.static(self.value(item).atom)
 
-    def follows_from_sizes(self, value: Value) -> bool:
+    def follows_from_sizes(self, value: Traced) -> bool:
         return value.atom in self._folder.of_sizes
 
-    def broadcast(self, *operands: Any, skip: int = 0) -> list[Value]:
+    def broadcast(self, *operands: Any, skip: int = 0) -> list[Traced]:
         """Operands whose sizes fit even where one turns out to be 1 only as the model runs.
 
         The last `skip` axes are left alone.
@@ -215,19 +216,19 @@ class Builder:
                     values[i] = self.value(stretch(values[i], size, axis))
         return values
 
-    def join(self, *values: Value) -> list[Value]:
+    def join(self, *values: Traced) -> list[Traced]:
         """The values at one type, in which the sizes that they disagree on are None."""
         type_ = self._joined([v.type for v in values], "these values")
         return [self.widened(value, type_) for value in values]
 
-    def join_items(self, items: Sequence[Value], rest: Value) -> tuple[list[Value], Value]:
+    def join_items(self, items: Sequence[Traced], rest: Traced) -> tuple[list[Traced], Traced]:
         """`join`, for a list and for items that are to go into it."""
         types = [*ty.children(rest.type), *(item.type for item in items)]
         type_ = self._joined(types, "the items of a list")
         widened = [self.widened(item, type_) for item in items]
         return widened, self.widened(rest, ty.DataType(NIL.data, (type_,)))
 
-    def widened(self, value: Value, type_: ty.Type) -> Value:
+    def widened(self, value: Traced, type_: ty.Type) -> Traced:
         """The same value, at a type that forgets some of its sizes."""
         if value.type == type_:
             return value
@@ -245,13 +246,13 @@ class Builder:
         var = ir.Var("", self._typer.annotation(type_) if varies else None, self.span)
         return self._folder.declare(var, type_)
 
-    def _condition(self, condition: Any) -> Value:
+    def _condition(self, condition: Any) -> Traced:
         value = self.value(condition)
-        if value.element != "bool":
+        if value.element != dt.BOOL:
             raise self.error("dtype-mismatch", f"a condition must be bool, not {value.type}")
         return self.value(ops.reshape(value, ())) if value.rank else value
 
-    def _unless(self, condition: Value, jump: ir.Jump, *args: ir.Atom, message: str = "") -> None:
+    def _unless(self, condition: Traced, jump: ir.Jump, *args: ir.Atom, message: str = "") -> None:
         if condition.constant is None or not condition.constant:
             stay = ir.Block((), ir.Exit(ir.Jump.YIELD, (), self.span))
             leave = ir.Block((), ir.Exit(jump, args, self.span, message))
@@ -280,7 +281,7 @@ class Builder:
         exit_ = ir.Exit(ir.Jump.YIELD, tuple(result.atom for result in results), self.span)
         return ir.Block(tuple(lets), exit_), [result.type for result in results]
 
-    def branch(self, condition: Any, then: Trace, otherwise: Trace) -> list[Value]:
+    def branch(self, condition: Any, then: Trace, otherwise: Trace) -> list[Traced]:
         """The results of the side that the condition picks.
 
         What only one side requires of the inputs' sizes must not bind the other, so such sides
@@ -330,7 +331,7 @@ class Builder:
 
     def loop(
         self, initial: Sequence[Any], condition: Callable[..., Any], body: Trace, length: Any = None
-    ) -> list[Value]:
+    ) -> list[Traced]:
         """`while condition(*carried): carried = body(*carried)`, giving the last carried values.
 
         What `body` gives beyond them is stacked, into `length` rows if that is given, and follows.
@@ -375,7 +376,7 @@ class Builder:
         stacked = zip(final[len(first) :], rows, strict=True)
         return final[: len(first)] + [self._stacked(ys, row, length) for ys, row in stacked]
 
-    def _stacked(self, newest_first: Value, row: Value, length: Any) -> Value:
+    def _stacked(self, newest_first: Traced, row: Traced, length: Any) -> Traced:
         rows = self.value(ops.stack(ops.unstack(newest_first, reverse=True)))
         if length is None and all(size.value is not None for size in row.dims):
             return rows

@@ -17,19 +17,19 @@ import numpy as np
 from relayish import limits
 from relayish.diagnostics import Span, error
 from relayish.formats.importing.typer import Typer
+from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.arrays import as_array, is_array
 from relayish.ir.dims import Dim
 from relayish.ir.linker import Linker
 from relayish.ir.lowering import Lowering
-from relayish.ops.record import REGISTRY, Family, Fault
+from relayish.ops.folding import IN_A_FILE, OF_INDICES, elements, fold
+from relayish.ops.record import REGISTRY, Family
 from relayish.ops.structure import MEASURES
 
 MOST_ITEMS = 64
 MOST_BINDINGS = 1_000_000
-_MOST_GROWTH = 4096  # elements that a folded result may have beyond those of its operands
-_MOST_INDICES = 1 << 20  # the same for integers: files spell a slice as an index for each element
 _MOVES = {
     "getitem", "take", "reshape", "expand_dims", "squeeze", "transpose", "flip", "broadcast_to",
     "concatenate", "stack",
@@ -51,10 +51,6 @@ def _count(type_: ty.Type) -> int | None:
     sizes = [size.value for size in type_.shape if size.value is not None]
     fixed = len(sizes) == type_.rank and isinstance(type_.dtype, ty.DType)
     return math.prod(sizes) if fixed else None
-
-
-def _size(value: Any) -> int:
-    return sum(map(_size, value)) if isinstance(value, tuple) else int(np.size(value))
 
 
 class Folder(Lowering):
@@ -147,20 +143,17 @@ class Folder(Lowering):
         if (count := _count(type_)) is None:
             return self._shortcut(expr, type_)
         assert isinstance(type_, ty.TensorType)
-        if count > _MOST_GROWTH + sum(_count(self.typer.type(arg)) or 0 for arg in expr.args):
+        if count > IN_A_FILE + sum(_count(self.typer.type(arg)) or 0 for arg in expr.args):
             limits.TENSOR.check_bytes(
                 count * np.dtype(type_.element).itemsize, "this tensor", let.span
             )
         if not type_.rank and type_.element in ty.INTS:
             number = self.typer.static(var).value
-            if number is not None and abs(number) < 2 ** (31 if type_.element == "int32" else 63):
+            if number is not None and abs(number) < 2 ** (31 if type_.element == dt.INT32 else 63):
                 return ir.Const(type_.dtype.dtype.type(number), let.span)  # type: ignore[union-attr]
         args = self._constants(let)
         if all(arg is not None for arg in args):
-            growth = _MOST_INDICES if type_.element in ty.INTS else _MOST_GROWTH
-            if count > growth + sum(map(_size, args)):
-                return None
-            return self._computed(let, expr, args, type_)
+            return self._computed(let, expr, args, type_, count)
         if found := self._shortcut(expr, type_):
             return found
         if count > MOST_ITEMS or (items := self._follow(let, expr, args, type_)) is None:
@@ -187,26 +180,17 @@ class Folder(Lowering):
                 map(typed, map(self.constant, let.expr.args), self.typer.operand_types(let))
             )
 
-    def _evaluate(self, expr: ir.Prim, args: Sequence[Any], type_: ty.Type) -> np.ndarray | None:
-        """None where it fails, which is then left for the running model to report."""
-        op = REGISTRY[expr.op]
-        extra = {"result": type_} if op.sees_type else {}
-        try:
-            with np.errstate(all="ignore"):
-                return np.asarray(op.evaluate(*args, **expr.attrs, **extra))
-        except Fault:
-            return None
-
     def _computed(
-        self, let: ir.Let, expr: ir.Prim, args: Sequence[Any], type_: ty.TensorType
+        self, let: ir.Let, expr: ir.Prim, args: Sequence[Any], type_: ty.TensorType, count: int
     ) -> ir.Atom | None:
-        if (result := self._evaluate(expr, args, type_)) is None:
+        growth = OF_INDICES if type_.element in ty.INTS else IN_A_FILE
+        if (result := fold(expr.op, args, expr.attrs, count, growth, type_)) is None:
             return None
         operands = [part for arg in expr.args for part in self.fields.get(arg, (arg,))]
         weights = [a for a in operands if isinstance(a, ir.Weight)]
         source = max(weights, key=lambda w: (w.name != "constant", w.value.size), default=None)
         if type_.rank and type_.element in ty.FLOATS:
-            if source is None or result.size > sum(map(_size, args)):
+            if source is None or count > elements(tuple(args)):
                 # Zeros for a state, or a repeated row, are not something to store or to train.
                 self._filled[let.targets[0]] = result
                 return None
@@ -314,5 +298,5 @@ class Folder(Lowering):
         scalar = np.dtype(type_.element).type
         table = [ir.Const(scalar(a.value), a.span) if isinstance(a, ir.Const) else a for a in table]
         first = tuple(positions) if expr.args[0] in self.fields else positions[0]
-        moved = self._evaluate(expr, [first, *rest], type_)
+        moved = fold(expr.op, [first, *rest], expr.attrs, result=type_)
         return None if moved is None else np.array(np.array(table, object)[moved], object)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from relayish.diagnostics import Diagnostic, Error, Label, caller_span, error
-from relayish.formats.files import read_start, unreadable
+from relayish.storage.files import read_start, unreadable
 
 _MOST_PLACES = 10
 _KINDS = {

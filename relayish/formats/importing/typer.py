@@ -52,7 +52,7 @@ class Typer(Inference):
     def declare(self, var: ir.Var, type_: ty.Type | None = None) -> None:
         """Type a variable that no operator binds: by its annotation, or else as given."""
         known = type_ if type_ is not None and var.type is None else self._declared(self.root, var)
-        self.root.values[var] = instance.Value(known)
+        self.root.values[var] = instance.Inferred(known)
 
     def infer(self, let: ir.Let) -> None:
         self._most += 10

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from relayish.diagnostics import error
+from relayish.ir import dtypes as dt
 from relayish.ir import graph
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from relayish.formats.importing.folding import Folder
 
 
-class Value(graph.Known):
+class Traced(graph.Known):
     """An emitted node whose type is known, and whose contents may be."""
 
     __slots__ = ("_folder",)
@@ -45,7 +46,7 @@ class Value(graph.Known):
         return self.tensor.rank
 
     @property
-    def element(self) -> str:
+    def element(self) -> dt.Element:
         return self.tensor.element
 
     @property

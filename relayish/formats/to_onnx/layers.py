@@ -12,6 +12,7 @@ from relayish.formats.exporting.graph import Tensor
 from relayish.formats.exporting.tensors import Tensors
 from relayish.formats.exporting.writer import Declined
 from relayish.formats.to_onnx.operators import reduction
+from relayish.ir import dtypes as dt
 from relayish.ops.record import normal_axes
 from relayish.ops.windows import Slide, each_axis
 
@@ -93,7 +94,7 @@ def _layer_norm(g: Tensors, call: Call) -> Tensor:
         raise Declined
     weight = call["weight"] or g.constant(np.ones(shape, x.dtype))
     inputs = [x, weight, *filter(None, [call["bias"]])]
-    if x.dtype != "float32" or any(part.shape != shape for part in inputs[1:]):
+    if x.dtype != dt.FLOAT32 or any(part.shape != shape for part in inputs[1:]):
         raise Declined
     return g.node("LayerNormalization", inputs, x.spec, axis=axes[0], epsilon=float(call["eps"]))
 

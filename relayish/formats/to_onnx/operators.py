@@ -12,9 +12,10 @@ from relayish.formats.exporting import derived
 from relayish.formats.exporting.graph import Size, Spec, Tensor
 from relayish.formats.exporting.tensors import WHOLE, Cut, Tensors
 from relayish.formats.exporting.writer import Target
+from relayish.ir import dtypes as dt
 
-ONNX = Target("ONNX", loop="Loop", counter="int64", stacks=True, rules=dict(derived.RULES))
-ELEMENT_TYPES = {"float32": 1, "int32": 6, "int64": 7, "bool": 9, "float64": 11}
+ONNX = Target("ONNX", loop="Loop", counter=dt.INT64, stacks=True, rules=dict(derived.RULES))
+ELEMENT_TYPES = {dt.FLOAT32: 1, dt.INT32: 6, dt.INT64: 7, dt.BOOL: 9, dt.FLOAT64: 11}
 _FAR = 2**63 - 1
 _SAME = {
     "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow",
@@ -54,12 +55,12 @@ for _table, _rule in (
 
 @ONNX.rule("relu")
 def _relu(g: Tensors, out: Spec, x: Tensor) -> Tensor:
-    return g.node("Relu", [x], out) if x.dtype.startswith("float") else g.each("maximum", x, 0)
+    return g.node("Relu", [x], out) if dt.of(x.dtype).is_float else g.each("maximum", x, 0)
 
 
 @ONNX.rule("remainder")
 def _remainder(g: Tensors, out: Spec, a: Tensor, b: Tensor) -> Tensor:
-    if a.dtype.startswith("int"):
+    if dt.of(a.dtype).is_int:
         return g.node("Mod", [a, b], out)
     # C's remainder has the sign of the dividend, and Python's that of the divisor.
     rest = g.node("Mod", [a, b], out, fmod=1)
@@ -70,12 +71,12 @@ def _remainder(g: Tensors, out: Spec, a: Tensor, b: Tensor) -> Tensor:
 @ONNX.rule("floor_divide")
 def _floor_divide(g: Tensors, out: Spec, a: Tensor, b: Tensor) -> Tensor:
     whole = g.node("Div", [g.each("subtract", a, g.each("remainder", a, b)), b], out)
-    return whole if a.dtype.startswith("int") else g.each("rint", whole)
+    return whole if dt.of(a.dtype).is_int else g.each("rint", whole)
 
 
 @ONNX.rule("where")
 def _where(g: Tensors, out: Spec, test: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    if out.dtype != "bool":
+    if out.dtype != dt.BOOL:
         return g.node("Where", [test, a, b], out)
     otherwise = g.each("logical_and", g.each("logical_not", test), b)
     return g.each("logical_or", g.each("logical_and", test, a), otherwise)
@@ -83,7 +84,7 @@ def _where(g: Tensors, out: Spec, test: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 @ONNX.rule("any")
 def _any(g: Tensors, out: Spec, x: Tensor, axis: Sequence[int], keepdims: bool) -> Tensor:
-    return g.each("greater", g.reduce("sum", g.cast(x, "int64"), axis, keepdims), 0)
+    return g.each("greater", g.reduce("sum", g.cast(x, dt.INT64), axis, keepdims), 0)
 
 
 @ONNX.rule("all")
@@ -104,12 +105,12 @@ def _reshape(g: Tensors, out: Spec, x: Tensor, sizes: Sequence[Size]) -> Tensor:
 
 @ONNX.rule("expand_dims")
 def _expand_dims(g: Tensors, out: Spec, x: Tensor, axis: Sequence[int]) -> Tensor:
-    return g.node("Unsqueeze", [x, g.constant(axis, "int64")], out)
+    return g.node("Unsqueeze", [x, g.constant(axis, dt.INT64)], out)
 
 
 @ONNX.rule("squeeze")
 def _squeeze(g: Tensors, out: Spec, x: Tensor, axis: Sequence[int]) -> Tensor:
-    return g.node("Squeeze", [x, g.constant(axis, "int64")], out)
+    return g.node("Squeeze", [x, g.constant(axis, dt.INT64)], out)
 
 
 @ONNX.rule("transpose")
@@ -177,7 +178,7 @@ def _scatter(
 
 @ONNX.rule("cumsum")
 def _cumsum(g: Tensors, out: Spec, x: Tensor, axis: int) -> Tensor:
-    return g.node("CumSum", [x, g.constant(axis, "int64")], out)
+    return g.node("CumSum", [x, g.constant(axis, dt.INT64)], out)
 
 
 @ONNX.rule("top_k_indices")
@@ -188,5 +189,5 @@ def _top_k(g: Tensors, out: Spec, x: Tensor, k: Tensor, axis: int, largest: bool
 
 @ONNX.rule("check")
 def _check(g: Tensors, holds: Tensor) -> None:
-    at = g.cast(g.each("logical_not", holds), "int64")
+    at = g.cast(g.each("logical_not", holds), dt.INT64)
     g.node("Gather", [g.constant(np.zeros(1, np.int64)), at], at.spec, axis=0)

@@ -11,6 +11,7 @@ from relayish.diagnostics import error
 from relayish.formats.exporting.graph import Body, Node, Tensor, all_nodes, reads
 from relayish.formats.exporting.lowering import Lowered, Port
 from relayish.formats.to_onnx.operators import ELEMENT_TYPES
+from relayish.ir import dtypes as dt
 from relayish.ir import walk
 from relayish.ir.dims import Dim
 
@@ -76,7 +77,7 @@ class _Protos:
 
     def subgraph(self, body: Body, name: str) -> Any:
         """Each output of a body must be a value of its own, made by one of its nodes."""
-        inputs = [*body.inputs[:1], Tensor("bool", (), name="go"), *body.inputs[1:]]
+        inputs = [*body.inputs[:1], Tensor(dt.BOOL, (), name="go"), *body.inputs[1:]]
         made, outputs = {x for node in body.nodes for x in node.outputs}, []
         for x in body.outputs:
             outputs.append(Port(self.name(x) if x in made else self.fresh("result"), x, ()))
@@ -93,7 +94,7 @@ class _Protos:
         }
         if node.bodies and not node.outputs:
             # It holds only checks, but ONNX wants a result.
-            node.outputs = [Tensor("bool", (), name="checked")]
+            node.outputs = [Tensor(dt.BOOL, (), name="checked")]
             for body in node.bodies:
                 body.outputs.append(node.inputs[node.op == "Loop"] or body.outputs[0])
         keys = ("body",) if node.op == "Loop" else ("then_branch", "else_branch")

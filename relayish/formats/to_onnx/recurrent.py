@@ -13,6 +13,7 @@ from relayish.formats.exporting.graph import Body, Node, Spec, Tensor, captured,
 from relayish.formats.exporting.tensors import Tensors, with_size
 from relayish.formats.exporting.values import Value
 from relayish.formats.exporting.writer import Declined
+from relayish.ir import dtypes as dt
 from relayish.nn.activations import ACTIVATIONS
 
 _GATES = {"lstm": "iofg", "gru": "zrn", "rnn": "h"}
@@ -85,7 +86,7 @@ def _layer(g: Tensors, call: Call) -> Value:
     lengths = lengths and per_row(lengths)
     first = [state and per_row(state, hidden) for state in map(call.state, names)]
     inputs = [xs, weight("w_ih"), weight("w_hh"), weight("b_ih", "b_hh")]
-    inputs += [lengths and g.cast(lengths, "int32"), *(x and g.expand(x, 0) for x in first)]
+    inputs += [lengths and g.cast(lengths, dt.INT32), *(x and g.expand(x, 0) for x in first)]
     inputs.append(weight("peephole", order="iof"))
     state = Spec(xs.dtype, (1, batch, hidden))
     results = [Spec(xs.dtype, (steps, *state.shape)), *[state] * len(names)]

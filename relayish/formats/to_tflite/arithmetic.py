@@ -12,14 +12,15 @@ from relayish.formats.exporting.graph import Spec, Tensor
 from relayish.formats.exporting.tensors import Tensors, plain
 from relayish.formats.exporting.writer import Target
 from relayish.formats.flatbuffer import schema
+from relayish.ir import dtypes as dt
 
 TFLITE = Target(
     "TFLite",
     loop="WHILE",
-    counter="int32",
+    counter=dt.INT32,
     stacks=False,
     rules=dict(derived.RULES),
-    lacks="float64",
+    lacks=dt.FLOAT64,
 )
 _SAME = {
     "subtract": "SUB", "multiply": "MUL", "divide": "DIV", "remainder": "FLOOR_MOD",
@@ -50,17 +51,17 @@ def _same(op: str, g: Tensors, out: Spec, *inputs: Tensor) -> Tensor:
 
 def _narrow(op: str, g: Tensors, out: Spec, *inputs: Tensor) -> Tensor:
     """An operator with no int64 kernel. A number that int32 cannot hold fails a check."""
-    if out.dtype != "int64":
+    if out.dtype != dt.INT64:
         return g.node(op, inputs, out)
-    narrow = [g.cast(x, "int32") for x in inputs]
-    result = g.cast(g.node(op, narrow, Spec("int32", out.shape)), "int64")
+    narrow = [g.cast(x, dt.INT32) for x in inputs]
+    result = g.cast(g.node(op, narrow, Spec(dt.INT32, out.shape)), dt.INT64)
     tests = [
-        g.each("equal", g.cast(n, "int64"), x)
+        g.each("equal", g.cast(n, dt.INT64), x)
         for n, x in zip(narrow, inputs, strict=True)
-        if g.cast(n, "int64") is not x
+        if g.cast(n, dt.INT64) is not x
     ]
     if op == "POW":
-        size = g.each("abs", g.each("power", *(g.cast(x, "float32") for x in inputs)))
+        size = g.each("abs", g.each("power", *(g.cast(x, dt.FLOAT32) for x in inputs)))
         tests.append(g.each("less", size, 2.0**31))
     for test in tests:
         g.check(g.reduce("all", test, range(test.rank)), f"{op} works only within int32")
@@ -74,10 +75,10 @@ def reduction(
 
 
 def _position(op: str, g: Tensors, out: Spec, x: Tensor, axis: int, keepdims: bool) -> Tensor:
-    if x.dtype == "int64":
+    if x.dtype == dt.INT64:
         best = g.reduce("max" if op == "ARG_MAX" else "min", x, [axis], keepdims=True)
-        op, x = "ARG_MAX", g.cast(g.each("equal", x, best), "int32")
-    return g.node(op, [x, g.constant(axis, "int32")], out, outputType=tensor_type("int64"))
+        op, x = "ARG_MAX", g.cast(g.each("equal", x, best), dt.INT32)
+    return g.node(op, [x, g.constant(axis, dt.INT32)], out, outputType=tensor_type(dt.INT64))
 
 
 for _table, _rule in (
@@ -102,7 +103,7 @@ def _add(g: Tensors, out: Spec, a: Tensor, b: Tensor) -> Tensor:
 def _is_dense(matrix: Tensor) -> bool:
     return (
         matrix.rank == 2
-        and matrix.dtype == "float32"
+        and matrix.dtype == dt.FLOAT32
         and matrix.value is not None
         and 0 not in matrix.shape
     )
@@ -122,7 +123,7 @@ def _matmul(g: Tensors, out: Spec, a: Tensor, b: Tensor) -> Tensor:
         return g.squeeze(product := g.matmul(a, g.expand(b, 1)), product.rank - 1)
     if a.rank == 1:
         return g.squeeze(product := g.matmul(g.expand(a, 0), b), product.rank - 2)
-    if out.dtype == "float32":
+    if out.dtype == dt.FLOAT32:
         return g.node("BATCH_MATMUL", [a, b], out)
     terms = g.each("multiply", g.expand(a, a.rank), g.expand(b, b.rank - 2))
     return g.reduce("sum", terms, [terms.rank - 2])
@@ -130,19 +131,19 @@ def _matmul(g: Tensors, out: Spec, a: Tensor, b: Tensor) -> Tensor:
 
 @TFLITE.rule("relu")
 def _relu(g: Tensors, out: Spec, x: Tensor) -> Tensor:
-    return g.node("RELU", [x], out) if x.dtype == "float32" else g.each("maximum", x, 0)
+    return g.node("RELU", [x], out) if x.dtype == dt.FLOAT32 else g.each("maximum", x, 0)
 
 
 @TFLITE.rule("abs")
 def _abs(g: Tensors, out: Spec, x: Tensor) -> Tensor:
-    if x.dtype == "float32":
+    if x.dtype == dt.FLOAT32:
         return g.node("ABS", [x], out)
     return g.each("maximum", x, g.each("negative", x))
 
 
 @TFLITE.rule("sign")
 def _sign(g: Tensors, out: Spec, x: Tensor) -> Tensor:
-    if x.dtype == "float32":
+    if x.dtype == dt.FLOAT32:
         return g.node("SIGN", [x], out)
     return g.each("minimum", g.each("maximum", x, -1), 1)
 
@@ -178,20 +179,20 @@ def _astype(g: Tensors, out: Spec, x: Tensor, dtype: str) -> Tensor:
 
 @TFLITE.rule("cumsum")
 def _cumsum(g: Tensors, out: Spec, x: Tensor, axis: int) -> Tensor:
-    return g.node("CUMSUM", [x, g.constant(axis, "int32")], out)
+    return g.node("CUMSUM", [x, g.constant(axis, dt.INT32)], out)
 
 
 @TFLITE.rule("top_k_indices")
 def _top_k(g: Tensors, out: Spec, x: Tensor, k: Tensor, axis: int, largest: bool) -> Tensor:
     if not largest:
-        x = g.each("negative" if x.dtype == "float32" else "invert", x)
+        x = g.each("negative" if x.dtype == dt.FLOAT32 else "invert", x)
     x = g.move(x, axis, -1)
     shape = (*x.shape[:-1], out.shape[axis])
-    _, at = g.nodes("TOPK_V2", [x, k], [Spec(x.dtype, shape), Spec("int32", shape)])
-    return g.cast(g.move(at, -1, axis), "int64")
+    _, at = g.nodes("TOPK_V2", [x, k], [Spec(x.dtype, shape), Spec(dt.INT32, shape)])
+    return g.cast(g.move(at, -1, axis), dt.INT64)
 
 
 @TFLITE.rule("check")
 def _check(g: Tensors, holds: Tensor) -> None:
-    at = g.cast(g.each("logical_not", holds), "int32")
+    at = g.cast(g.each("logical_not", holds), dt.INT32)
     g.node("GATHER", [g.constant(np.zeros(1, np.int32)), at], at.spec, axis=0)

@@ -6,6 +6,7 @@ import numpy as np
 
 from relayish.formats.exporting.graph import Body, Node, Spec, Tensor, captured, reads
 from relayish.formats.exporting.tensors import Tensors, plain
+from relayish.ir import dtypes as dt
 
 
 def close(g: Tensors, body: Body) -> None:
@@ -33,7 +34,7 @@ def _never_empty(g: Tensors, body: Body, loop: Node) -> list[Node]:
         widths = [int(not size) for size in param.shape]
         spec = Spec(param.dtype, tuple(n if n is None else n or 1 for n in param.shape))
         sizes = [(n or 0) + width for n, width in zip(first.shape, widths, strict=True)]
-        margins = g.constant([(width, 0) for width in widths], "int32")
+        margins = g.constant([(width, 0) for width in widths], dt.INT32)
         with g.inside(body):
             loop.inputs[k + 2] = (
                 g.node("PAD", [first, margins], spec)
@@ -42,7 +43,7 @@ def _never_empty(g: Tensors, body: Body, loop: Node) -> list[Node]:
             )
         with g.inside(step):
             step.outputs[k + 1] = g.node("PAD", [step.outputs[k + 1], margins], spec)
-        bounds = [g.constant(row, "int32") for row in (widths, [-1] * param.rank)]
+        bounds = [g.constant(row, dt.INT32) for row in (widths, [-1] * param.rank)]
         for place, tensors, at in ((opening, step.inputs, k + 1), (after, loop.outputs, k)):
             place.nodes.append(Node("SLICE", [wide := Tensor(*spec), *bounds], [tensors[at]]))
             tensors[at] = wide
@@ -54,7 +55,7 @@ def _close_branch(g: Tensors, node: Node) -> None:
     outer = captured(*node.bodies)
     if not node.outputs:
         # It holds only checks, but a subgraph needs a result.
-        node.outputs = [Tensor("bool", ())]
+        node.outputs = [Tensor(dt.BOOL, ())]
         for side in node.bodies:
             side.outputs = [g.constant(True)]
     for side in node.bodies:
@@ -69,15 +70,15 @@ def _close_loop(g: Tensors, node: Node) -> None:
     (number, *params), (go, *following) = step.inputs, step.outputs
     outer = captured(step)
     outer += [count] if count and count.value is None and count not in outer else []
-    test, going = Body(), Tensor("bool", ())
+    test, going = Body(), Tensor(dt.BOOL, ())
     added: list[tuple[Tensor | None, Tensor, Tensor]] = [(x, x, x) for x in outer]
     if count is None or plain(start) is not True or plain(go) is not True:
         added.insert(0, (start, going, go))
         test.outputs = [going]
     if count or number in set(reads(step)):
         with g.inside(step):
-            later = g.node("ADD", [number, g.constant(1, "int32")], number.spec)
-        added.insert(0, (g.constant(0, "int32"), number, later))
+            later = g.node("ADD", [number, g.constant(1, dt.INT32)], number.spec)
+        added.insert(0, (g.constant(0, dt.INT32), number, later))
     with g.inside(test):
         if count:
             below = g.node("LESS", [number, count], going.spec)

@@ -14,6 +14,7 @@ from relayish.formats.exporting.graph import Spec, Tensor
 from relayish.formats.exporting.tensors import WHOLE, Tensors, is_zero
 from relayish.formats.exporting.writer import Declined
 from relayish.formats.to_tflite.arithmetic import reduction
+from relayish.ir import dtypes as dt
 from relayish.ops.record import normal_axes
 from relayish.ops.windows import Slide, each_axis
 
@@ -48,7 +49,7 @@ def _padded(g: Tensors, x: Tensor, pairs: Pairs, value: Tensor | None = None) ->
     if not np.any(pairs):
         return x
     shape = tuple(n if n is None else n + sum(p) for n, p in zip(x.shape, pairs, strict=True))
-    inputs = [x, g.constant(pairs, "int32")]
+    inputs = [x, g.constant(pairs, dt.INT32)]
     if value is None or is_zero(value):
         return g.node("PAD", inputs, Spec(x.dtype, shape))
     return g.node("PADV2", [*inputs, value], Spec(x.dtype, shape))
@@ -144,7 +145,7 @@ def _pool(g: Tensors, call: Call) -> Tensor:
     exact = largest or same or not (hangs or (padded and not call["count_include_pad"]))
     if not exact or any(move.dilation > 1 for move in moves):
         raise Declined
-    value = g.constant(-math.inf, "float32") if largest else None
+    value = g.constant(-math.inf, dt.FLOAT32) if largest else None
     x, options = _framed(g, _channels_last(g, call.args[0]), moves, same, value)
     options |= {"filterHeight": moves[0].taps, "filterWidth": moves[1].taps}
     y = g.node("MAX_POOL_2D" if largest else "AVERAGE_POOL_2D", [x], _result(call, x), **options)
@@ -154,13 +155,13 @@ def _pool(g: Tensors, call: Call) -> Tensor:
 def _pad(g: Tensors, call: Call) -> Tensor:
     (x, value), mode = call.args, call["mode"]
     pairs = np.broadcast_to(np.array(call["pad_width"]), (x.rank, 2)).tolist()
-    if not 0 < x.rank <= _MOST_PADDED or x.dtype == "bool" or mode in ("edge", "wrap"):
+    if not 0 < x.rank <= _MOST_PADDED or x.dtype == dt.BOOL or mode in ("edge", "wrap"):
         raise Declined
     if mode == "constant":
         return _padded(g, x, pairs, value)
     if any(max(p) >= (size or 1) for size, p in zip(x.shape, pairs, strict=True)):
         raise Declined
-    inputs = [x, g.constant(pairs, "int32")]
+    inputs = [x, g.constant(pairs, dt.INT32)]
     return g.node("MIRROR_PAD", inputs, call.result, mode=int(mode == "symmetric"))
 
 

@@ -10,6 +10,7 @@ from relayish.formats.exporting.tensors import Tensors
 from relayish.formats.exporting.values import Value
 from relayish.formats.exporting.writer import Declined
 from relayish.formats.flatbuffer import CIRCLE_GRU_OPERANDS, schema
+from relayish.ir import dtypes as dt
 
 VARIABLE = Made("variable", (), {})
 """The source of a tensor in which an operator keeps its state."""
@@ -75,7 +76,7 @@ def _stateful(g: Tensors, call: Call, operator: str) -> tuple[_Sequence, int]:
 
 
 def _variable(name: str, *shape: int | None) -> Tensor:
-    return Tensor("float32", shape, name=name, made=VARIABLE)
+    return Tensor(dt.FLOAT32, shape, name=name, made=VARIABLE)
 
 
 def _biases(g: Tensors, call: Call, order: str) -> list[Tensor]:
@@ -105,7 +106,7 @@ def lstm(g: Tensors, call: Call) -> Value:
     ys = g.node(
         operator,
         [*inputs, *operands("gain")],
-        Spec("float32", (*steps.xs.shape[:2], width)),
+        Spec(dt.FLOAT32, (*steps.xs.shape[:2], width)),
         fusedActivationFunction=activation,
         cellClip=float(call["cell_clip"] or 0),
         projClip=float(call["projection_clip"] or 0),
@@ -123,7 +124,7 @@ def rnn(g: Tensors, call: Call) -> Value:
     ys = g.node(
         operator,
         [*inputs, _variable("h", steps.batch, hidden)],
-        Spec("float32", (*steps.xs.shape[:2], hidden)),
+        Spec(dt.FLOAT32, (*steps.xs.shape[:2], hidden)),
         fusedActivationFunction=activation,
         timeMajor=not steps.time,
     )
@@ -144,14 +145,14 @@ def gru(g: Tensors, call: Call) -> Value:
     state, sizes = call.state("h"), [g.size(steps.xs, 1), hidden]
     given = {
         "xs": steps.xs,
-        "h": g.broadcast_to(state, sizes) if state else g.zeros(sizes, "float32"),
+        "h": g.broadcast_to(state, sizes) if state else g.zeros(sizes, dt.FLOAT32),
     }
     for name in ("w_ih", "b_ih", "w_hh", "b_hh"):
         given[name] = call[name] and g.concatenate(call.gates(g, name, "zrn"), 0)
     ys = g.node(
         "GRU",
         [given[name] for name in CIRCLE_GRU_OPERANDS],
-        Spec("float32", (steps.xs.shape[0] if sequences else 1, steps.batch, hidden)),
+        Spec(dt.FLOAT32, (steps.xs.shape[0] if sequences else 1, steps.batch, hidden)),
         fusedActivationFunction=activation,
         returnSequences=sequences,
         timeMajor=True,

@@ -9,6 +9,7 @@ from typing import Any
 from relayish.formats.exporting.graph import Size, Spec, Tensor
 from relayish.formats.exporting.tensors import WHOLE, Cut, Tensors, known, plain
 from relayish.formats.to_tflite.arithmetic import tensor_type
+from relayish.ir import dtypes as dt
 
 _MOST_SLICED, _MOST_TRANSPOSED = 5, 6  # the ranks that STRIDED_SLICE and TRANSPOSE take
 _INT32 = 2**31 - 1
@@ -25,7 +26,7 @@ def _fixed(out: Spec) -> list[Size] | None:
 def _expand_dims(g: Tensors, out: Spec, x: Tensor, axis: Sequence[int]) -> Tensor:
     if (sizes := _fixed(out)) is not None:
         return g.reshape(x, sizes)
-    return g.node("EXPAND_DIMS", [g.expand(x, *axis[:-1]), g.constant(axis[-1], "int32")], out)
+    return g.node("EXPAND_DIMS", [g.expand(x, *axis[:-1]), g.constant(axis[-1], dt.INT32)], out)
 
 
 def _squeeze(g: Tensors, out: Spec, x: Tensor, axis: Sequence[int]) -> Tensor:
@@ -65,15 +66,15 @@ def _concatenate(g: Tensors, out: Spec, *parts: Tensor, axis: int) -> Tensor:
 
 
 def _split(g: Tensors, out: Spec, x: Tensor, parts: int, axis: int) -> list[Tensor]:
-    if x.dtype == "bool":
-        return [g.cast(part, "bool") for part in g.split(g.cast(x, "int32"), parts, axis)]
-    return g.nodes("SPLIT", [g.constant(axis, "int32"), x], [out] * parts, numSplits=parts)
+    if x.dtype == dt.BOOL:
+        return [g.cast(part, dt.BOOL) for part in g.split(g.cast(x, dt.INT32), parts, axis)]
+    return g.nodes("SPLIT", [g.constant(axis, dt.INT32), x], [out] * parts, numSplits=parts)
 
 
 def _bound(g: Tensors, end: Size | None) -> Size:
     if not isinstance(end, Tensor):
         return max(min(end or 0, _INT32), -_INT32)
-    if end.dtype == "int64" and not end.source("astype"):
+    if end.dtype == dt.INT64 and not end.source("astype"):
         return g.each("maximum", g.each("minimum", end, _INT32), -_INT32)
     return end
 
@@ -101,7 +102,7 @@ def _flip(g: Tensors, out: Spec, x: Tensor, axis: int) -> Tensor:
 
 def _wrapped(g: Tensors, at: Tensor, size: Size) -> Tensor:
     """Positions from the front. One that is out of range stays so."""
-    at = g.cast(at, "int32") if at.value is not None or at.source("astype") else at
+    at = g.cast(at, dt.INT32) if at.value is not None or at.source("astype") else at
     return g.each("where", g.each("less", at, 0), g.each("add", at, g.cast(size, at.dtype)), at)
 
 
@@ -130,7 +131,7 @@ def _flat_positions(g: Tensors, x: Tensor, at: Tensor, axis: int) -> Tensor:
             else g.expand(g.arange(0, size), *range(1, x.rank - k))
         )
         terms.append(
-            own if plain(stride) == 1 else g.each("multiply", own, g.cast(stride, "int32"))
+            own if plain(stride) == 1 else g.each("multiply", own, g.cast(stride, dt.INT32))
         )
         stride = g.counted("multiply", stride, size)
     return functools.reduce(lambda a, b: g.each("add", a, b), terms)
@@ -164,8 +165,8 @@ def _with_rows(g: Tensors, x: Tensor, at: Tensor, new: Tensor, mode: str) -> Ten
     # Of repeated positions the last wins. A row that none names reads its own old value.
     count, written = g.size(x, 0), g.size(at, 0)
     every = g.concatenate([g.arange(0, count), at], 0)
-    inputs = [g.arange(0, g.counted("add", count, written)), every, g.cast(count, "int32")]
-    last = g.node("UNSORTED_SEGMENT_MAX", inputs, Spec("int32", x.shape[:1]))
+    inputs = [g.arange(0, g.counted("add", count, written)), every, g.cast(count, dt.INT32)]
+    last = g.node("UNSORTED_SEGMENT_MAX", inputs, Spec(dt.INT32, x.shape[:1]))
     return g.take(g.concatenate([x, new], 0), last, 0, wraps=False)
 
 
@@ -184,7 +185,7 @@ def rebuild_rows(g: Tensors, out: Spec, rows: Tensor, number: Tensor, row: Tenso
 
 
 def _sizes(g: Tensors, out: Spec, x: Tensor) -> Tensor:
-    return g.node("SHAPE", [x], out, outType=tensor_type("int32"))
+    return g.node("SHAPE", [x], out, outType=tensor_type(dt.INT32))
 
 
 RULES: dict[str, Callable[..., Any]] = {

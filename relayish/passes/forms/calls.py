@@ -17,8 +17,8 @@ from relayish.ir import types as ty
 from relayish.ir.linker import Definition
 from relayish.passes.emit import Emitter
 from relayish.passes.forms.staging import staged
-from relayish.passes.forms.views import WHOLE, Definitions, View, key_of, rank_of, tidied, view_of
 from relayish.passes.simplify import simplify_function
+from relayish.passes.views import WHOLE, Definitions, View, key_of, rank_of, tidied, view_of
 
 Layers = Mapping[str, Definition]
 """The composites "lstm", "gru" and "rnn", which are written in a layer above the passes."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from relayish.ir import nodes as ir
 from relayish.passes.forms.terms import ONE, Activated, Bias, Product, Term, Terms, width_of
-from relayish.passes.forms.views import View
+from relayish.passes.views import View
 
 Source = ir.Atom | View
 _MOST_GATES = 4

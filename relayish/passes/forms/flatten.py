@@ -12,14 +12,13 @@ from dataclasses import replace
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
-from relayish.passes import inline, loops, traits
+from relayish.passes import inline, loops, manager, traits
 from relayish.passes.emit import Emitter
-from relayish.passes.expand import expand
+from relayish.passes.manager import Group, Pass, Passes
 from relayish.passes.notes import Notes
-from relayish.passes.patterns import flatten_patterns
+from relayish.passes.pipeline import required
 from relayish.passes.simplify import simplify_function
 
-_MOST_ROUNDS = 12
 _MOST_INLINED = 20_000  # bindings; beyond this a function stays a call
 LAYER_OPERATORS = ("conv", "conv_transpose", "max_pool", "avg_pool", "pad_with", "mean")
 """Derived operators that other formats have too. Nothing could put their expansions together."""
@@ -42,22 +41,19 @@ def flatten(
 ) -> ir.Program:
     """`keep` chooses among the composites, and the `derived` operators are not expanded."""
     kept = {name: f for name, f in program.functions.items() if is_composite(f) and keep(f)}
-    functions = {
-        name: kept.get(name) or (replace(f, attrs={}) if is_composite(f) else f)
-        for name, f in flatten_patterns(expand(program, keep=derived)).functions.items()
-    }
-    program, before = ir.Program(functions, program.entry), None
-    for _ in range(_MOST_ROUNDS):
-        program = _round(program, kept)
-        outline = {name: _outline(f) for name, f in program.functions.items()}
-        if outline == before:
-            break
-        before = outline
-    return program
 
+    def unnamed(program: ir.Program, notes: Notes) -> ir.Program:
+        return walk.map_functions(
+            program, lambda f: kept.get(f.name) or (replace(f, attrs={}) if is_composite(f) else f)
+        )
 
-def _outline(function: ir.Function) -> list[tuple[type, int]]:
-    return [(type(let.expr), len(let.expr.args)) for let in walk.all_lets(function.body)]
+    inlining = Pass("inline_all", lambda program, notes: _round(program, kept))
+    passes: Passes = [
+        *required(keep=derived),
+        Pass("unname", unnamed),
+        Group([inlining], repeats=True),
+    ]
+    return manager.run(program, passes)
 
 
 def _round(program: ir.Program, kept: dict[str, ir.Function]) -> ir.Program:

@@ -23,14 +23,14 @@ from relayish.passes.emit import Emitter, integer
 from relayish.passes.forms.calls import Layers, fold_calls
 from relayish.passes.forms.cells import Cell, cells_in
 from relayish.passes.forms.flatten import flatten, is_composite
-from relayish.passes.forms.rows import with_row_writes
 from relayish.passes.forms.softmax import fuse_softmax
 from relayish.passes.forms.staging import staged
-from relayish.passes.forms.sweeps import Integers, Sweep, reads, sweep_of
 from relayish.passes.forms.terms import Terms
-from relayish.passes.forms.views import Definitions, View, rank_of, tidied
 from relayish.passes.forms.weights import weights_of
+from relayish.passes.induction import Integers, Sweep, reads, sweep_of
 from relayish.passes.simplify import simplify_function
+from relayish.passes.views import Definitions, View, rank_of, tidied
+from relayish.passes.write_rows import with_row_writes
 
 
 def recognise(program: ir.Program, layers: Layers) -> ir.Program:

@@ -19,7 +19,7 @@ from relayish.ops.record import normal_axes
 from relayish.passes import traits
 from relayish.passes.emit import Emitter
 from relayish.passes.forms.staging import staged
-from relayish.passes.forms.views import WHOLE, Definitions, key_of, rank_of
+from relayish.passes.views import WHOLE, Definitions, key_of, rank_of
 
 Axes = tuple[int, ...]
 

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.dims import Dim
-from relayish.passes.forms.sweeps import Sweep
-from relayish.passes.forms.views import WHOLE, Definitions, View, key_of, rank_of, view_of
+from relayish.passes.induction import Sweep
+from relayish.passes.views import WHOLE, Definitions, View, key_of, rank_of, view_of
 
 _MOST_MONOMIALS = 48
 _DEEPEST = 60

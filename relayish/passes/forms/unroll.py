@@ -17,7 +17,7 @@ from relayish.ir import walk
 from relayish.ir.lists import element_of
 from relayish.passes.emit import Emitter
 from relayish.passes.forms.flatten import flatten, repeats
-from relayish.passes.forms.known import Known, meet, too_large
+from relayish.passes.forms.partial_evaluation import PartialEvaluator, meet, too_large
 from relayish.passes.simplify import simplify_function
 
 _LEAVING = (ir.Jump.BREAK, ir.Jump.RETURN)
@@ -102,7 +102,7 @@ class _Job:
         )
 
 
-class _Unroller(Known):
+class _Unroller(PartialEvaluator):
     def __init__(self, job: _Job) -> None:
         super().__init__(job.length)
         self.job = job

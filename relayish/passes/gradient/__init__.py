@@ -11,7 +11,7 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ops.differential import GRADIENT
-from relayish.passes import traits
+from relayish.passes import manager, traits
 from relayish.passes.gradient import prepare
 from relayish.passes.gradient.activity import Activity, Leaves
 from relayish.passes.gradient.closures import defunctionalise, holds_function
@@ -27,7 +27,7 @@ from relayish.passes.simplify import simplify
 def differentiate(program: ir.Program, notes: Notes | None = None) -> ir.Program:
     """With `notes`, what is differentiated is first hoisted and batched, and they say how."""
     if _passes_functions(program):
-        program = prepare.looped(prepare.primitive(program), notes or Notes())
+        program = manager.run(program, prepare.LOOPED, notes)
         program = defunctionalise(program) if _passes_functions(program) else program
     while requests := _requests(program):
         # An inner gradient comes first: to an outer one it is then code like any other.
@@ -67,10 +67,9 @@ def _part(program: ir.Program, entry: str) -> ir.Program:
 def _replaced(
     program: ir.Program, caller: ir.Function, let: ir.Let, closure: ir.Closure, notes: Notes | None
 ) -> ir.Program:
-    primal = prepare.primitive(_part(program, closure.function))
-    primal = defunctionalise(prepare.looped(primal, notes or Notes()))
+    primal = defunctionalise(manager.run(_part(program, closure.function), prepare.LOOPED, notes))
     if notes is not None:
-        primal = prepare.batched(primal, notes)
+        primal = manager.run(primal, prepare.BATCHED, notes)
     primal = walk.map_functions(primal, prepare.copy_rows)
     gradient = _gradient(primal, let, notes or Notes())
     if notes is not None:

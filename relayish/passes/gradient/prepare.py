@@ -6,6 +6,7 @@ Batching comes before differentiation because the gradient of batched code is ba
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,44 +15,34 @@ from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.passes import traits
 from relayish.passes.batch import batch
-from relayish.passes.contract import contract
 from relayish.passes.emit import Emitter
-from relayish.passes.expand import expand
-from relayish.passes.forms.rows import write_rows
 from relayish.passes.hoist import hoist, hoist_from_recursion
-from relayish.passes.inline import inline
-from relayish.passes.loops import make_loops
-from relayish.passes.notes import Notes
-from relayish.passes.patterns import flatten_patterns
-from relayish.passes.simplify import simplify
-from relayish.passes.specialise import specialise
+from relayish.passes.manager import Pass, Passes
+from relayish.passes.pipeline import INLINE, SIMPLIFY, looping, required
+from relayish.passes.reassociate import reassociate
 from relayish.passes.trees import batch_trees
+from relayish.passes.write_rows import write_rows
 
-_MOST_ROUNDS = 8
 _UPDATES = ("scatter", "put_along_axis")
+# No matrix is packed yet: the backward code needs each one in the other layout too.
+_HOIST = Pass("hoist", partial(hoist, pack=False))
 
-
-def primitive(program: ir.Program) -> ir.Program:
-    return simplify(flatten_patterns(expand(program, for_backend=True, keep={"stop_gradient"})))
-
-
-def looped(program: ir.Program, notes: Notes) -> ir.Program:
-    outline = None
-    for _ in range(_MOST_ROUNDS):
-        before, outline = outline, {n: traits.size(f.body) for n, f in program.functions.items()}
-        if outline == before or not walk.callees(program.main):
-            break
-        program = simplify(specialise(inline(make_loops(program, notes)), closures=True))
-    return program
-
-
-def batched(program: ir.Program, notes: Notes) -> ir.Program:
-    """No matrix is packed yet: the backward code needs each one in the other layout too."""
-    program = write_rows(program, notes)
-    program = simplify(contract(hoist(program, notes, pack=False), notes))
-    program = batch(hoist(program, notes, pack=False), notes, whole=True)
-    program = hoist_from_recursion(batch_trees(program, notes, adding=True), notes)
-    return simplify(hoist(inline(simplify(program)), notes, pack=False))
+PRIMITIVE: Passes = [*required(for_backend=True, keep={"stop_gradient"}), SIMPLIFY]
+LOOPED: Passes = [*PRIMITIVE, looping(closures=True)]
+BATCHED: Passes = [
+    Pass("write_rows", write_rows),
+    _HOIST,
+    Pass("reassociate", reassociate),
+    SIMPLIFY,
+    _HOIST,
+    Pass("batch", partial(batch, whole=True)),
+    Pass("batch_trees", partial(batch_trees, adding=True)),
+    Pass("hoist_from_recursion", hoist_from_recursion),
+    SIMPLIFY,
+    INLINE,
+    _HOIST,
+    SIMPLIFY,
+]
 
 
 def copy_rows(function: ir.Function) -> ir.Function:

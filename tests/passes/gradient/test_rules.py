@@ -15,6 +15,7 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ops.record import REGISTRY, Family
+from relayish.passes import manager
 from relayish.passes.gradient import prepare
 from relayish.passes.gradient.rules import FLAT, RULES
 from relayish.passes.monomorphise import monomorphise
@@ -172,7 +173,7 @@ def test_every_primitive_that_can_give_floats_has_a_rule_and_a_case():
     met = {"astype"}  # below
     for name in CASES:
         _, typed = Binding(loss_of(name)).check(arguments(name, (3, 4, 2), 0))
-        for function in prepare.primitive(monomorphise(typed)).functions.values():
+        for function in manager.run(monomorphise(typed), prepare.PRIMITIVE).functions.values():
             met |= {x.expr.op for x in walk.all_lets(function.body) if isinstance(x.expr, ir.Prim)}
     assert {*RULES, *FLAT} - met == {"stop_gradient"}
     tests = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "any", "all"}

@@ -10,7 +10,8 @@ from relayish import ops
 from relayish.formats.from_keras.description import mapped
 from relayish.formats.from_keras.layers.activations import activate
 from relayish.formats.from_keras.rules import Call, Options, ranked, rule, with_bias
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 
 _NOISE = (
     "Dropout",
@@ -30,7 +31,7 @@ def _unchanged(call: Call, x: Any, *, data_format: Any = None) -> Any:
 def _input(call: Call, x: Any) -> Any:
     """That of an inner model, which converts what it is given."""
     wanted = call.layer.policy
-    converts = wanted in ("float32", "float64", "int32", "int64") and x.element != wanted
+    converts = wanted in (dt.FLOAT32, dt.FLOAT64, dt.INT32, dt.INT64) and x.element != wanted
     return ops.astype(x, wanted) if converts else x
 
 
@@ -85,7 +86,7 @@ def _einsum_dense(
 def _embedding(
     call: Call, x: Any, *, input_dim: int, output_dim: int, mask_zero: bool = False
 ) -> Any:
-    ids = x if x.element.startswith("int") else ops.astype(x, "int32")
+    ids = x if x.element.is_int else ops.astype(x, dt.INT32)
     y = ops.take(call.weight("embeddings", input_dim, output_dim), ids, axis=0)
     return call.masked(y, ops.not_equal(x, 0) if mask_zero else None)
 
@@ -109,12 +110,12 @@ def _time_distributed(call: Call, x: Any, mask: Any = None) -> Any:
     kept = mask if call.hands_masks_on else None
     if inner.kind in ("Dense", "Dropout"):
         return call.masked(call.apply(inner, x), kept)
-    batch, steps = b.sizes(x if isinstance(x, Value) else x[0])[:2]
+    batch, steps = b.sizes(x if isinstance(x, Traced) else x[0])[:2]
 
-    def joined(value: Value) -> Any:
+    def joined(value: Traced) -> Any:
         return ops.reshape(value, [batch * steps, *b.sizes(value)[2:]])
 
-    def parted(value: Value) -> Any:
+    def parted(value: Traced) -> Any:
         return ops.reshape(value, [batch, steps, *b.sizes(value)[1:]])
 
     def result(y: Any) -> Any:

@@ -15,9 +15,10 @@ from relayish import ops
 from relayish.formats.from_keras.description import flatten
 from relayish.formats.from_keras.layers import activations
 from relayish.formats.from_keras.rules import DTYPES, Call, rule
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 
-_WIDTHS = ("bool", "int32", "int64", "float32", "float64")
+_WIDTHS = (dt.BOOL, dt.INT32, dt.INT64, dt.FLOAT32, dt.FLOAT64)
 _UNARY: dict[str, Callable[..., Any]] = {
     "abs absolute": ops.abs, "negative": ops.negative, "exp": ops.exp, "expm1": ops.expm1,
     "log": ops.log, "log1p": ops.log1p, "sqrt": ops.sqrt, "square": ops.square, "sin": ops.sin,
@@ -47,14 +48,14 @@ def operation(names: str) -> Any:
     return rule(*(f"op:{name}" for name in names.split()))
 
 
-def _promoted(call: Call, *operands: Any, least: str = "bool") -> list[Any]:
+def _promoted(call: Call, *operands: Any, least: str = dt.BOOL) -> list[Any]:
     """At the widest dtype among them. Numbers and lists only decide between whole and not."""
-    dtypes = [least, *(x.element for x in operands if isinstance(x, Value))]
-    dtypes += ["float32"] * any(isinstance(leaf, float) for leaf in flatten(operands))
+    dtypes = [least, *(x.element for x in operands if isinstance(x, Traced))]
+    dtypes += [dt.FLOAT32] * any(isinstance(leaf, float) for leaf in flatten(operands))
     dtype = max(dtypes, key=_WIDTHS.index)
 
     def converted(x: Any) -> Any:
-        if isinstance(x, Value):
+        if isinstance(x, Traced):
             return x if x.element == dtype else ops.astype(x, dtype)
         return call.b.constant(np.asarray(x, dtype))
 
@@ -66,8 +67,8 @@ def _axis(axis: Any) -> Any:
 
 
 def _sizes(call: Call, shape: Any) -> list[Any]:
-    sizes = call.b.items(shape) if isinstance(shape, Value) else flatten(shape)
-    return [ops.astype(n, "int64") if isinstance(n, Value) else n for n in sizes]
+    sizes = call.b.items(shape) if isinstance(shape, Traced) else flatten(shape)
+    return [ops.astype(n, dt.INT64) if isinstance(n, Traced) else n for n in sizes]
 
 
 def _unary(function: Any, call: Call, x: Any) -> Any:
@@ -100,7 +101,7 @@ for _name in _ACTIVATIONS:
 
 @operation("truediv truedivide divide")
 def _divide(call: Call, x: Any, y: Any) -> Any:
-    return ops.divide(*_promoted(call, x, y, least="float32"))
+    return ops.divide(*_promoted(call, x, y, least=dt.FLOAT32))
 
 
 @operation("softmax logsoftmax")
@@ -148,7 +149,7 @@ def _argmax(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> Any
     function = ops.argmax if "max" in call.layer.kind else ops.argmin
     if call.version == 2:
         return function(x, axis or 0)
-    return ops.astype(function(x, axis, keepdims), "int32")
+    return ops.astype(function(x, axis, keepdims), dt.INT32)
 
 
 @operation("getitem")

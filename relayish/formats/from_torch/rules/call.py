@@ -12,11 +12,12 @@ import numpy as np
 import torch
 
 from relayish import ops
-from relayish.formats.from_torch.ledger import Lost, Refused, element_of
+from relayish.formats.from_torch.aliases import Lost, Refused, element_of
 from relayish.formats.from_torch.naming import Name
 from relayish.formats.from_torch.nesting import leaves, mapped
 from relayish.formats.from_torch.scalars import Scalar, as_dtype
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 from relayish.ops.broadcasting import stretch
 
 if TYPE_CHECKING:
@@ -54,12 +55,12 @@ def rule(names: str, *, whole: bool = False) -> Callable[[Any], Any]:
     return register
 
 
-class Operand(Value):
+class Operand(Traced):
     """An argument of the call, with the symbolic number or the hollow tensor of the example."""
 
     __slots__ = ("example", "example_shape")
 
-    def __init__(self, value: Value, example: Any, shape: tuple[int, ...] | None = None) -> None:
+    def __init__(self, value: Traced, example: Any, shape: tuple[int, ...] | None = None) -> None:
         super().__init__(value.atom, value._folder)
         self.example = example
         self.example_shape = tuple(getattr(example, "shape", ())) if shape is None else shape
@@ -88,7 +89,7 @@ class Call:
         operand = self.tracer.operand
         self._arguments = lambda: (mapped(operand, args), mapped(operand, kwargs))
 
-    def values(self, first: Value | None = None) -> list[Value]:
+    def values(self, first: Traced | None = None) -> list[Traced]:
         """One for each tensor of the result. `first` takes the place of the first argument."""
         name = self.name.base
         if name not in RULES:
@@ -111,7 +112,7 @@ class Call:
         made = RULES[name].function(self, *args, **kwargs)
         return [self.b.value(node) for node in leaves(made)]
 
-    def replay(self, position: int) -> Callable[[Value], Value]:
+    def replay(self, position: int) -> Callable[[Traced], Traced]:
         return lambda parent: self.values(parent)[position]
 
     def refuse(self, what: str, hint: str | None = None) -> Refused:
@@ -133,18 +134,18 @@ class Call:
 
     def number(self, n: Any) -> Any:
         """A size or a position, which may have been given as a tensor of one element."""
-        if not isinstance(n, Value):
+        if not isinstance(n, Traced):
             return n.item() if isinstance(n, np.generic) else n
         if n.constant is not None:
             return n.constant.item()
         n = self.b.value(ops.reshape(n, ())) if n.rank else n
-        return as_dtype(self.b, n, "int64") if n.element == "int32" else n
+        return as_dtype(self.b, n, dt.INT64) if n.element == dt.INT32 else n
 
     def fixed(self, option: Any) -> Any:
         """An option that the operator needs as a constant, so that tracing fixes it."""
 
         def plain(n: Any) -> Any:
-            if not isinstance(number := self.number(n), Value):
+            if not isinstance(number := self.number(n), Traced):
                 return number
             if not isinstance(n.example, Scalar) or n.example.of_data:
                 raise self.refuse("with an option that depends on a tensor's elements")
@@ -156,14 +157,14 @@ class Call:
     def fixed_size(self, x: Operand, axis: int) -> int:
         """A size that decides how many tensors there are, so that tracing fixes it."""
         size, example = self.size(x, axis), x.example_shape[axis]
-        if isinstance(size, Value):
+        if isinstance(size, Traced):
             self.tracer.guards.take(Scalar(self.tracer, size, example, frozenset([size]), False))
         return example
 
     def aligned(self, *operands: Any, skip: int = 0) -> list[Any]:
         """Operands that broadcast. An open size that is 1 in the example may stretch, or not."""
         values = list(operands)
-        ranks = [x.rank if isinstance(x, Value) else 0 for x in operands]
+        ranks = [x.rank if isinstance(x, Traced) else 0 for x in operands]
         for axis in range(-max(ranks), -skip):
             some = [i for i, n in enumerate(ranks) if n >= -axis and values[i].dims[axis] != 1]
             dims = [values[i].dims[axis] for i in some]
@@ -179,7 +180,7 @@ class Call:
     def fitted(self, x: Any, sizes: Sequence[Any]) -> Any:
         """`x`, ready to broadcast to these sizes."""
         value = x
-        for axis in range(-min(x.rank, len(sizes)) if isinstance(x, Value) else 0, 0):
+        for axis in range(-min(x.rank, len(sizes)) if isinstance(x, Traced) else 0, 0):
             own = x.dims[axis]
             differs = own.unknown or own != self.b.dim(sizes[axis])
             if own.value is None and differs and _example_size(x, axis) == 1:

@@ -10,15 +10,16 @@ from relayish import ops
 from relayish.formats.from_torch.nesting import leaves
 from relayish.formats.from_torch.rules.call import Call, Operand, listed, rule
 from relayish.formats.from_torch.scalars import Scalar
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 
 ZEROS = "zeros"
 """The fact about a value that it is all zeros, whatever its sizes."""
 
 
-def _filled(c: Call, sizes: Any, fill: Any) -> Value:
+def _filled(c: Call, sizes: Any, fill: Any) -> Traced:
     value = c.b.value(ops.broadcast_to(c.cast(fill), [c.number(n) for n in sizes]))
-    c.facts[ZEROS, value.atom] = not isinstance(fill, Value) and fill == 0
+    c.facts[ZEROS, value.atom] = not isinstance(fill, Traced) and fill == 0
     return value
 
 
@@ -38,7 +39,7 @@ rule("zero")(lambda c, x: _filled(c, c.b.sizes(x), 0))
 
 
 @rule("new")
-def _new(c: Call, x: Value, *args: Any) -> Any:
+def _new(c: Call, x: Traced, *args: Any) -> Any:
     if len(args) == 1 and isinstance(args[0], list):
         return _tensor(c, args[0])
     if any(isinstance(arg, Operand) and not isinstance(arg.example, Scalar) for arg in args):
@@ -47,7 +48,7 @@ def _new(c: Call, x: Value, *args: Any) -> Any:
 
 
 @rule("copy")
-def _copy(c: Call, x: Value, src: Any, *non_blocking: Any) -> Any:
+def _copy(c: Call, x: Traced, src: Any, *non_blocking: Any) -> Any:
     sizes = c.b.sizes(x)
     return ops.broadcast_to(c.fitted(c.cast(src), sizes), sizes)
 
@@ -55,7 +56,7 @@ def _copy(c: Call, x: Value, src: Any, *non_blocking: Any) -> Any:
 @rule("tensor as_tensor asarray scalar_tensor")
 def _tensor(c: Call, data: Any) -> Any:
     def nested(item: Any) -> Any:
-        if not any(True for _ in leaves(item, Value)):
+        if not any(True for _ in leaves(item, Traced)):
             return c.cast(np.array(item))
         return (
             ops.stack(list(map(nested, item))) if isinstance(item, tuple | list) else c.cast(item)
@@ -70,13 +71,13 @@ rule("new_tensor")(lambda c, x, data: _tensor(c, data))
 @rule("arange")
 def _arange(c: Call, start: Any = 0, end: Any = None, step: Any = 1) -> Any:
     bounds = [c.number(n) for n in ((0, start, step) if end is None else (start, end, step))]
-    whole = all(n.element == "int64" if isinstance(n, Value) else n == int(n) for n in bounds)
-    return ops.arange(*(c.cast(n, "int64" if whole else "float64") for n in bounds))
+    whole = all(n.element == dt.INT64 if isinstance(n, Traced) else n == int(n) for n in bounds)
+    return ops.arange(*(c.cast(n, dt.INT64 if whole else dt.FLOAT64) for n in bounds))
 
 
 @rule("linspace")
 def _linspace(c: Call, start: Any, end: Any, steps: Any) -> Any:
-    start, end, steps = c.cast(start, "float64"), c.cast(end, "float64"), c.cast(steps, "int64")
+    start, end, steps = c.cast(start, dt.FLOAT64), c.cast(end, dt.FLOAT64), c.cast(steps, dt.INT64)
     gaps = ops.astype(ops.maximum(steps - 1, 1), np.float64)
     return start + ops.astype(ops.arange(steps), np.float64) * ((end - start) / gaps)
 
@@ -87,22 +88,22 @@ def _eye(c: Call, n: Any, m: Any = None) -> Any:
 
 
 @rule("triu tril")
-def _triangle(c: Call, x: Value, diagonal: Any = 0) -> Any:
+def _triangle(c: Call, x: Traced, diagonal: Any = 0) -> Any:
     rows, columns = ops.arange(c.size(x, -2))[:, None] + diagonal, ops.arange(c.size(x, -1))
     return ops.where(columns >= rows if c.name.base == "triu" else columns <= rows, x, c.cast(0))
 
 
 @rule("one_hot")
-def _one_hot(c: Call, x: Value, num_classes: Any = -1) -> Any:
-    if not isinstance(num_classes, Value) and num_classes == -1:
+def _one_hot(c: Call, x: Traced, num_classes: Any = -1) -> Any:
+    if not isinstance(num_classes, Traced) and num_classes == -1:
         num_classes = ops.max(x) + 1
     classes = ops.arange(num_classes)
     return ops.expand_dims(ops.take(classes, strict(c, x, num_classes)), -1) == classes
 
 
-def strict(c: Call, positions: Value, size: Any) -> Any:
+def strict(c: Call, positions: Traced, size: Any) -> Any:
     """Positions of which a negative one is out of range, as in torch, where it would wrap."""
     if positions.constant is not None:
         return positions
-    positions = c.cast(positions, "int64")
+    positions = c.cast(positions, dt.INT64)
     return ops.where(positions < 0, positions - size, positions)

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 
 from relayish import ops
-from relayish.formats.from_torch.ledger import DTYPES
+from relayish.formats.from_torch.aliases import DTYPES
 from relayish.formats.from_torch.rules.call import RULES, Call, Operand, rule
 from relayish.formats.from_torch.scalars import Scalar
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 from relayish.nn.activations import ACTIVATIONS
 
 
@@ -43,9 +44,9 @@ def _logit(x: Any, eps: Any = None) -> Any:
     return ops.log(x / (1 - x))
 
 
-def _erfc(x: Value) -> Any:
+def _erfc(x: Traced) -> Any:
     """`1 - erf(x)` has no digits left in the tail, which Laplace's continued fraction gives."""
-    start, depth = (1.5, 8) if x.element == "float32" else (2.0, 24)
+    start, depth = (1.5, 8) if x.element == dt.FLOAT32 else (2.0, 24)
     far = ops.clip(x, start, 30.0)
     square = far * far
     fraction = square + (2 * depth + 0.5)
@@ -102,8 +103,8 @@ for _names, _function in _UNARY.items():
     rule(_names)(_unary(_function))
 
 
-def _is_float(x: Value) -> bool:
-    return x.element.startswith("float")
+def _is_float(x: Traced) -> bool:
+    return x.element.is_float
 
 
 def _rounding(function: Callable[[Any], Any]) -> Callable[..., Any]:
@@ -111,7 +112,7 @@ def _rounding(function: Callable[[Any], Any]) -> Callable[..., Any]:
 
 
 def _test(function: Callable[[Any], Any]) -> Callable[..., Any]:
-    return lambda c, x: function(x if _is_float(x) else c.cast(x, "float32"))
+    return lambda c, x: function(x if _is_float(x) else c.cast(x, dt.FLOAT32))
 
 
 for _names, _function in {"floor": ops.floor, "ceil": ops.ceil, "trunc fix": _trunc}.items():
@@ -123,7 +124,7 @@ rule("isposinf")(_test(lambda x: x == math.inf))
 
 
 @rule("round")
-def _round(c: Call, x: Value, *, decimals: int = 0) -> Any:
+def _round(c: Call, x: Traced, *, decimals: int = 0) -> Any:
     if not _is_float(x):
         return x
     return ops.rint(x * 10.0**decimals) / 10.0**decimals if decimals else ops.rint(x)
@@ -132,13 +133,13 @@ def _round(c: Call, x: Value, *, decimals: int = 0) -> Any:
 @rule("add")
 def _add(c: Call, x: Any, other: Any, *, alpha: Any = 1) -> Any:
     x, other = c.promoted(x, other)
-    if c.dtype == "bool":
+    if c.dtype == dt.BOOL:
         return ops.logical_or(x, other)
     return x + scaled(c, other, alpha)
 
 
 def scaled(c: Call, x: Any, factor: Any) -> Any:
-    return x if not isinstance(factor, Value) and factor == 1 else x * c.cast(factor)
+    return x if not isinstance(factor, Traced) and factor == 1 else x * c.cast(factor)
 
 
 @rule("sub subtract")
@@ -152,7 +153,7 @@ rule("rsub")(lambda c, x, other, *, alpha=1: _sub(c, other, x, alpha=alpha))
 
 @rule("mul multiply")
 def _mul(c: Call, x: Any, other: Any) -> Any:
-    return (ops.logical_and if c.dtype == "bool" else ops.multiply)(*c.promoted(x, other))
+    return (ops.logical_and if c.dtype == dt.BOOL else ops.multiply)(*c.promoted(x, other))
 
 
 @rule("div divide true_divide")
@@ -169,7 +170,7 @@ def _div(c: Call, x: Any, other: Any, *, rounding_mode: str | None = None) -> An
 
 @rule("pow")
 def _pow(c: Call, x: Any, exponent: Any) -> Any:
-    if isinstance(exponent, Value) or exponent not in (1, 2, 3, 0.5, -0.5, -1):
+    if isinstance(exponent, Traced) or exponent not in (1, 2, 3, 0.5, -0.5, -1):
         return ops.power(*c.promoted(x, exponent))
     x = c.cast(x)
     root = ops.sqrt(x) if abs(exponent) == 0.5 else x
@@ -223,7 +224,7 @@ def _comparison(function: Callable[..., Any]) -> Callable[..., Any]:
         examples = [n.example if isinstance(n, Operand) else n for n in (x, other)]
         common = torch.result_type(*(n.example if isinstance(n, Scalar) else n for n in examples))
         ordered = common == torch.bool and function not in (ops.equal, ops.not_equal)
-        return function(*c.promoted(x, other, dtype="int32" if ordered else DTYPES[common]))
+        return function(*c.promoted(x, other, dtype=dt.INT32 if ordered else DTYPES[common]))
 
     return compare
 
@@ -281,19 +282,19 @@ def _addc(c: Call, x: Any, tensor1: Any, tensor2: Any, *, value: Any = 1) -> Any
 
 
 @rule("prelu")
-def _prelu(c: Call, x: Value, weight: Value) -> Any:
+def _prelu(c: Call, x: Traced, weight: Traced) -> Any:
     slope = ops.reshape(weight, (-1, *[1] * (x.rank - 2)) if x.rank > 1 else ())
     return ops.where(x < 0, slope * x, x)
 
 
 @rule("glu")
-def _glu(c: Call, x: Value, dim: int = -1) -> Any:
+def _glu(c: Call, x: Traced, dim: int = -1) -> Any:
     value, gate = ops.split(x, 2, dim)
     return value * ops.sigmoid(gate)
 
 
 @rule("to type type_as float double int long bool half bfloat16 byte char short")
-def _to(c: Call, x: Value, *target: Any, **named: Any) -> Any:
+def _to(c: Call, x: Traced, *target: Any, **named: Any) -> Any:
     """The tracer casts each result to the dtype that torch gave it."""
     return x if isinstance(c.result, torch.Tensor) else ()
 
@@ -302,6 +303,6 @@ rule("clone detach data contiguous cpu cuda alias positive real")(lambda c, x, *
 
 
 @rule("dropout feature_dropout alpha_dropout feature_alpha_dropout")
-def _dropout(c: Call, x: Value, p: Any, train: bool) -> Any:
+def _dropout(c: Call, x: Traced, p: Any, train: bool) -> Any:
     """With `train`, the tracer refuses the random numbers."""
     return x

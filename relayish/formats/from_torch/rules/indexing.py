@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from relayish import ops
-from relayish.formats.from_torch.ledger import count, updated
+from relayish.formats.from_torch.aliases import count, updated
 from relayish.formats.from_torch.nesting import leaves
 from relayish.formats.from_torch.rules.call import Call, rule
 from relayish.formats.from_torch.rules.creation import ZEROS, strict
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 from relayish.ops.view import along
 
 _WHOLE = slice(None)
 
 
-def true_positions(c: Call, mask: Any) -> Value:
+def true_positions(c: Call, mask: Any) -> Traced:
     """Where the flattened mask is true, in order."""
     flat = c.b.value(ops.ravel(mask))
     if flat.constant is not None:
@@ -25,27 +26,27 @@ def true_positions(c: Call, mask: Any) -> Value:
     return c.b.value(ops.argsort(ops.where(flat, 0, 1))[: ops.sum(flat)])
 
 
-def _coordinates(c: Call, mask: Value) -> list[Value]:
+def _coordinates(c: Call, mask: Traced) -> list[Traced]:
     flat, sizes = true_positions(c, mask), c.b.sizes(mask)
     return [c.b.value(flat // count(sizes[i + 1 :]) % n) for i, n in enumerate(sizes)]
 
 
 def _is_mask(item: Any) -> bool:
-    return isinstance(item, Value) and item.element == "bool"
+    return isinstance(item, Traced) and item.element == dt.BOOL
 
 
 def _is_whole(item: Any) -> bool:
     return isinstance(item, slice) and all(n is None for n in (item.start, item.stop, item.step))
 
 
-def _spelt_out(c: Call, x: Value, key: Any) -> list[Any]:
+def _spelt_out(c: Call, x: Traced, key: Any) -> list[Any]:
     """A key with one item for each axis of `x` and each new axis, and with no mask."""
     spread = isinstance(key, list) and any(isinstance(k, slice | list | tuple | None) for k in key)
     items: list[Any] = []
     for item in key if isinstance(key, tuple) or spread else (key,):
         if isinstance(item, list | tuple | range | np.ndarray):
-            if any(True for _ in leaves(item, Value)):
-                item = c.b.value(ops.stack([c.cast(n, "int64") for n in item]))
+            if any(True for _ in leaves(item, Traced)):
+                item = c.b.value(ops.stack([c.cast(n, dt.INT64) for n in item]))
             else:
                 array = np.array(item, None if len(item) else np.int64)
                 item = c.b.constant(array != 0 if array.dtype == np.uint8 else array)
@@ -53,7 +54,7 @@ def _spelt_out(c: Call, x: Value, key: Any) -> list[Any]:
             raise c.refuse("with a single bool as an index")
         if isinstance(item, slice):
             item = slice(c.number(item.start), c.number(item.stop), c.fixed(item.step))
-        items.append(item if isinstance(item, Value) and item.rank else c.number(item))
+        items.append(item if isinstance(item, Traced) and item.rank else c.number(item))
     used = sum(k.rank if _is_mask(k) else k is not None and k is not ... for k in items)
     full: list[Any] = []
     if not any(k is ... for k in items):
@@ -69,10 +70,10 @@ def _spelt_out(c: Call, x: Value, key: Any) -> list[Any]:
 
 
 def _is_tensor(item: Any) -> bool:
-    return isinstance(item, Value) and item.rank > 0
+    return isinstance(item, Traced) and item.rank > 0
 
 
-def _picked(c: Call, x: Value, key: list[Any]) -> Any:
+def _picked(c: Call, x: Traced, key: list[Any]) -> Any:
     """torch applies numbers and slices first, and then all the tensors together."""
     plain = [_WHOLE if _is_tensor(item) else item for item in key]
     while plain and _is_whole(plain[-1]):
@@ -94,12 +95,12 @@ def _picked(c: Call, x: Value, key: list[Any]) -> Any:
 
 
 @rule("__getitem__")
-def _getitem(c: Call, x: Value, key: Any) -> Any:
+def _getitem(c: Call, x: Traced, key: Any) -> Any:
     return _picked(c, x, _spelt_out(c, x, key))
 
 
 @rule("__setitem__")
-def _setitem(c: Call, x: Value, key: Any, value: Any) -> Any:
+def _setitem(c: Call, x: Traced, key: Any, value: Any) -> Any:
     new = c.cast(value)
     if _is_mask(key) and key.rank and all(size == 1 for size in new.dims):
         mask = ops.broadcast_to(key, c.b.sizes(x)[: key.rank])
@@ -122,7 +123,7 @@ def _setitem(c: Call, x: Value, key: Any, value: Any) -> Any:
 
 @rule("embedding")
 def _embedding(
-    c: Call, weight: Value, indices: Value, padding_idx: int = -1,
+    c: Call, weight: Traced, indices: Traced, padding_idx: int = -1,
     scale_grad_by_freq: bool = False, sparse: bool = False,
 ) -> Any:  # fmt: skip
     return ops.take(weight, strict(c, indices, c.size(weight, 0)), 0)
@@ -130,7 +131,7 @@ def _embedding(
 
 @rule("embedding_bag", whole=True)
 def _embedding_bag(
-    c: Call, ids: Value, weight: Value, offsets: Any = None, max_norm: Any = None,
+    c: Call, ids: Traced, weight: Traced, offsets: Any = None, max_norm: Any = None,
     norm_type: Any = 2, scale_grad_by_freq: bool = False, mode: str = "mean", sparse: bool = False,
     per_sample_weights: Any = None, include_last_offset: bool = False, padding_idx: Any = None,
 ) -> Any:  # fmt: skip
@@ -140,7 +141,7 @@ def _embedding_bag(
     rows = rows if per_sample_weights is None else rows * per_sample_weights[..., None]
     if ids.rank == 2:
         return getattr(ops, mode)(rows, 1)
-    starts = c.cast(offsets, "int64")
+    starts = c.cast(offsets, dt.INT64)
     bags = ops.sum(ops.arange(c.size(ids, 0))[:, None] >= starts, 1) - 1
     empty = ops.broadcast_to(c.cast(0), [c.size(starts, 0), c.size(weight, 1)])
     totals = ops.scatter(empty, bags, rows, 0, "add")
@@ -150,13 +151,13 @@ def _embedding_bag(
 
 
 @rule("index_select")
-def _index_select(c: Call, x: Value, dim: int, index: Value) -> Any:
+def _index_select(c: Call, x: Traced, dim: int, index: Traced) -> Any:
     picked = c.b.value(ops.take(x, index if index.rank else index[None], dim))
     c.facts[ZEROS, picked.atom] = c.facts.get((ZEROS, x.atom), False)
     return picked
 
 
-def _cut_to(c: Call, x: Value, index: Any, keep: int | None) -> Any:
+def _cut_to(c: Call, x: Traced, index: Any, keep: int | None) -> Any:
     """On its other axes, an index may be smaller than the tensor that it addresses."""
     key = [
         _WHOLE if axis == keep or _same_size(x, index, axis) else slice(c.size(index, axis))
@@ -165,23 +166,25 @@ def _cut_to(c: Call, x: Value, index: Any, keep: int | None) -> Any:
     return x if all(item is _WHOLE for item in key) else x[tuple(key)]
 
 
-def _same_size(x: Value, other: Value, axis: int) -> bool:
+def _same_size(x: Traced, other: Traced, axis: int) -> bool:
     return x.dims[axis] == other.dims[axis] and not x.dims[axis].unknown
 
 
 @rule("gather")
-def _gather(c: Call, x: Value, dim: int, index: Value, *, sparse_grad: bool = False) -> Any:
+def _gather(c: Call, x: Traced, dim: int, index: Traced, *, sparse_grad: bool = False) -> Any:
     positions = strict(c, index, c.size(x, dim))
     return ops.take_along_axis(_cut_to(c, x, index, dim % x.rank), positions, dim)
 
 
 @rule("take_along_dim")
-def _take_along_dim(c: Call, x: Value, indices: Value, dim: int | None = None) -> Any:
+def _take_along_dim(c: Call, x: Traced, indices: Traced, dim: int | None = None) -> Any:
     return ops.take(x, ops.ravel(indices)) if dim is None else ops.take_along_axis(x, indices, dim)
 
 
 @rule("scatter scatter_add")
-def _scatter(c: Call, x: Value, dim: int, index: Any, src: Any = None, *, value: Any = None) -> Any:
+def _scatter(
+    c: Call, x: Traced, dim: int, index: Any, src: Any = None, *, value: Any = None
+) -> Any:
     new, mode = c.cast(value if src is None else src), "add" if "add" in c.name.base else "set"
     if any(
         index.example_shape[axis] != x.example_shape[axis]
@@ -197,7 +200,9 @@ def _scatter(c: Call, x: Value, dim: int, index: Any, src: Any = None, *, value:
 
 
 @rule("index_add")
-def _index_add(c: Call, x: Value, dim: int, index: Value, source: Value, *, alpha: Any = 1) -> Any:
+def _index_add(
+    c: Call, x: Traced, dim: int, index: Traced, source: Traced, *, alpha: Any = 1
+) -> Any:
     return ops.scatter(x, index, source * c.cast(alpha), dim, "add")
 
 
@@ -207,15 +212,15 @@ rule("take")(lambda c, x, index: ops.take(x, index))
 
 
 @rule("masked_select")
-def _masked_select(c: Call, x: Value, mask: Value) -> Any:
+def _masked_select(c: Call, x: Traced, mask: Traced) -> Any:
     x, mask = c.aligned(x, mask)
     sizes = c.b.sizes(c.b.value(ops.where(mask, x, x)))
     return ops.take(ops.broadcast_to(x, sizes), true_positions(c, ops.broadcast_to(mask, sizes)))
 
 
 @rule("nonzero argwhere")
-def _nonzero(c: Call, x: Value, *, as_tuple: bool = False) -> Any:
-    axes = _coordinates(c, c.cast(x, "bool"))
+def _nonzero(c: Call, x: Traced, *, as_tuple: bool = False) -> Any:
+    axes = _coordinates(c, c.cast(x, dt.BOOL))
     return axes if as_tuple else ops.stack(axes, 1)
 
 
@@ -223,5 +228,5 @@ def _nonzero(c: Call, x: Value, *, as_tuple: bool = False) -> Any:
 def _diff(c: Call, x: Any, n: int = 1, dim: int = -1) -> Any:
     for _ in range(n):
         later, earlier = x[along(dim, slice(1, None))], x[along(dim, slice(-1))]
-        x = later != earlier if c.dtype == "bool" else later - earlier
+        x = later != earlier if c.dtype == dt.BOOL else later - earlier
     return x

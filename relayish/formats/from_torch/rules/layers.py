@@ -9,7 +9,8 @@ import numpy as np
 
 from relayish import ops
 from relayish.formats.from_torch.rules.call import Call, listed, rule
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 from relayish.nn import composites
 
 
@@ -27,14 +28,14 @@ def _each(c: Call, option: Any) -> tuple[Any, ...]:
     return tuple(items * _spatial(c) if len(items) == 1 else items)
 
 
-def _batched(c: Call, x: Value, layer: Callable[[Any], Any]) -> Any:
+def _batched(c: Call, x: Traced, layer: Callable[[Any], Any]) -> Any:
     """torch also takes one item with no batch axis."""
     return layer(x) if x.rank == _spatial(c) + 2 else layer(x[None])[0]
 
 
 @rule(_family("conv{}d"))
 def _conv(
-    c: Call, x: Value, weight: Value, bias: Any = None, stride: Any = 1, padding: Any = 0,
+    c: Call, x: Traced, weight: Traced, bias: Any = None, stride: Any = 1, padding: Any = 0,
     dilation: Any = 1, groups: Any = 1,
 ) -> Any:  # fmt: skip
     padding = padding if isinstance(padding, str) else _each(c, padding)
@@ -44,7 +45,7 @@ def _conv(
 
 @rule(_family("conv_transpose{}d"))
 def _conv_transpose(
-    c: Call, x: Value, weight: Value, bias: Any = None, stride: Any = 1, padding: Any = 0,
+    c: Call, x: Traced, weight: Traced, bias: Any = None, stride: Any = 1, padding: Any = 0,
     output_padding: Any = 0, groups: Any = 1, dilation: Any = 1,
 ) -> Any:  # fmt: skip
     edges = _each(c, padding), _each(c, output_padding)
@@ -52,10 +53,10 @@ def _conv_transpose(
     return _batched(c, x, lambda x: ops.conv_transpose(x, weight, bias, *options))
 
 
-def _covers(c: Call, x: Value, kernel_size: Any, *plain: Any) -> bool:
+def _covers(c: Call, x: Traced, kernel_size: Any, *plain: Any) -> bool:
     """Whether the window is written as the whole of an open axis: `max_pool1d(x, x.size(2))`."""
     kernel = listed([kernel_size])
-    if len(kernel) != _spatial(c) or not any(isinstance(n, Value) for n in kernel):
+    if len(kernel) != _spatial(c) or not any(isinstance(n, Traced) for n in kernel):
         return False
     pairs = zip(kernel, x.dims[-len(kernel) :], strict=True)
     return all(plain) and all(c.b.dim(n) == size and not size.unknown for n, size in pairs)
@@ -71,7 +72,7 @@ def _stride(c: Call, stride: Any) -> Any:
 
 @rule(_family("max_pool{}d"))
 def _max_pool(
-    c: Call, x: Value, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1,
+    c: Call, x: Traced, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1,
     ceil_mode: bool = False,
 ) -> Any:  # fmt: skip
     padding, dilation = _each(c, padding), _each(c, dilation)
@@ -83,7 +84,7 @@ def _max_pool(
 
 @rule(_family("avg_pool{}d"))
 def _avg_pool(
-    c: Call, x: Value, kernel_size: Any, stride: Any = None, padding: Any = 0,
+    c: Call, x: Traced, kernel_size: Any, stride: Any = None, padding: Any = 0,
     ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: Any = None,
 ) -> Any:  # fmt: skip
     if divisor_override is not None:
@@ -96,7 +97,7 @@ def _avg_pool(
 
 
 @rule(_family("adaptive_avg_pool{0}d adaptive_max_pool{0}d"), whole=True)
-def _adaptive_pool(c: Call, x: Value, output_size: Any, return_indices: bool = False) -> Any:
+def _adaptive_pool(c: Call, x: Traced, output_size: Any, return_indices: bool = False) -> Any:
     if return_indices:
         raise c.refuse("with return_indices")
     wanted, largest = listed([output_size]), "max" in c.name.base
@@ -121,7 +122,7 @@ def _adaptive_pool(c: Call, x: Value, output_size: Any, return_indices: bool = F
 def _times(c: Call, size: Any, factor: float) -> Any:
     if factor == int(factor):
         return size * int(factor)
-    return c.cast(c.cast(size, "float64") * factor, "int64")
+    return c.cast(c.cast(size, dt.FLOAT64) * factor, dt.INT64)
 
 
 def _drops_factor(mode: str, old: Any, new: Any, news: list[Any]) -> Any:
@@ -135,7 +136,7 @@ def _drops_factor(mode: str, old: Any, new: Any, news: list[Any]) -> Any:
 
 @rule("interpolate", whole=True)
 def _interpolate(
-    c: Call, x: Value, size: Any = None, scale_factor: Any = None, mode: str = "nearest",
+    c: Call, x: Traced, size: Any = None, scale_factor: Any = None, mode: str = "nearest",
     align_corners: Any = None, recompute_scale_factor: Any = None, antialias: bool = False,
 ) -> Any:  # fmt: skip
     if antialias or not mode.endswith(("nearest", "nearest-exact", "linear")):
@@ -167,11 +168,11 @@ def _interpolate(
     return x
 
 
-def _by_channel(x: Value, vector: Any) -> Any:
+def _by_channel(x: Traced, vector: Any) -> Any:
     return vector[(..., *[None] * (x.rank - 2))] if x.rank > 2 else vector
 
 
-def _affine(x: Value, y: Any, weight: Any, bias: Any) -> Any:
+def _affine(x: Traced, y: Any, weight: Any, bias: Any) -> Any:
     y = y if weight is None else y * _by_channel(x, weight)
     return y if bias is None else y + _by_channel(x, bias)
 
@@ -185,7 +186,7 @@ def _normalised(
 
 @rule("batch_norm instance_norm")
 def _batch_norm(
-    c: Call, x: Value, weight: Any, bias: Any, running_mean: Any, running_var: Any,
+    c: Call, x: Traced, weight: Any, bias: Any, running_mean: Any, running_var: Any,
     own_statistics: bool, momentum: Any, eps: float, cudnn_enabled: bool = False,
 ) -> Any:  # fmt: skip
     if own_statistics:
@@ -197,7 +198,7 @@ def _batch_norm(
 
 @rule("layer_norm")
 def _layer_norm(
-    c: Call, x: Value, normalized_shape: Any, weight: Any = None, bias: Any = None,
+    c: Call, x: Traced, normalized_shape: Any, weight: Any = None, bias: Any = None,
     eps: float = 1e-5, cudnn_enable: bool = True,
 ) -> Any:  # fmt: skip
     return _normalised(x, _last(len(listed([normalized_shape]))), eps, weight, bias)
@@ -205,7 +206,7 @@ def _layer_norm(
 
 @rule("group_norm", whole=True)
 def _group_norm(
-    c: Call, x: Value, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
+    c: Call, x: Traced, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Any:
     sizes = c.b.sizes(x)
     groups = ops.reshape(x, [sizes[0], num_groups, sizes[1] // num_groups, *sizes[2:]])
@@ -213,7 +214,9 @@ def _group_norm(
 
 
 @rule("rms_norm")
-def _rms_norm(c: Call, x: Value, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Any:
+def _rms_norm(
+    c: Call, x: Traced, normalized_shape: Any, weight: Any = None, eps: Any = None
+) -> Any:
     eps = float(np.finfo(x.element).eps) if eps is None else eps
     y = x / ops.sqrt(ops.mean(x * x, _last(len(listed([normalized_shape]))), True) + eps)
     return y if weight is None else y * weight

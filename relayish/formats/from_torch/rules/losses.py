@@ -7,7 +7,7 @@ from typing import Any
 from relayish import ops
 from relayish.formats.from_torch.rules.call import Call, rule
 from relayish.formats.from_torch.rules.creation import strict
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
 from relayish.nn.activations import ACTIVATIONS
 
 _NONE, _MEAN = 0, 1  # torch's numbers for `reduction`
@@ -20,13 +20,15 @@ def _reduced(losses: Any, reduction: int) -> Any:
 
 
 @rule("mse_loss l1_loss")
-def _distance(c: Call, x: Value, target: Value, reduction: int = _MEAN) -> Any:
+def _distance(c: Call, x: Traced, target: Traced, reduction: int = _MEAN) -> Any:
     gap = ops.subtract(*c.promoted(x, target))
     return _reduced(gap * gap if c.name.base == "mse_loss" else ops.abs(gap), reduction)
 
 
 @rule("binary_cross_entropy_with_logits")
-def _binary(c: Call, x: Value, target: Value, weight: Any, pos_weight: Any, reduction: int) -> Any:
+def _binary(
+    c: Call, x: Traced, target: Traced, weight: Any, pos_weight: Any, reduction: int
+) -> Any:
     share = 1 if pos_weight is None else 1 + (pos_weight - 1) * target
     losses = (1 - target) * x + share * ACTIVATIONS["softplus"](-x)
     return _reduced(losses if weight is None else losses * weight, reduction)
@@ -34,7 +36,7 @@ def _binary(c: Call, x: Value, target: Value, weight: Any, pos_weight: Any, redu
 
 @rule("nll_loss_nd cross_entropy_loss")
 def _classes(
-    c: Call, x: Value, target: Value, weight: Any, reduction: int, ignore_index: int,
+    c: Call, x: Traced, target: Traced, weight: Any, reduction: int, ignore_index: int,
     label_smoothing: float = 0.0,
 ) -> Any:  # fmt: skip
     if label_smoothing or target.rank == x.rank:

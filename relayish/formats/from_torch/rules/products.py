@@ -6,29 +6,32 @@ import math
 from typing import Any
 
 from relayish import ops
-from relayish.formats.from_torch.ledger import count
+from relayish.formats.from_torch.aliases import count
 from relayish.formats.from_torch.rules.call import Call, listed, rule
 from relayish.formats.from_torch.rules.elementwise import scaled
 from relayish.formats.from_torch.rules.shapes import repeat_interleave
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 
 
 @rule("matmul mm bmm mv dot linalg_matmul")
-def _matmul(c: Call, x: Value, other: Any = None, *, mat2: Any = None) -> Any:
+def _matmul(c: Call, x: Traced, other: Any = None, *, mat2: Any = None) -> Any:
     return ops.matmul(*c.aligned(x, mat2 if other is None else other, skip=2))
 
 
 @rule("linear")
-def _linear(c: Call, x: Value, weight: Value, bias: Any = None) -> Any:
+def _linear(c: Call, x: Traced, weight: Traced, bias: Any = None) -> Any:
     if weight.rank == 2:
         return ops.dense(x, weight, bias)
     return x @ weight if bias is None else x @ weight + bias
 
 
 @rule("addmm baddbmm addmv")
-def _addmm(c: Call, x: Value, left: Value, right: Value, *, beta: Any = 1, alpha: Any = 1) -> Any:
+def _addmm(
+    c: Call, x: Traced, left: Traced, right: Traced, *, beta: Any = 1, alpha: Any = 1
+) -> Any:
     product = c.b.value(scaled(c, left @ right, alpha))
-    if not isinstance(beta, Value) and beta == 0:
+    if not isinstance(beta, Traced) and beta == 0:
         return product
     return product + scaled(c, c.fitted(x, c.b.sizes(product)), beta)
 
@@ -37,13 +40,13 @@ rule("outer ger")(lambda c, x, vec2: ops.outer(c.cast(x), c.cast(vec2)))
 
 
 @rule("bilinear")
-def _bilinear(c: Call, x1: Value, x2: Value, weight: Value, bias: Any = None) -> Any:
+def _bilinear(c: Call, x1: Traced, x2: Traced, weight: Traced, bias: Any = None) -> Any:
     y = _einsum(c, "...i,oij,...j->...o", x1, weight, x2)
     return y if bias is None else y + bias
 
 
 @rule("tensordot")
-def _tensordot(c: Call, x: Value, y: Value, dims_self: Any, dims_other: Any) -> Any:
+def _tensordot(c: Call, x: Traced, y: Traced, dims_self: Any, dims_other: Any) -> Any:
     left, right = list(range(x.rank)), list(range(x.rank, x.rank + y.rank))
     for own, other in zip(dims_self, dims_other, strict=True):
         right[other] = left[own]
@@ -77,7 +80,7 @@ def _labels(term: str, rank: int) -> list[Any]:
     return [*before, *range(len(before) + len(after) - rank if dots else 0, 0), *after]
 
 
-def _summed(c: Call, x: Value, labels: list[Any], keep: set[Any]) -> tuple[Value, list[Any]]:
+def _summed(c: Call, x: Traced, labels: list[Any], keep: set[Any]) -> tuple[Traced, list[Any]]:
     gone = tuple(axis for axis, label in enumerate(labels) if label not in keep)
     return c.b.value(ops.sum(x, gone)) if gone else x, [n for n in labels if n in keep]
 
@@ -87,8 +90,8 @@ def _arranged(x: Any, labels: list[Any], wanted: list[Any]) -> Any:
 
 
 def _contracted(
-    c: Call, x: Value, left: list[Any], y: Value, right: list[Any], keep: set[Any]
-) -> tuple[Value, list[Any]]:
+    c: Call, x: Traced, left: list[Any], y: Traced, right: list[Any], keep: set[Any]
+) -> tuple[Traced, list[Any]]:
     x, left = _summed(c, x, left, keep | set(right))
     y, right = _summed(c, y, right, keep | set(left))
     batch = [label for label in left if label in right and label in keep]
@@ -99,7 +102,7 @@ def _contracted(
         dict(zip(right, c.b.sizes(y), strict=True)),
     )
 
-    def matrices(z: Value, labels: list[Any], sizes: Any, first: Any, second: Any) -> Any:
+    def matrices(z: Traced, labels: list[Any], sizes: Any, first: Any, second: Any) -> Any:
         shape = [sizes[n] for n in batch] + [count([sizes[n] for n in g]) for g in (first, second)]
         return ops.reshape(_arranged(z, labels, batch + first + second), shape)
 
@@ -112,7 +115,7 @@ def _contracted(
 
 @rule("scaled_dot_product_attention")
 def _attention(
-    c: Call, query: Value, key: Any, value: Any, attn_mask: Any = None, dropout_p: Any = 0.0,
+    c: Call, query: Traced, key: Any, value: Any, attn_mask: Any = None, dropout_p: Any = 0.0,
     is_causal: bool = False, *, scale: Any = None, enable_gqa: bool = False,
 ) -> Any:  # fmt: skip
     """A query that may look nowhere gives zeros, as in torch."""
@@ -127,7 +130,7 @@ def _attention(
     scores, mask = c.b.value(query @ ops.swapaxes(key, -1, -2) * scale), None
     if attn_mask is not None:
         mask = c.fitted(attn_mask, c.b.sizes(scores))
-        if attn_mask.element != "bool":
+        if attn_mask.element != dt.BOOL:
             scores, mask = scores + c.cast(mask), mask != -math.inf
     if is_causal:
         earlier = ops.arange(c.size(key, -2)) <= ops.arange(c.size(query, -2))[:, None]

@@ -12,7 +12,7 @@ from relayish import ops
 from relayish.formats.from_torch.rules.call import Call, rule
 from relayish.formats.from_torch.rules.creation import ZEROS
 from relayish.formats.from_torch.rules.indexing import true_positions
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
 from relayish.nn import composites
 from relayish.ops.nested import where_rows
 from relayish.ops.padding import pad_axis
@@ -25,7 +25,7 @@ def _options(c: Call) -> dict[str, Any]:
 
 
 @rule("lstm gru rnn_tanh rnn_relu")
-def _layers(c: Call, x: Value, *rest: Any) -> Any:
+def _layers(c: Call, x: Traced, *rest: Any) -> Any:
     lengths = None
     if isinstance(rest[2], tuple | list):
         batch_sizes, hx, params, has_biases, layers, _, _, bidirectional = rest
@@ -55,7 +55,7 @@ def _layers(c: Call, x: Value, *rest: Any) -> Any:
     return x if lengths is None else _packed(c, x, lengths), *stacked
 
 
-def _rows(c: Call, state: Value, count: int) -> list[Any]:
+def _rows(c: Call, state: Traced, count: int) -> list[Any]:
     """The state of each layer and direction, or none if they all start at zero."""
     if c.facts.get((ZEROS, state.atom)) or (
         state.constant is not None and not state.constant.any()
@@ -69,14 +69,14 @@ def _rows(c: Call, state: Value, count: int) -> list[Any]:
 
 @rule("lstm_cell")
 def _lstm_cell(
-    c: Call, x: Value, hx: Any, w_ih: Value, w_hh: Value, b_ih: Any = None, b_hh: Any = None
+    c: Call, x: Traced, hx: Any, w_ih: Traced, w_hh: Traced, b_ih: Any = None, b_hh: Any = None
 ) -> Any:
     return c.b.values(composites.lstm_step(x, *hx, w_ih, w_hh, b_ih, b_hh))
 
 
 @rule("gru_cell rnn_tanh_cell rnn_relu_cell")
 def _cell(
-    c: Call, x: Value, hx: Value, w_ih: Value, w_hh: Value, b_ih: Any = None, b_hh: Any = None
+    c: Call, x: Traced, hx: Traced, w_ih: Traced, w_hh: Traced, b_ih: Any = None, b_hh: Any = None
 ) -> Any:
     step = composites.gru_step if c.name.base == "gru_cell" else composites.rnn_step
     return step(x, hx, w_ih, w_hh, b_ih, b_hh, **_options(c))
@@ -86,7 +86,7 @@ def _live(steps: Any, lengths: Any) -> Any:
     return ops.arange(steps)[:, None] < lengths
 
 
-def _packed(c: Call, padded: Value, lengths: Value) -> Value:
+def _packed(c: Call, padded: Traced, lengths: Traced) -> Traced:
     """The real steps of [steps, batch, ...], in the order of time."""
     steps, batch, *rest = c.b.sizes(padded)
     rows = ops.reshape(padded, [steps * batch, *rest])
@@ -95,7 +95,7 @@ def _packed(c: Call, padded: Value, lengths: Value) -> Value:
     return data
 
 
-def _unpacked(c: Call, data: Value, batch_sizes: Value) -> tuple[Value, Value]:
+def _unpacked(c: Call, data: Traced, batch_sizes: Traced) -> tuple[Traced, Traced]:
     """The time-major tensor and the lengths. What lies at a padded step is not defined."""
     lengths = c.facts.get((_LENGTHS, batch_sizes.atom))
     if lengths is None:
@@ -108,7 +108,7 @@ def _unpacked(c: Call, data: Value, batch_sizes: Value) -> tuple[Value, Value]:
 
 
 @rule("_pack_padded_sequence")
-def _pack(c: Call, x: Value, lengths: Value, batch_first: bool) -> Any:
+def _pack(c: Call, x: Traced, lengths: Traced, batch_first: bool) -> Any:
     padded = c.b.value(ops.swapaxes(x, 0, 1)) if batch_first else x
     lengths = c.b.value(ops.reshape(lengths, [c.size(padded, 1)]))
     batch_sizes = c.b.value(ops.sum(_live(ops.max(lengths), lengths), 1))
@@ -118,7 +118,7 @@ def _pack(c: Call, x: Value, lengths: Value, batch_first: bool) -> Any:
 
 @rule("_pad_packed_sequence")
 def _pad(
-    c: Call, data: Value, batch_sizes: Value, batch_first: bool, padding_value: Any,
+    c: Call, data: Traced, batch_sizes: Traced, batch_first: bool, padding_value: Any,
     total_length: Any,
 ) -> Any:  # fmt: skip
     padded, lengths = _unpacked(c, data, batch_sizes)

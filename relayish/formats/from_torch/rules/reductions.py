@@ -7,12 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from relayish import ops
-from relayish.formats.from_torch.ledger import count
+from relayish.formats.from_torch.aliases import count
 from relayish.formats.from_torch.rules.call import RULES, Call, listed, rule
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 
 
-def axes_of(c: Call, x: Value, dim: Any) -> Any:
+def axes_of(c: Call, x: Traced, dim: Any) -> Any:
     """None where torch means all of them."""
     if dim is None or not x.rank:
         return None
@@ -31,7 +32,7 @@ def _logsumexp(x: Any, axis: Any, keepdims: bool) -> Any:
 
 
 @rule("all any")
-def _truth(c: Call, x: Value, dim: Any = None, keepdim: bool = False) -> Any:
+def _truth(c: Call, x: Traced, dim: Any = None, keepdim: bool = False) -> Any:
     """Unlike the other reductions, these take an empty list of axes to mean none."""
     if isinstance(dim, tuple | list) and not dim:
         return x
@@ -43,34 +44,34 @@ for _name in ("sum", "mean", "prod"):
 rule("amax")(_reduction(ops.max))
 rule("amin")(_reduction(ops.min))
 rule("logsumexp")(_reduction(_logsumexp))
-rule("count_nonzero")(lambda c, x, dim=None: ops.sum(c.cast(x, "bool"), axes_of(c, x, dim)))
+rule("count_nonzero")(lambda c, x, dim=None: ops.sum(c.cast(x, dt.BOOL), axes_of(c, x, dim)))
 rule("cumsum")(lambda c, x, dim: ops.cumsum(c.cast(x), dim))
 
 
 @rule("cumprod")
-def _cumprod(c: Call, x: Value, dim: int) -> Any:
+def _cumprod(c: Call, x: Traced, dim: int) -> Any:
     """By doubling: after a pass, each element has taken in twice as many of those before it."""
     size, x = c.size(x, dim), c.b.value(ops.moveaxis(c.cast(x), dim, -1))
 
-    def doubled(reach: Value, x: Value) -> list[Any]:
+    def doubled(reach: Traced, x: Traced) -> list[Any]:
         before = ops.arange(size) - reach
         return [2 * reach, ops.where(before < 0, x, x * ops.take(x, ops.maximum(before, 0), -1))]
 
     return ops.moveaxis(c.b.loop([1, x], lambda reach, x: reach < size, doubled)[1], -1, dim)
 
 
-def _ordered(c: Call, x: Value) -> Value:
-    return c.cast(x, "int32") if x.element == "bool" else x
+def _ordered(c: Call, x: Traced) -> Traced:
+    return c.cast(x, dt.INT32) if x.element == dt.BOOL else x
 
 
 @rule("argmax argmin")
-def _position(c: Call, x: Value, dim: Any = None, keepdim: bool = False) -> Any:
+def _position(c: Call, x: Traced, dim: Any = None, keepdim: bool = False) -> Any:
     return getattr(ops, c.name.base)(_ordered(c, x), axes_of(c, x, dim), keepdim)
 
 
 @rule("max min")
 def _extreme(
-    c: Call, x: Value, dim: Any = None, keepdim: bool = False, *, other: Any = None
+    c: Call, x: Traced, dim: Any = None, keepdim: bool = False, *, other: Any = None
 ) -> Any:
     name = c.name.base
     if other is not None or (dim is not None and not isinstance(c.result, tuple)):
@@ -82,7 +83,7 @@ def _extreme(
 
 @rule("var std var_mean std_mean")
 def _spread(
-    c: Call, x: Value, dim: Any = None, unbiased: bool = True, keepdim: bool = False, *,
+    c: Call, x: Traced, dim: Any = None, unbiased: bool = True, keepdim: bool = False, *,
     correction: Any = None,
 ) -> Any:  # fmt: skip
     if isinstance(dim, bool):
@@ -114,7 +115,9 @@ def norm(c: Call, x: Any, p: Any = "fro", dim: Any = None, keepdim: bool = False
 
 
 @rule("linalg_vector_norm linalg_norm")
-def _vector_norm(c: Call, x: Value, ord: Any = None, dim: Any = None, keepdim: bool = False) -> Any:
+def _vector_norm(
+    c: Call, x: Traced, ord: Any = None, dim: Any = None, keepdim: bool = False
+) -> Any:
     matrix = x.rank == 2 if dim is None else len(listed([dim])) == 2
     if c.name.base == "linalg_norm" and matrix and ord not in (None, "fro"):
         raise c.refuse("on matrices, except as the Frobenius norm")
@@ -122,7 +125,7 @@ def _vector_norm(c: Call, x: Value, ord: Any = None, dim: Any = None, keepdim: b
 
 
 @rule("cosine_similarity")
-def _cosine_similarity(c: Call, x1: Value, x2: Value, dim: int = 1, eps: float = 1e-8) -> Any:
+def _cosine_similarity(c: Call, x1: Traced, x2: Traced, dim: int = 1, eps: float = 1e-8) -> Any:
     x1, x2 = c.promoted(x1, x2)
     sizes = c.b.sizes(c.b.value(x1 * x2))
     both = [ops.broadcast_to(x, sizes) for x in (x1, x2)]
@@ -132,32 +135,32 @@ def _cosine_similarity(c: Call, x1: Value, x2: Value, dim: int = 1, eps: float =
 
 @rule("pairwise_distance")
 def _pairwise_distance(
-    c: Call, x1: Value, x2: Value, p: Any = 2.0, eps: float = 1e-6, keepdim: bool = False
+    c: Call, x1: Traced, x2: Traced, p: Any = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Any:
     return norm(c, ops.subtract(*c.promoted(x1, x2)) + eps, p, -1, keepdim)
 
 
 @rule("cdist", whole=True)
-def _cdist(c: Call, x1: Value, x2: Value, p: Any = 2.0, compute_mode: Any = None) -> Any:
+def _cdist(c: Call, x1: Traced, x2: Traced, p: Any = 2.0, compute_mode: Any = None) -> Any:
     x1, x2 = c.aligned(x1, x2, skip=2)
     return norm(c, ops.expand_dims(x1, -2) - ops.expand_dims(x2, -3), p, -1)
 
 
 @rule("softmax log_softmax")
-def _softmax(c: Call, x: Value, dim: int, *no_dtype: None) -> Any:
+def _softmax(c: Call, x: Traced, dim: int, *no_dtype: None) -> Any:
     return getattr(ops, c.name.base)(c.cast(x), dim)
 
 
 @rule("argsort")
 def _argsort(
-    c: Call, x: Value, dim: int = -1, descending: bool = False, *, stable: bool = False
+    c: Call, x: Traced, dim: int = -1, descending: bool = False, *, stable: bool = False
 ) -> Any:
     return ops.argsort(_ordered(c, x), dim, descending=bool(descending))
 
 
 @rule("sort")
 def _sort(
-    c: Call, x: Value, dim: int = -1, descending: bool = False, *, stable: bool = False
+    c: Call, x: Traced, dim: int = -1, descending: bool = False, *, stable: bool = False
 ) -> Any:
     order = _argsort(c, x, dim, descending)
     return ops.take_along_axis(x, order, dim), order
@@ -165,6 +168,6 @@ def _sort(
 
 @rule("topk")
 def _topk(
-    c: Call, x: Value, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True
+    c: Call, x: Traced, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> Any:
     return c.b.values(ops.top_k(x, c.number(k), dim, bool(largest)))

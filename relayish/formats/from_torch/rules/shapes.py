@@ -9,9 +9,10 @@ import itertools
 from typing import Any
 
 from relayish import ops
-from relayish.formats.from_torch.ledger import count
+from relayish.formats.from_torch.aliases import count
 from relayish.formats.from_torch.rules.call import Call, Operand, listed, rule
-from relayish.formats.importing import Value
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
 from relayish.ops.padding import pad_axis
 from relayish.ops.view import along
 
@@ -27,14 +28,14 @@ rule("view_as reshape_as")(lambda c, x, other: ops.reshape(x, c.b.sizes(other)))
 
 
 @rule("flatten ravel")
-def _flatten(c: Call, x: Value, start_dim: int = 0, end_dim: int = -1) -> Any:
+def _flatten(c: Call, x: Traced, start_dim: int = 0, end_dim: int = -1) -> Any:
     sizes = c.b.sizes(x) or [1]
     start, end = start_dim % len(sizes), end_dim % len(sizes) + 1
     return ops.reshape(x, [*sizes[:start], count(sizes[start:end]), *sizes[end:]])
 
 
 @rule("unflatten", whole=True)
-def _unflatten(c: Call, x: Value, dim: int, sizes: Any) -> Any:
+def _unflatten(c: Call, x: Traced, dim: int, sizes: Any) -> Any:
     own, dim = c.b.sizes(x), dim % x.rank
     return ops.reshape(x, [*own[:dim], *map(c.number, sizes), *own[dim + 1 :]])
 
@@ -47,7 +48,7 @@ def _squeeze(c: Call, x: Operand, *dims: Any, dim: Any = None) -> Any:
         return x
     axes = [axis % x.rank for axis in named or range(x.rank)] if x.rank else []
     for axis in axes:
-        if isinstance(size := c.size(x, axis), Value):
+        if isinstance(size := c.size(x, axis), Traced):
             goes = x.example_shape[axis] == 1
             message = (
                 f"tracing fixed the rank here: the example's size on axis {axis} is "
@@ -73,7 +74,7 @@ rule("fliplr")(lambda c, x: ops.flip(x, 1))
 
 
 @rule("movedim moveaxis")
-def _movedim(c: Call, x: Value, source: Any, destination: Any) -> Any:
+def _movedim(c: Call, x: Traced, source: Any, destination: Any) -> Any:
     pairs = zip(listed([destination]), listed([source]), strict=True)
     moved = {to % x.rank: axis % x.rank for to, axis in pairs}
     rest = (axis for axis in range(x.rank) if axis not in moved.values())
@@ -81,7 +82,7 @@ def _movedim(c: Call, x: Value, source: Any, destination: Any) -> Any:
 
 
 @rule("expand broadcast_to")
-def _expand(c: Call, x: Value, *sizes: Any, size: Any = None) -> Any:
+def _expand(c: Call, x: Traced, *sizes: Any, size: Any = None) -> Any:
     wanted = [c.number(n) for n in listed(sizes, size)]
     for axis in range(-x.rank, 0):
         if isinstance(wanted[axis], int) and wanted[axis] == -1:
@@ -95,7 +96,7 @@ rule("expand_as")(lambda c, x, other: _expand(c, x, c.b.sizes(other)))
 @rule("broadcast_tensors", whole=True)
 def _broadcast_tensors(c: Call, *tensors: Any) -> Any:
     aligned = c.aligned(*listed(tensors))
-    sizes = c.b.sizes(c.b.value(sum(c.cast(x, "float32") for x in aligned)))
+    sizes = c.b.sizes(c.b.value(sum(c.cast(x, dt.FLOAT32) for x in aligned)))
     return [ops.broadcast_to(x, sizes) for x in aligned]
 
 
@@ -110,7 +111,7 @@ def _meshgrid(c: Call, *tensors: Any, indexing: str | None = None) -> Any:
 
 
 @rule("diagonal")
-def _diagonal(c: Call, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+def _diagonal(c: Call, x: Traced, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
     x = c.b.value(_movedim(c, x, (dim1, dim2), (-2, -1)))
     *others, rows, columns = c.b.sizes(x)
     top, left = max(-offset, 0), max(offset, 0)
@@ -119,7 +120,7 @@ def _diagonal(c: Call, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) 
 
 
 @rule("pixel_shuffle")
-def _pixel_shuffle(c: Call, x: Value, upscale_factor: int) -> Any:
+def _pixel_shuffle(c: Call, x: Traced, upscale_factor: int) -> Any:
     (*batch, channels, height, width), n = c.b.sizes(x), upscale_factor
     cells = ops.reshape(x, [count(batch), channels // (n * n), n, n, height, width])
     sizes = [*batch, channels // (n * n), height * n, width * n]
@@ -127,7 +128,7 @@ def _pixel_shuffle(c: Call, x: Value, upscale_factor: int) -> Any:
 
 
 @rule("repeat tile")
-def _repeat(c: Call, x: Value, *counts: Any, repeats: Any = None, dims: Any = None) -> Any:
+def _repeat(c: Call, x: Traced, *counts: Any, repeats: Any = None, dims: Any = None) -> Any:
     times = [c.number(n) for n in listed(counts, repeats or dims)]
     times = [1] * (x.rank - len(times)) + times
     if len(times) > x.rank:
@@ -137,7 +138,7 @@ def _repeat(c: Call, x: Value, *counts: Any, repeats: Any = None, dims: Any = No
     return x
 
 
-def _repeated(c: Call, x: Value, axis: int, times: Any, each: bool) -> Value:
+def _repeated(c: Call, x: Traced, axis: int, times: Any, each: bool) -> Traced:
     if isinstance(times, int) and times == 1:
         return x
     sizes = c.b.sizes(x)
@@ -151,12 +152,12 @@ def _repeated(c: Call, x: Value, axis: int, times: Any, each: bool) -> Value:
 
 @rule("repeat_interleave")
 def repeat_interleave(
-    c: Call, x: Value, repeats: Any, dim: int | None = None, *, output_size: Any = None
+    c: Call, x: Traced, repeats: Any, dim: int | None = None, *, output_size: Any = None
 ) -> Any:
     x, axis = (c.b.value(ops.ravel(x)), 0) if dim is None else (x, dim % x.rank)
-    if not isinstance(repeats, Value) or not repeats.rank or repeats.dims[0] == 1:
+    if not isinstance(repeats, Traced) or not repeats.rank or repeats.dims[0] == 1:
         return _repeated(c, x, axis, c.number(repeats), each=True)
-    ends = ops.cumsum(ops.broadcast_to(c.cast(repeats, "int64"), [c.size(x, axis)]), 0)
+    ends = ops.cumsum(ops.broadcast_to(c.cast(repeats, dt.INT64), [c.size(x, axis)]), 0)
     return ops.take(x, ops.sum(ops.arange(ops.sum(repeats))[:, None] >= ends, 1), axis)
 
 
@@ -177,12 +178,12 @@ def _vstack(c: Call, tensors: Any) -> Any:
 
 
 @rule("select")
-def _select(c: Call, x: Value, dim: int, index: Any) -> Any:
+def _select(c: Call, x: Traced, dim: int, index: Any) -> Any:
     return x[along(dim, c.number(index))]
 
 
 @rule("narrow")
-def _narrow(c: Call, x: Value, dim: int, start: Any, length: Any) -> Any:
+def _narrow(c: Call, x: Traced, dim: int, start: Any, length: Any) -> Any:
     sizes, length = c.b.sizes(x), c.number(length)
     sizes[dim] = length
     # The reshape fails where a slice would be cut short.
@@ -226,7 +227,7 @@ def _tensor_split(c: Call, x: Operand, sections: Any, dim: int = 0) -> Any:
 
 
 @rule("roll")
-def _roll(c: Call, x: Value, shifts: Any, dims: Any = None) -> Any:
+def _roll(c: Call, x: Traced, shifts: Any, dims: Any = None) -> Any:
     if dims is None or not listed([dims]):
         return ops.reshape(_roll(c, c.b.value(ops.ravel(x)), shifts, 0), c.b.sizes(x))
     for shift, axis in zip(listed([shifts]), listed([dims]), strict=True):
@@ -236,7 +237,7 @@ def _roll(c: Call, x: Value, shifts: Any, dims: Any = None) -> Any:
 
 
 @rule("unfold")
-def _unfold(c: Call, x: Value, dimension: int, size: Any, step: Any) -> Any:
+def _unfold(c: Call, x: Traced, dimension: int, size: Any, step: Any) -> Any:
     axis = dimension % x.rank
     windows = ops.sliding_window_view(x, c.fixed(size), axis)
     return windows[along(axis, slice(None, None, c.fixed(step)))]
@@ -246,7 +247,7 @@ _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge",
 
 
 @rule("pad")
-def _pad(c: Call, x: Value, pad: Any, mode: str = "constant", value: Any = None) -> Any:
+def _pad(c: Call, x: Traced, pad: Any, mode: str = "constant", value: Any = None) -> Any:
     """`pad` has a pair for each axis, from the last. A negative width cuts."""
     widths = [c.number(n) for n in pad] if mode == "constant" else list(c.fixed(pad))
     fill = c.cast(0 if value is None else value)

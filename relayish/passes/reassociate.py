@@ -26,7 +26,7 @@ _MOST_TERMS = 16
 _TABLE_ALLOWANCE = 1 << 20  # elements by which a folded table may outgrow what it replaces
 
 
-def contract(program: ir.Program, notes: Notes) -> ir.Program:
+def reassociate(program: ir.Program, notes: Notes) -> ir.Program:
     def change(function: ir.Function) -> ir.Function:
         body = function.body
         if any(traits.is_op(let.expr, "matmul") for let in walk.all_lets(body)):

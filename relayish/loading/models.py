@@ -16,7 +16,7 @@ from relayish.diagnostics import error, suggest
 from relayish.driver.callables import Runnable, binding_of
 from relayish.ir.linker import Definition
 from relayish.ir.module import Module, definition_of, program_in
-from relayish.repl.usercode import run_file
+from relayish.loading.usercode import run_file
 
 
 @dataclass(frozen=True)

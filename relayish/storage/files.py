@@ -24,6 +24,12 @@ def unreadable(path: Path, cause: str, hint: str | None = None) -> Error:
     return error("bad-file", f"cannot read {path}: {cause}", hint=hint)
 
 
+def undecodable(path: Path | str, cause: UnicodeDecodeError) -> Error:
+    line = cause.object.count(b"\n", 0, cause.start) + 1
+    message = f"cannot read {path}: line {line} is not {cause.encoding.upper()} text"
+    return error("bad-file", message, hint="save it as UTF-8")
+
+
 def read_start(path: Path, count: int = 64) -> bytes:
     """The first bytes of a file, once it is known to be a real one that holds something."""
     try:

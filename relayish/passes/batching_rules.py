@@ -22,7 +22,7 @@ from relayish.passes.emit import Emitter, integer, sizes_of
 _WHOLE = (False, False, 1)
 
 
-class Lifter:
+class Batcher:
     """`chunks` maps each value of one item to the stack of them. `invariant` ones are shared."""
 
     def __init__(self, invariant: Callable[[ir.Atom], bool]) -> None:
@@ -60,7 +60,7 @@ class Lifter:
 class Use:
     """One binding, as a rule sees it. `args` are its operands, stacked where they vary."""
 
-    def __init__(self, by: Lifter, let: ir.Let, expr: Any, varies: list[bool], out: Any = None):
+    def __init__(self, by: Batcher, let: ir.Let, expr: Any, varies: list[bool], out: Any = None):
         self.let, self.expr, self.varies, self.out = let, expr, varies, out
         self.args = [by.chunks.get(arg, arg) for arg in expr.args]
         self.never_empty = by.never_empty

@@ -17,7 +17,8 @@ from relayish.ir import graph, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.lists import CONS, NIL, element_of
-from relayish.ops.record import REGISTRY, Family, Fault
+from relayish.ops.folding import fold
+from relayish.ops.record import REGISTRY, Family
 from relayish.passes import traits
 from relayish.passes.emit import Emitter, integer
 
@@ -30,7 +31,7 @@ def too_large(span: Span) -> Error:
     return error("cannot-unroll", message, span, hint=hint)
 
 
-class Known(walk.Renamer):
+class PartialEvaluator(walk.Renamer):
     """`facts` holds what a new variable was found to be after it was bound."""
 
     def __init__(self, length: int | None) -> None:
@@ -228,15 +229,8 @@ class Known(walk.Renamer):
 
 def _evaluated(expr: ir.Prim, args: Sequence[ir.Atom]) -> ir.Atom | None:
     """The scalar that an operator gives on constants."""
-    op, values = REGISTRY[expr.op], [a.value for a in args if not isinstance(a, ir.Var)]
-    if len(values) < len(args) or op.sees_type:
-        return None
-    try:
-        with np.errstate(all="ignore"):
-            result = op.evaluate(*values, **expr.attrs)
-    except (Fault, ValueError, IndexError):
-        return None
-    return None if np.ndim(result) else ir.constant(result)
+    result = fold(expr.op, [getattr(arg, "value", None) for arg in args], expr.attrs)
+    return None if result is None or np.ndim(result) else ir.constant(result)
 
 
 def meet(declared: ty.Type, found: ty.Type) -> ty.Type:

@@ -23,7 +23,7 @@ from relayish.passes.emit import Emitter
 Turned = tuple[ir.Atom, tuple[int, ...]]
 
 
-def turn(program: ir.Program) -> ir.Program:
+def sink_transposes(program: ir.Program) -> ir.Program:
     def change(function: ir.Function) -> ir.Function:
         if not any(traits.is_op(let.expr, "transpose") for let in walk.all_lets(function.body)):
             return function

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import relayish as ry
 from relayish.diagnostics import NOWHERE
@@ -10,13 +10,14 @@ from relayish.display.notebook import call_signature
 from relayish.driver import checked
 from relayish.driver.binding import Binding
 from relayish.driver.checked import Checked
+from relayish.driver.compiled import Compiled, version_for
 from relayish.driver.model import Model
 from relayish.ir import nodes as ir
 from relayish.ir.module import program_in
-from relayish.repl.models import Subject
-
-if TYPE_CHECKING:
-    from relayish.driver.compiled import Compiled
+from relayish.loading.models import Subject
+from relayish.passes import manager, traits
+from relayish.passes.notes import Notes
+from relayish.passes.pipeline import STAGES, compiling
 
 
 def compiled(subject: Subject) -> Compiled:
@@ -65,3 +66,14 @@ def debuggable(subject: Subject) -> tuple[Model, list[Any], ir.Program]:
         # With no line of the user's to stand for it, library code keeps its own lines.
         found = checked.check(model, inputs, checked.TO_INTERPRET, NOWHERE)
     return model, inputs, found.core()
+
+
+def pass_times(subject: Subject) -> str:
+    """Each pass that runs, in order, with its time and the bindings that it leaves."""
+    version = version_for(compiled(subject), subject.args, subject.keywords)
+    lines = [f"{'pass':<18}{'ms':>9}{'bindings':>10}"]
+    for step in manager.steps(version.core().program, compiling(version.threads), Notes()):
+        if step.seconds and step.name not in STAGES:
+            size = sum(traits.size(function.body) for function in step.program.functions.values())
+            lines.append(f"{step.name:<18}{1000 * step.seconds:>9.1f}{size:>10,}")
+    return "\n".join(lines) + "\n"

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from relayish.diagnostics import Error
-from relayish.formats import named_tensors
-from relayish.formats.files import read_start, unreadable
+from relayish.storage import named_tensors
+from relayish.storage.files import read_start, unreadable
 
 _DTYPES = {"F32", "F64", "I32", "I64", "BOOL"}
 AGAIN = "copy or save it again"

@@ -57,7 +57,7 @@ def _depth(block: c.Block, loops_only: bool) -> int:
     return max(inner, default=0)
 
 
-class Writer:
+class SourcePrinter:
     """`entries` maps each function outside this group to its call."""
 
     def __init__(

@@ -4,7 +4,7 @@ A tensor that depends on no input is a constant, and torch alone computes it. Th
 mutation, so a write gives the tensor that owns the memory a new value, and its views are then
 derived from that again.
 
-The ledger keeps no activation alive: an entry lasts as long as its tensor's memory does.
+No activation is kept alive: an entry lasts as long as its tensor's memory does.
 """
 
 from __future__ import annotations
@@ -20,11 +20,12 @@ import numpy as np
 import torch
 
 from relayish import ops
-from relayish.formats.importing import Builder, Value
+from relayish.formats.importing import Builder, Traced
+from relayish.ir import dtypes as dt
 
 DTYPES = {
-    torch.float32: "float32", torch.float64: "float64", torch.int32: "int32",
-    torch.int64: "int64", torch.bool: "bool",
+    torch.float32: dt.FLOAT32, torch.float64: dt.FLOAT64, torch.int32: dt.INT32,
+    torch.int64: dt.INT64, torch.bool: dt.BOOL,
 }  # fmt: skip
 
 
@@ -76,7 +77,7 @@ def count(sizes: Any) -> Any:
     return functools.reduce(operator.mul, sizes) if len(sizes) else 1
 
 
-def updated(b: Builder, whole: Value, part: Callable[[Value], Any], new: Any) -> Value:
+def updated(b: Builder, whole: Traced, part: Callable[[Traced], Any], new: Any) -> Traced:
     """`whole` with `new` in place of the elements that `part` picks from it."""
     sizes = b.sizes(whole)
     positions = part(b.value(ops.reshape(ops.arange(count(sizes)), sizes)))
@@ -90,16 +91,16 @@ class Slot:
     depth: int
     """How many branches and loops it was made inside."""
     name: str = "constant"
-    value: Value | None = None
+    value: Traced | None = None
     parent: Slot | None = None
-    derive: Callable[[Value], Value] | None = None
+    derive: Callable[[Traced], Traced] | None = None
     """For a view: its value from its parent's."""
     writes: int = 0
     """For an owner, the number of writes so far. For a view, the number that `value` reflects."""
     lost: bool = False
     memory: Callable[[], Any] = lambda: None
     geometry: tuple[Any, ...] = ()
-    copy: tuple[int, Value] | None = None
+    copy: tuple[int, Traced] | None = None
     """For a constant: its contents, as they were after that number of writes."""
 
     def contents(self) -> Any:
@@ -125,7 +126,7 @@ class Slot:
         return any(slot.value is not None or slot.lost for slot in self.chain())
 
 
-class Ledger:
+class Aliases:
     def __init__(self, b: Builder, weights: Mapping[str, Any]) -> None:
         self.b, self.depth = b, 0
         self._slots = weakref.WeakValueDictionary[int, Slot]()
@@ -158,7 +159,7 @@ class Ledger:
                 return self.add(tensor, name=other.name, parent=other, derive=lambda same: same)
         return self.add(tensor, parent=sharing[0].owner if sharing else None)
 
-    def read(self, slot: Slot) -> Value:
+    def read(self, slot: Slot) -> Traced:
         writes = slot.owner.writes
         if any(link.lost for link in slot.chain()):
             raise Lost
@@ -173,7 +174,7 @@ class Ledger:
         assert slot.parent is not None
         return _derive(slot, self.read(slot.parent))
 
-    def write(self, slot: Slot, new: Value, before: Value) -> None:
+    def write(self, slot: Slot, new: Traced, before: Traced) -> None:
         """`before` is what the owner of the memory held."""
         owner = slot.owner
         if owner.depth < self.depth:
@@ -182,7 +183,7 @@ class Ledger:
         if slot is not owner:
             views = list(slot.chain())[-2::-1]
 
-            def part(whole: Value) -> Value:
+            def part(whole: Traced) -> Traced:
                 return functools.reduce(lambda value, view: _derive(view, value), views, whole)
 
             owner.value = updated(self.b, before, part, new)
@@ -194,7 +195,7 @@ def _held(tensor: Any) -> Callable[[], Any]:
     return lambda: tensor
 
 
-def _derive(view: Slot, parent: Value) -> Value:
+def _derive(view: Slot, parent: Traced) -> Traced:
     if view.derive is None:
         raise Refused("this tensor shares its memory with another, in a way that is not supported")
     return view.derive(parent)

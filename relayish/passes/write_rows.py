@@ -14,10 +14,10 @@ from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.passes import traits
 from relayish.passes.emit import Emitter, integer
-from relayish.passes.forms.sweeps import Integers, Sweep, counted
-from relayish.passes.forms.views import WHOLE, Definitions, key_of, rank_of, without_axis
+from relayish.passes.induction import Integers, Sweep, counted
 from relayish.passes.notes import Notes
 from relayish.passes.simplify import simplify_function
+from relayish.passes.views import WHOLE, Definitions, key_of, rank_of, without_axis
 
 _ENDLESS = 2**31 - 1  # how formats with no open slice spell "to the end"
 
@@ -39,12 +39,12 @@ def with_row_writes(function: ir.Function, notes: Notes | None = None) -> ir.Fun
     """None if the function rebuilds no tensor."""
     if not any(traits.is_op(let.expr, "concatenate") for let in walk.all_lets(function.body)):
         return None
-    writer = _Writer(function, notes or Notes())
+    writer = _Rewriter(function, notes or Notes())
     body = writer.block(function.body, None)
     return simplify_function(replace(function, body=body)) if writer.found else None
 
 
-class _Writer:
+class _Rewriter:
     def __init__(self, function: ir.Function, notes: Notes) -> None:
         self.made, self.notes, self.found = Definitions(function.body), notes, False
         self.integers = Integers(self.made)

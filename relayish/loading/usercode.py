@@ -17,7 +17,7 @@ from typing import TypeVar
 import relayish
 from relayish.diagnostics import NOWHERE, Diagnostic, Error, Label, Source, Span, error, suggest
 from relayish.diagnostics.spans import cached_source
-from relayish.formats.files import read_start, unreadable
+from relayish.storage.files import read_start, unreadable
 
 T = TypeVar("T")
 _OURS = os.path.dirname(os.path.abspath(relayish.__file__)) + os.sep
@@ -51,8 +51,11 @@ def placed(name: str, text: str, action: Callable[[], T]) -> T:
 
 def run_file(path: Path) -> dict[str, object]:
     """The globals of a Python file, run as an import would: its `__main__` block is skipped."""
-    if read_start(path).startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise unreadable(path, "it is UTF-16, which Python does not read", "save it as UTF-8")
+    read_start(path)
+    try:
+        text = decode_source(path.read_bytes())
+    except (SyntaxError, UnicodeError, LookupError) as cause:
+        raise unreadable(path, f"it is not Python text: {cause}", "save it as UTF-8") from None
     file = os.path.abspath(path)
     module = types.ModuleType(_MODULE_PREFIX + path.stem)
     module.__file__ = file
@@ -62,29 +65,12 @@ def run_file(path: Path) -> dict[str, object]:
     arguments, sys.argv = sys.argv, [file]
     sys.modules[module.__name__] = module
     try:
-        exec(compile(_decode(path), file, "exec", dont_inherit=True), vars(module))
+        exec(compile(text, file, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as cause:
         raise report_of(cause, file) from cause
     finally:
         sys.argv = arguments
     return vars(module)
-
-
-def _decode(path: Path) -> str:
-    data = path.read_bytes()
-    try:
-        text = decode_source(data)
-    except (SyntaxError, UnicodeError, LookupError) as cause:
-        try:
-            data.decode()
-        except UnicodeDecodeError as wrong:
-            line = data.count(b"\n", 0, wrong.start) + 1
-            reason = f"the byte {data[wrong.start]:#x} on line {line} is not UTF-8"
-            raise unreadable(path, reason, "save it as UTF-8") from None
-        raise unreadable(path, str(cause), "save it as UTF-8") from None
-    if "\0" in text:
-        raise unreadable(path, "it holds NUL bytes, so it is not Python text", "save it as UTF-8")
-    return text
 
 
 def report_of(cause: BaseException, file: str = "") -> Error:

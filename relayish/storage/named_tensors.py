@@ -18,7 +18,7 @@ import safetensors
 import safetensors.numpy
 
 from relayish.diagnostics import error
-from relayish.formats.files import drafting
+from relayish.storage.files import drafting
 
 _DTYPES = {
     "F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "I64": "<i8", "I32": "<i4",

@@ -20,7 +20,7 @@ Wholes = dict[ir.Atom, tuple[ir.Atom, list[ir.Var]]]
 """For each part of a joined product: that product, and all its parts in order."""
 
 
-def widen(program: ir.Program, notes: Notes) -> ir.Program:
+def merge_matmuls(program: ir.Program, notes: Notes) -> ir.Program:
     def block(body: ir.Block, in_loop: bool) -> ir.Block:
         groups: dict[object, list[ir.Let]] = {}
         for let in body.lets if in_loop else ():

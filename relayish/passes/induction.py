@@ -16,7 +16,7 @@ from relayish.ir.dims import UNKNOWN, Dim, Symbol
 from relayish.ir.lists import CONS
 from relayish.ops.record import Family
 from relayish.passes import traits
-from relayish.passes.forms.views import WHOLE, Definitions, View, key_of, rank_of, view_of
+from relayish.passes.views import WHOLE, Definitions, View, key_of, rank_of, view_of
 
 _PASS = Dim.of(Symbol("pass"))
 _DEEPEST = 30

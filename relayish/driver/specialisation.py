@@ -60,7 +60,7 @@ def _likely(
             inner = written[i] if len(written) == len(children) else None
             yield from _likely(child, inner, in_record, batch_is_named)
         return
-    shape, floats = type_.shape, type_.element.startswith("float")
+    shape, floats = type_.shape, type_.element.is_float
     names = [*map(_name, ty.dims_in(annotation))] if isinstance(annotation, ty.TensorType) else []
     for axis, size in enumerate(shape):
         may_be_steps = axis == 0 and (len(shape) == 1 or shape[1] == 1)

@@ -1,0 +1,71 @@
+"""One record for each dtype. A record is also its own name, so NumPy and files take it as it is."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import numpy as np
+
+Kind = Literal["float", "int", "bool"]
+
+
+class Element(str):
+    """`computes_in` is the dtype in which a model holds such numbers. `of_python` marks Python's
+    own numbers, which take the dtype that they meet."""
+
+    kind: Kind
+    bits: int
+    signed: bool
+    computes_in: Element
+    of_python: bool
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_int(self) -> bool:
+        return self.kind == "int"
+
+    @property
+    def itemsize(self) -> int:
+        return -(-self.bits // 8)
+
+    @property
+    def sums_in(self) -> Element:
+        return FLOAT64 if self.is_float else INT64
+
+    def __reduce__(self) -> Any:
+        return of, (str(self),)
+
+
+RECORDS: dict[str, Element] = {}
+
+
+def _record(
+    name: str, kind: Kind, bits: int, signed: bool = True, computes_in: Element | None = None
+) -> Element:
+    RECORDS[name] = made = Element(name)
+    made.kind, made.bits, made.signed, made.computes_in = kind, bits, signed, computes_in or made
+    made.of_python = name == kind and kind != "bool"
+    return made
+
+
+FLOAT32, FLOAT64 = _record("float32", "float", 32), _record("float64", "float", 64)
+INT32, INT64 = _record("int32", "int", 32), _record("int64", "int", 64)
+BOOL = _record("bool", "bool", 1, signed=False)
+COMPUTED = tuple(RECORDS.values())
+"""The five that operators work on."""
+
+PYTHON_FLOAT = _record("float", "float", 64, computes_in=FLOAT32)
+PYTHON_INT = _record("int", "int", 64, computes_in=INT64)
+for _name in ("float16", "bfloat16"):
+    _record(_name, "float", 16, computes_in=FLOAT32)
+for _bits in (8, 16):
+    _record(f"int{_bits}", "int", _bits, computes_in=INT32)
+for _bits in (8, 16, 32, 64):
+    _record(f"uint{_bits}", "int", _bits, signed=False, computes_in=INT64)
+
+
+def of(dtype: str | np.dtype[Any]) -> Element:
+    return RECORDS[dtype if isinstance(dtype, str) else dtype.name]

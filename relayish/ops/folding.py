@@ -1,0 +1,45 @@
+"""Constant folding: an operator on known values, unless it fails or its result is too large."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from relayish.ir import types as ty
+from relayish.ops.record import REGISTRY, Fault
+
+# The elements that a result may have beyond those of its operands.
+IN_MEMORY = 1 << 16
+IN_A_FILE = 1 << 12
+OF_INDICES = 1 << 20  # files spell a slice as an index for each element
+
+
+def elements(value: Any) -> int:
+    return sum(map(elements, value)) if isinstance(value, tuple) else int(np.size(value))
+
+
+def fold(
+    op: str | Callable[..., Any],
+    args: Sequence[Any],
+    attrs: Mapping[str, Any],
+    count: int = 1,
+    growth: int = IN_MEMORY,
+    result: ty.Type | None = None,
+) -> Any:
+    """None leaves the work, and any failure, to the running model. `count` is the result's size.
+
+    A view of a weight is a view here too, so it takes no memory.
+    """
+    if any(arg is None for arg in args) or count > growth + elements(tuple(args)):
+        return None
+    if isinstance(op, str) and REGISTRY[op].sees_type:
+        if result is None:
+            return None
+        attrs = {**attrs, "result": result}
+    try:
+        with np.errstate(all="ignore"):
+            return (REGISTRY[op].evaluate if isinstance(op, str) else op)(*args, **attrs)
+    except (Fault, ValueError, IndexError, MemoryError):
+        return None

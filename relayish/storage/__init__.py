@@ -1,0 +1,1 @@
+"""Files on disk, whatever they hold: safe replacement, and safetensors with a checksum."""

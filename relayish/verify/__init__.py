@@ -1,0 +1,1 @@
+"""`relayish verify`: a model file against its own runtime."""
