@@ -21,7 +21,7 @@ RUN_ELSEWHERE = {
     "language": "tests/diagnostics/test_docs.py",
     "nn": "tests/nn/test_native.py",
     "training": "tests/nn/test_training.py",
-    "gradients": "tests/test_gradients.py",
+    "gradients": "tests/transforms/test_gradients.py",
 }
 
 

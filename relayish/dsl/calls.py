@@ -128,7 +128,7 @@ class Calls(Expressions):
         plain = all(is_plain(arg) and not isinstance(arg, Dim) for arg in args)
         if (dtype := ty.as_dtype(callee)) is not None and len(args) == 1:
             if not plain:
-                return self.emit(span, ops.astype, args[0], dtype)
+                return self.emit(span, ops.astype, args[0], float if callee is float else dtype)
             if callee in (int, float, bool):
                 return statics.compute(callee, args, span)
             return statics.compute(typed, [args[0], dtype], span)

@@ -15,7 +15,7 @@ import numpy as np
 from relayish import ops
 from relayish.diagnostics import Error, Source, Span, error, suggest
 from relayish.diagnostics.provenance import Path, made_at, span_of
-from relayish.dsl import refusals, statics, tuples
+from relayish.dsl import refusals, statics
 from relayish.dsl.outer import Surroundings
 from relayish.dsl.scopes import Key, Scope
 from relayish.dsl.source import FunctionNode, Sealed
@@ -29,6 +29,7 @@ from relayish.ir.dims import Dim, Symbol
 from relayish.ir.graph import Node
 from relayish.ir.linker import Linker
 from relayish.ir.lowering import Lowering
+from relayish.ops import tuples
 
 
 class Poisoned(Exception):

@@ -20,6 +20,8 @@ from relayish.ir import graph
 from relayish.ir.graph import Node
 from relayish.ir.lists import List
 
+_NEAR = 1 << 61
+
 
 @dataclass
 class Step:
@@ -28,6 +30,7 @@ class Step:
     first: Any
     more: Callable[[Any], Any] | None = None
     by: Any = 1
+    may_overflow: bool = False
 
 
 @dataclass
@@ -124,17 +127,39 @@ def _range(reader: Calls, args: list[Any], backwards: bool, span: Span) -> Plan:
     def apply(operator: type[ast.AST], *operands: Any) -> Any:
         return reader.operate(operator(), list(operands), span)
 
-    def count() -> Any:
-        return apply(ast.USub, apply(ast.FloorDiv, apply(ast.Sub, start, stop), step))
-
     _require(reader, apply(ast.NotEq, step, 0), "arithmetic", "the step of `range` is 0", span)
-    if backwards:
-        back, end = apply(ast.USub, step), apply(ast.Add, start, apply(ast.Mult, count(), step))
-        start, stop, step = apply(ast.Add, end, back), apply(ast.Add, start, back), back
+    is_unit = isinstance(step, int) and abs(step) == 1
+    # With these nothing overflows but a length beyond int64.
+    is_near = all(isinstance(x, int) and abs(x) < _NEAR for x in (start, stop, step))
+    is_usual = is_near or (is_unit and isinstance(start, int) and start == 0)
 
-    def more(count: Any) -> Any:
-        if isinstance(step, int):
-            return graph.prim("less" if step > 0 else "greater", count, stop)
-        return ops.where(ops.greater(step, 0), count < stop, count > stop)
+    def before(end: Any, by: Any) -> Callable[[Any], Any]:
+        if isinstance(by, int):
+            return lambda count: graph.prim("less" if by > 0 else "greater", count, end)
+        return lambda count: ops.where(ops.greater(by, 0), count < end, count > end)
 
-    return Plan([Step(start, more, step)], lambda: reader.emit(span, ops.maximum, count(), 0))
+    def length() -> Any:
+        if is_near:
+            return len(range(start, stop, step))
+        if is_usual and step == 1:
+            return reader.emit(span, ops.maximum, stop, 0)
+        rests = apply(ast.Sub, apply(ast.Mod, start, step), apply(ast.Mod, stop, step))
+        whole = apply(ast.Sub, apply(ast.FloorDiv, stop, step), apply(ast.FloorDiv, start, step))
+        first = graph.wrap(reader.operand(start, span))
+        count = apply(ast.Sub, whole, apply(ast.FloorDiv, rests, step))
+        return reader.emit(span, ops.where, reader.emit(span, before(stop, step), first), count, 0)
+
+    if not backwards:
+        return Plan([Step(start, before(stop, step), step, not is_near and not is_unit)], length)
+    back, count = apply(ast.USub, step), length()
+    if is_usual and step == 1:
+        last = apply(ast.Sub, stop if is_near else count, 1)
+    else:
+        last = apply(ast.Add, start, apply(ast.Mult, apply(ast.Sub, count, 1), step))
+    if is_usual:
+        return Plan([Step(last, before(start - step, back), back)], length)
+    steps = [
+        Step(count, lambda left: graph.prim("not_equal", left, 0), -1),
+        Step(last, lambda _: True, back),
+    ]
+    return Plan(steps, length, lambda items: (next(items), next(items))[1])

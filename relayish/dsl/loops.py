@@ -123,7 +123,9 @@ class Loops(Branches):
                 return self._next_cell(key, node.target, span, lambda x: advance([*items, x]))
             count = self.env[key]
             stopped = self._stop_unless(self.emit(span, step.more, count), span)
-            self.env[key] = self.emit(span, graph.prim, "add", count, step.by)
+            self.env[key] = self.emit(
+                span, graph.prim, "advance" if step.may_overflow else "add", count, step.by
+            )
             return stopped or advance([*items, count])
 
         return self._loop(node, cursors + self.keys([node.target]), lambda: advance([]))

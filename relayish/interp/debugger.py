@@ -58,6 +58,10 @@ class Activation:
         return title_of(self.frame.function)
 
     @property
+    def is_backward(self) -> bool:
+        return self.title.startswith(ir.BACKWARD)
+
+    @property
     def span(self) -> Span:
         return self.frame.current.span
 
@@ -104,6 +108,8 @@ class Debugger(Observer):
     ) -> None:
         self.program, self.pause, self.holds, self.watch_nan = program, pause, holds, watch_nan
         self.stack: list[Activation] = []
+        self.found: set[tuple[ir.Let, bool]] = set()
+        """The operators that it has stopped at, and whether for a NaN."""
         self._recursive = set(walk.recursive_groups(program))
         self._mode = Resume.STEP if stop_at_start else Resume.CONTINUE
         self.focus = 0
@@ -209,8 +215,10 @@ class Debugger(Observer):
             return
         assert isinstance(let.expr, ir.Prim)
         made = _newly_nonfinite(let.expr.op, args, np.asarray(result))
-        if made.any():
-            self.watch_nan = False
+        # A loop may make the same harmless infinity at every step.
+        kind = (let, bool(np.isnan(np.asarray(result)[made]).any()))
+        if made.any() and kind not in self.found:
+            self.found.add(kind)
             names = [getattr(atom, "name", "") for atom in let.expr.args]
             operands = list(zip(names, args, strict=True))
             self._stop(Stop("nan", self.stack, None, let.expr.op, operands, result, made))
@@ -245,7 +253,10 @@ def _note_names(call: Activation, step: Step) -> None:
         outer, bound = block.lets[position], ()
         if isinstance(outer.expr, ir.Loop):
             bound = outer.expr.params
-            call.rounds[outer] = call.rounds.get(outer, -1) + 1
+            if not call.is_backward or not isinstance(tape := frame.env[bound[0]], List):
+                call.rounds[outer] = call.rounds.get(outer, -1) + 1
+            else:  # It undoes the forward loop's steps, from the last on.
+                call.rounds[outer] = max((call.rounds.get(outer) or len(tape)) - 1, 0)
         elif isinstance(outer.expr, ir.Match):
             arm = next(arm for arm in outer.expr.arms if arm.body is frame.block)
             bound = walk.pattern_vars(arm.pattern)

@@ -64,6 +64,8 @@ class Weight:
         return ty.tensor(self.value.shape, self.value.dtype.name)
 
 
+BACKWARD = "the backward pass of "
+"""How the title of a function that differentiation wrote begins."""
 Atom: TypeAlias = Var | Const | Weight
 
 

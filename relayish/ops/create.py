@@ -9,7 +9,7 @@ import numpy as np
 from relayish.diagnostics import error
 from relayish.ir import types as ty
 from relayish.ir.dims import UNKNOWN, Dim
-from relayish.ir.graph import here, is_symbolic, prim
+from relayish.ir.graph import here, is_staged, is_symbolic, prim
 from relayish.ir.lists import List, element_of
 from relayish.ops import elementwise as each
 from relayish.ops.record import (
@@ -28,6 +28,7 @@ from relayish.ops.record import (
 from relayish.ops.view import broadcast_to, given_shape, moveaxis, reshape, shape_value
 
 ZERO_STEP = "the step of `arange` is 0, or its length is not finite"
+_ANY_FLOAT = ty.DType(ty.float32.name)
 RAGGED = "the items of this list differ in shape"
 
 
@@ -46,7 +47,7 @@ def _filled(name: str, value: int) -> Any:
     def function(shape: Any, dtype: Any = None) -> Any:
         if isinstance(dtype, each.DTypeOf):
             return full(shape, value, dtype)
-        return prim(name, as_tuple(shape), dtype=dtype_attr(dtype))
+        return prim(name, as_tuple(shape), dtype=None if dtype is float else dtype_attr(dtype))
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"All {value}: float32, or the float dtype that it meets."
@@ -89,11 +90,12 @@ def ones_like(a: Any, dtype: Any = None) -> Any:
 
 @public
 def array(object: Any, dtype: Any = None) -> Any:
-    """A tensor from numbers or tensors in nested lists. Python floats give float32."""
+    """A tensor from numbers or tensors in nested lists. Python floats give float32, or the
+    float dtype that they meet."""
     if isinstance(dtype, each.DTypeOf):
         exact = typed(object, ty.float64) if isinstance(object, float) else array(object)
         return each.astype(exact, dtype)
-    wanted = dtype_attr(dtype)
+    wanted = None if dtype is float else dtype_attr(dtype)
     if isinstance(object, list | tuple) and is_symbolic(object):
         object = stack([array(item) if isinstance(item, list | tuple) else item for item in object])
     elif isinstance(object, list | tuple | bool | int | float):
@@ -101,11 +103,21 @@ def array(object: Any, dtype: Any = None) -> Any:
             object = np.array(object)
         except ValueError:
             raise error("shape-mismatch", RAGGED, here()) from None
+        is_float = object.dtype.kind == "f" or (dtype is float and object.dtype.kind in "ib")
+        if is_float and wanted is None:
+            return _of_any_float(object.astype(np.float64))
         if object.dtype.kind in "fib":
             with np.errstate(all="ignore"):
-                narrow = ty.float32 if object.dtype.kind == "f" else ty.DType(object.dtype.name)
-                return np.asarray(each.convert(object, wanted or narrow))
-    return object if wanted is None else each.astype(object, wanted)
+                return np.asarray(each.convert(object, wanted or ty.DType(object.dtype.name)))
+    return object if dtype is None else each.astype(object, dtype)
+
+
+def _of_any_float(exact: np.ndarray) -> Any:
+    with np.errstate(all="ignore"):
+        narrow = exact.astype(np.float32)
+    if not is_staged(()):
+        return narrow
+    return each.astype_like(narrow if np.array_equal(narrow, exact) else exact, 0.0)
 
 
 def _arange_rule(c: Context) -> ty.Type:
@@ -152,8 +164,9 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> An
 
 
 @public
-def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = ty.float32) -> Any:
-    """Ones on a diagonal, and zeros elsewhere."""
+def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = _ANY_FLOAT) -> Any:
+    """Ones on a diagonal, and zeros elsewhere: float32, or the float dtype that it meets."""
+    dtype = float if dtype is _ANY_FLOAT else dtype
     rows = reshape(each.add(arange(N), k), (N, 1))
     return each.astype(each.equal(rows, arange(N if M is None else M)), dtype)
 

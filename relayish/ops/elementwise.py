@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.dims import Dim
@@ -173,6 +174,25 @@ sin, cos = _unary("sin", FLOATS), _unary("cos", FLOATS)
 floor, ceil, rint = _unary("floor", FLOATS), _unary("ceil", FLOATS), _unary("rint", FLOATS)
 
 
+def _saturating(count: Any, step: Any) -> Any:
+    total = count + step
+    limits = np.iinfo(total.dtype)
+    limit = np.where(step < 0, limits.min, limits.max).astype(total.dtype)
+    return np.where((total < count) == (step < 0), total, limit)[()]
+
+
+def _saturating_lanes(count: Any, step: Any) -> Any:
+    total, most = count + step, count.of(np.iinfo(count.dtype).max)
+    return ((total < count) == (step < 0)).select(total, (step < 0).select(~most, most))
+
+
+# The next value of a `range`, which must not wrap round to one inside it.
+define(
+    "advance", Family.ELEMENTWISE, lambda c: _result(c, c.dtype(0, 1, allowed=INTS)), _saturating,
+    arity=2, allowed=INTS, lanes=_saturating_lanes, expand=lambda a, b, types: a + b, native=True,
+)  # fmt: skip
+
+
 def _where_rule(c: Context) -> ty.Type:
     c.dtype(0, allowed=BOOLS)
     return _result(c, c.dtype(1, 2))
@@ -222,10 +242,24 @@ class DTypeOf:
 
 @public
 def astype(x: Any, dtype: Any) -> Any:
-    """Cast. A float beyond an integer dtype's range saturates, and NaN becomes 0."""
+    """Cast; `float` is the float dtype that it meets. A float beyond an integer dtype's range
+    saturates, and NaN becomes 0."""
     if isinstance(dtype, DTypeOf):
         return astype_like(x, dtype.tensor)
-    return prim("astype", x, dtype=dtype_attr(dtype))
+    return prim("as_float", x) if dtype is float else prim("astype", x, dtype=dtype_attr(dtype))
+
+
+def _as_float_rule(c: Context) -> ty.Type:
+    given = c.dtype(0)
+    is_double = dt.FLOAT64 in (getattr(given, "name", None), getattr(given, "default", None))
+    return _result(c, c.fresh(ty.FLOATS, dt.FLOAT64 if is_double else None))
+
+
+# Python's `float`: the dtype that it meets. If it meets none, float64 stays so.
+define(
+    "as_float", Family.CREATE, _as_float_rule, lambda x, result: x.astype(result.element),
+    sees_type=True, expand=lambda x, types, result: astype(x, result.dtype),
+)  # fmt: skip
 
 
 def _astype_like_rule(c: Context) -> ty.Type:

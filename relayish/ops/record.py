@@ -41,7 +41,7 @@ class Context(Protocol):
     def candidates(self, dtype: Element, wait: bool = False) -> frozenset[str]:
         """The names that `dtype` may still take. With `wait`, suspend until they are fewer."""
 
-    def fresh(self, allowed: frozenset[str]) -> Element:
+    def fresh(self, allowed: frozenset[str], default: str | None = None) -> Element:
         """A dtype for the result to take from whatever it meets."""
 
     def gives(self, dtype: Element) -> None:

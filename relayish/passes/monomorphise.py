@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from numbers import Integral
 
 import numpy as np
 
 from relayish.diagnostics import Span, error
+from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
@@ -20,6 +22,10 @@ from relayish.ir.prune import prune
 from relayish.typeinfer.entry import Typed
 from relayish.typeinfer.instance import Inferred, Instance
 
+_SEES_HIGH_BITS = frozenset({
+    "floor_divide", "remainder", "maximum", "minimum",
+    "equal", "not_equal", "less", "less_equal", "greater", "greater_equal",
+})  # fmt: skip
 UNREACHABLE = "the type of this is not known, because it depends on a list that is always empty"
 
 
@@ -113,13 +119,45 @@ class _Copier(walk.Renamer):
         for atom, value in zip(atoms, self.instance.operands[site], strict=True):
             new = self.constant(atom, value) if isinstance(atom, ir.Const) else self.atom(atom)
             if isinstance(atom, ir.Var) and value is not self.instance.values[atom]:
-                # A size or a counter takes the dtype that it meets.
+                # A Python number takes the dtype that it meets.
                 type_ = self.ground(value.type)
                 if type_ != new.type and isinstance(type_, ty.TensorType):
                     cast = ir.Prim((new,), "astype", {"dtype": ty.DType(type_.element)})
                     lets.append(ir.Let((new := ir.Var("", type_, atom.span),), cast, site.span))
             result.append(new)
         return tuple(result)
+
+    def exact(self, let: ir.Let, expr: ir.Prim, lets: list[ir.Let]) -> ir.Prim:
+        """An operator on integers, some of them Python's, works in int64 whatever its result is."""
+        if (
+            expr.op not in _SEES_HIGH_BITS
+            or (element := ir.tensor_of(expr.args[0]).element) == dt.INT64
+        ):
+            return expr
+        given = [self.atom(atom) for atom in let.expr.args]
+        types = [ir.tensor_of(atom) for atom in given if not isinstance(atom, ir.Const)]
+        whole = all(isinstance(a.value, Integral) for a in given if isinstance(a, ir.Const))
+        elements = {type_.element for type_ in types}
+        if not whole or dt.INT64 not in elements or not elements <= ty.INTS:
+            return expr
+        span = self.instance.place(let.span)
+
+        def wide(value: ir.Prim, like: ty.Type | None) -> ir.Var:
+            assert isinstance(like, ty.TensorType)
+            lets.append(ir.Let((ir.Var("", ty.tensor(like.shape, ty.int64), span),), value, span))
+            return lets[-1].targets[0]
+
+        args = [
+            ir.Const(np.int64(atom.value), atom.span)
+            if isinstance(atom, ir.Const)
+            else wide(ir.Prim((atom,), "astype", {"dtype": ty.int64}), atom.type)
+            for atom in given
+        ]
+        expr = ir.Prim(tuple(args), expr.op, expr.attrs)
+        result = self.ground(self.instance.values[let.targets[0]].type)
+        if getattr(result, "dtype", None) == ty.bool_:
+            return expr
+        return ir.Prim((wide(expr, result),), "astype", {"dtype": ty.DType(element)})
 
     def position(self, value: Inferred) -> ir.Const:
         """A tuple's index, which its type rule has found to be a constant."""
@@ -160,7 +198,7 @@ class _Copier(walk.Renamer):
             elif isinstance(expr, ir.Prim):
                 if expr.op == "getitem" and isinstance(args[0].type, ty.TupleType):
                     args = (args[0], *map(self.position, instance.operands[let][1:]))
-                expr = ir.Prim(args, expr.op, expr.attrs)
+                expr = self.exact(let, ir.Prim(args, expr.op, expr.attrs), lets)
             else:
                 expr = replace(self.expr(replace(expr, args=())), args=args)
             aliases = tuple((name, self.atom(atom)) for name, atom in let.aliases)

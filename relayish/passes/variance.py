@@ -146,9 +146,13 @@ class Variance:
 
 
 def _step(let: ir.Let | None, param: ir.Var) -> int:
-    if let is None or not traits.is_op(let.expr, "add", "subtract") or param.type != ty.INT:
+    if (
+        let is None
+        or not traits.is_op(let.expr, "add", "advance", "subtract")
+        or param.type != ty.INT
+    ):
         return 0
     base, amount = let.expr.args
     if base is not param or not isinstance(amount, ir.Const):
         return 0
-    return int(amount.value) * (1 if traits.is_op(let.expr, "add") else -1)
+    return int(amount.value) * (-1 if traits.is_op(let.expr, "subtract") else 1)

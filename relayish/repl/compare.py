@@ -30,7 +30,7 @@ from relayish.ir.lists import List
 from relayish.loading import views
 from relayish.loading.models import Subject
 
-TOLERANCES = {dt.FLOAT32: 1e-4, dt.FLOAT64: 1e-9}
+TOLERANCES: dict[str, float] = {dt.FLOAT32: 1e-4, dt.FLOAT64: 1e-9}
 """Relative to the larger of the element and 1."""
 _MOST_PROBES, _MOST_LEVELS = 8, 64
 

@@ -122,7 +122,7 @@ class Debugging:
             result = debugger.run(lambda machine: run_on(machine, model, inputs))
         finally:
             self._running = outer
-        if debugger.watch_nan and not self._watch_nan:
+        if watch_nan and not debugger.found and not self._watch_nan:
             passed = any(not np.isfinite(tensor).all() for tensor in float_tensors(result))
             print("no operation made a NaN or an infinity")
             if passed:

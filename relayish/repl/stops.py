@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import itertools
 import sys
 from collections.abc import Iterable, Mapping
@@ -10,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from relayish.diagnostics import Diagnostic, Label, Span, render
+from relayish.diagnostics.provenance import around, span_of
 from relayish.display.code import show_code
 from relayish.display.values import summary
+from relayish.dsl.statics import OPERATORS
 from relayish.interp.debugger import Breakpoint, Debugger, Stop, float_tensors
 
 _MOST_FRAMES = 20
@@ -52,10 +55,24 @@ def _show_nan(debugger: Debugger, stop: Stop, made: np.ndarray) -> None:
             f"; {operand[index]:.5g} at {list(index)}" if same_shape and stop.elementwise else ""
         )
         notes.append(f"{name or f'operand {number}'} = {summary(operand)}{there}")
-    report = Diagnostic(
-        "arithmetic", f"`{stop.operator}` made {what}", [Label(call.span, label)], notes
-    )
+    culprit = f"`{stop.operator}`"
+    if any(frame.is_backward for frame in stop.stack):
+        culprit = f"the gradient of `{_written_operator(call.span) or stop.operator}`"
+    report = Diagnostic("arithmetic", f"{culprit} made {what}", [Label(call.span, label)], notes)
     render.show([report], sys.stdout)
+
+
+def _written_operator(span: Span) -> str | None:
+    """The function or the operator of the expression there."""
+    source = span.source
+    for node in around(span.line, source) if source else ():
+        if source and isinstance(node, ast.expr | ast.AugAssign) and span_of(node, source) == span:
+            match node:
+                case ast.Call(ast.Attribute(attr=name) | ast.Name(id=name)):
+                    return name
+                case ast.BinOp(op=op) | ast.AugAssign(op=op):
+                    return OPERATORS[type(op)][0]
+    return None
 
 
 def show_tainted(arguments: Mapping[str, Any]) -> None:

@@ -43,12 +43,14 @@ class Typed:
         arguments: Sequence[Argument | None],
         site: Span,
         cast_integers: bool = False,
+        open_floats: bool = False,
     ) -> None:
         self.program, self.arguments = program, arguments
-        self.inference = Inference(program)
+        self.inference = Inference(program, open_floats=open_floats)
         self.solver = self.inference.solver
         self.free: list[Dim] = []
         self._integers: list[ty.DTypeVar] = []
+        self._doubles: list[ty.DTypeVar] = []
         self._weight_dtypes: list[ty.DTypeVar] = []
         self._symbols: dict[DimVar, Dim] = {}
         self._names: set[str] = set()
@@ -66,8 +68,14 @@ class Typed:
             for dtype in map(self.solver.head, self._integers)
         )
         if None not in arguments:
-            self.inference.default_dtypes()
+            params = (self.root.values[param].type for param in program.main.params)
+            self.inference.default_dtypes([*params, self.root.result])
         self.problems = Problems(self)
+
+    @property
+    def rounded(self) -> int:
+        """How many of the float64 arguments are taken as float32."""
+        return sum(default_dtype(self.solver.head(v)) == ty.float32 for v in self._doubles)
 
     def again(self, program: ir.Program, arguments: Sequence[Argument | None]) -> Problems:
         return Typed(program, arguments, self.root.site, self._cast_integers).problems
@@ -113,13 +121,15 @@ class Typed:
             if not isinstance(part, ty.TensorType) or part.element == dt.BOOL:
                 return part
             name, origin = part.element, part.dtype.origin
-            default = name if name in ty.FLOATS else None
+            default = None if name == dt.PYTHON_FLOAT else name
             dtype = ty.DTypeVar(_OPEN_DTYPES.get(name, ty.FLOATS), origin, default)
             if name in ty.INTS:
                 dtype = ty.DTypeVar(ty.NUMBERS if self._cast_integers else ty.INTS, origin, name)
                 self._integers.append(dtype)
             elif argument.fixed:
                 self._weight_dtypes.append(dtype)
+            if name == dt.FLOAT64:
+                self._doubles.append(dtype)
             return ty.TensorType(part.extent, dtype)
 
         placed = self._placed(argument, argument.type, (name,))
@@ -204,6 +214,11 @@ def infer(program: ir.Program, arguments: Sequence[Argument | None], site: Span)
         relaxed = Typed(program, arguments, site, cast_integers=True)
         if not relaxed.problems and relaxed.converts_plainly:
             return relaxed
+    if typed.rounded and not typed.problems and None not in arguments:
+        # One constant may have tied float64 data to float32 data that it never meets.
+        apart = Typed(program, arguments, site, open_floats=True)
+        if not apart.problems and apart.rounded < typed.rounded:
+            return apart
     return typed
 
 

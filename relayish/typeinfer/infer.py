@@ -9,8 +9,9 @@ Calls are followed on an explicit stack.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from relayish.diagnostics import Diagnostic, Error, Label, Origin, Span, error
 from relayish.ir import collector, walk
@@ -22,12 +23,13 @@ from relayish.ir.dims import Dim, DimVar
 from relayish.ops.differential import GRADIENT
 from relayish.ops.record import REGISTRY, Family
 from relayish.ops.structure import MEASURES
+from relayish.typeinfer.conversions import ARITHMETIC, PASSED, Conversion, Conversions
 from relayish.typeinfer.exhaustive import check_matches
 from relayish.typeinfer.instance import Inferred, Instance
 from relayish.typeinfer.reports import Reporter
 from relayish.typeinfer.rules import Rule
 from relayish.typeinfer.solver import Clash, Once, Solver, Wait, default_dtype
-from relayish.typeinfer.values import counters, instantiate, item_of, literal
+from relayish.typeinfer.values import instantiate, item_of, literal
 
 Walk = Iterator[Instance]
 MOST_INSTANCES = 50_000
@@ -47,9 +49,15 @@ class _Join:
 
 
 class Inference:
-    def __init__(self, program: ir.Program) -> None:
+    hands_on_sizes = True
+    """Whether a size is still a Python int after a branch, a loop or a recursive call."""
+
+    def __init__(
+        self, program: ir.Program, solver: Solver | None = None, open_floats: bool = False
+    ) -> None:
         self.program = program
-        self.solver = Solver()
+        self.solver = solver or Solver()
+        self.conversions = Conversions(self.solver, open_floats)
         self.reporter = Reporter(self.solver)
         self.cycles = walk.recursive_groups(program)
         self.walked: dict[str, None] = {}
@@ -61,6 +69,7 @@ class Inference:
         self._shared: dict[Hashable, Instance] = {}
         self._delayed: dict[int, tuple[ty.FuncType, Instance]] = {}
         self._weights: dict[ir.Weight, Inferred] = {}
+        self._rules: dict[tuple[Instance, object], Rule] = {}
         self._rigid: Instance | None = None
         self._unpacking: list[tuple[ty.TypeVar, Once]] = []
 
@@ -69,6 +78,7 @@ class Inference:
         """Infer `name` called on `args`. For None, the named sizes of its annotation are rigid."""
         root = Instance(self.program.functions[name], None, site)
         self._rigid = root if all(arg is None for arg in args) else None
+        self.solver.knows_arguments = all(arg is not None for arg in args)
         self._start(root, args)
         pending = [root]
         while pending:
@@ -85,14 +95,21 @@ class Inference:
                 pending.append(self._delayed.pop(next(iter(self._delayed)))[1])
         return root
 
-    def default_dtypes(self) -> None:
-        """Give each open dtype that a rule is waiting for its default."""
-        solver = self.solver
-        while waited := [v for v in solver.waiting if isinstance(v, ty.DTypeVar)]:
-            for variable in waited:
-                if variable in solver.waiting:
-                    solver.bind(variable, default_dtype(variable))
-                    solver.settle()
+    def default_dtypes(self, outer: Sequence[ty.Type] = ()) -> None:
+        """Give each open dtype that a rule is waiting for its default. The caller sees `outer`."""
+        solver, conversions = self.solver, self.conversions
+
+        def wanted(variable: object) -> bool:
+            jobs = solver.waiting.get(variable, ()) if isinstance(variable, ty.DTypeVar) else ()
+            return any(not isinstance(job, Conversion) for job in jobs)
+
+        while waited := list(filter(wanted, solver.waiting)):
+            for variable in filter(wanted, waited):
+                assert isinstance(variable, ty.DTypeVar)
+                conversions.release(variable)
+                solver.bind(variable, default_dtype(variable))
+                solver.settle()
+        conversions.widen(outer)
 
     @property
     def problems(self) -> list[Diagnostic]:
@@ -216,7 +233,14 @@ class Inference:
             known = tuple(arg.static() if arg.static else None for arg in args)
         except Wait:
             return object()
-        return name, tuple((self.solver.resolve(a.type), a.weak) for a in args), known
+
+        def form(arg: Inferred) -> Hashable:
+            type_ = self.solver.resolve(arg.type)
+            if isinstance(type_, ty.TensorType) and self.conversions.kind(arg) == "number":
+                return type_.extent, getattr(type_.dtype, "allowed", None)
+            return type_, arg.weak
+
+        return name, tuple(map(form, args)), known
 
     def _walk(self, instance: Instance) -> Walk:
         if not instance.walked:
@@ -231,7 +255,7 @@ class Inference:
         self.steps += len(block.lets)
         for let in block.lets:
             expr = let.expr
-            args = instance.operands[let] = [self.value(instance, atom) for atom in expr.args]
+            args = self._operands(instance, let, expr)
             if isinstance(expr, ir.Prim) and expr.op == GRADIENT and args:
                 yield from self._apply(instance, let, args, value := ty.TypeVar())
                 results = [self.prim(instance, let, args)]
@@ -255,7 +279,7 @@ class Inference:
             for target, result in zip(let.targets, results, strict=True):
                 self._define(instance, target, result, let.span)
         exit_ = block.exit
-        args = instance.operands[exit_] = [self.value(instance, atom) for atom in exit_.args]
+        args = self._operands(instance, exit_, exit_)
         if exit_.jump in joins:
             function = instance.function
             only_exit = block is function.body and not joins[exit_.jump].first
@@ -263,6 +287,43 @@ class Inference:
             if only_exit and not instance.group:
                 weak = args[0].weak and function.result is None
                 instance.returned = Inferred(instance.result, args[0].static, args[0].cost, weak)
+
+    def _operands(
+        self, instance: Instance, site: ir.Let | ir.Exit, user: ir.Expr | ir.Exit
+    ) -> list[Inferred]:
+        """With each of Python's numbers among them converted for this one use."""
+        args = instance.operands[site] = [self.value(instance, atom) for atom in user.args]
+        kinds = [self.conversions.kind(arg) for arg in args]
+        if not any(kinds):
+            return args
+        use, wanted = PASSED, {"number"}
+        if isinstance(user, ir.Prim):
+            use, op = user.op, REGISTRY[user.op]
+            if op.family is Family.ELEMENTWISE and use not in ("astype", "as_float"):
+                pairs = zip(kinds, user.args, strict=True)
+                of_sizes = all(k == "size" or (k and type(a) is ir.Const) for k, a in pairs)
+                if not of_sizes or dt.INT64 not in op.allowed or not all(a.weak for a in args):
+                    wanted.add("size")
+            if use in ARITHMETIC and all(kinds):
+                wanted.add("tensor")
+        elif isinstance(user, ir.Match):
+            use = "match"
+        elif self.hands_on_sizes and _joins(instance, user, self.cycles):
+            wanted.add("size")
+
+        def undo(given: Inferred, made: Inferred) -> None:
+            rule = self._rules.get((instance, site))
+            if rule is None:
+                self._flow(given.type, made.type, "branch", instance, site.span, "this value")
+            else:
+                args[args.index(made)] = given
+                self.solver.schedule(rule)
+
+        for i, (atom, kind) in enumerate(zip(user.args, kinds, strict=True)):
+            if kind in wanted and isinstance(atom, ir.Var):
+                origin = Origin(instance.place(atom.span))
+                args[i] = self.conversions.converted(args[i], use, origin, partial(undo, args[i]))
+        return args
 
     def _apply(
         self, instance: Instance, let: ir.Let, args: list[Inferred], result: ty.Type
@@ -308,9 +369,6 @@ class Inference:
             for arg, wanted, name in zip(args, again.types, again.names, strict=True):
                 self._flow(arg.type, wanted, "annotation", instance, let.span, name)
             again.first = [atom.span for atom in expr.args]
-            for position in counters(expr):
-                param = expr.params[position]
-                instance.values[param].weak = args[position].weak and param.type is None
             inner = {ir.Jump.BREAK: after, ir.Jump.CONTINUE: again}
             yield from self._block(instance, expr.body, {**joins, **inner})
             return
@@ -424,15 +482,8 @@ class Inference:
         assert isinstance(let.expr, ir.Prim)
         op = REGISTRY[let.expr.op]
         weak = op.name in MEASURES or (op.name == "getitem" and bool(args) and args[0].weak)
-        if op.family is Family.ELEMENTWISE and op.name != "astype":
-            if dt.INT64 in op.allowed and all(arg.weak for arg in args):
-                weak = op.static is not None or op.name in ("abs", "power")
-            else:
-                for i, (atom, arg) in enumerate(zip(let.expr.args, args, strict=True)):
-                    if arg.weak and isinstance(atom, ir.Var) and self._is_scalar(arg):
-                        converted = literal(0, Origin(instance.place(atom.span))).type
-                        args[i] = Inferred(converted, arg.static, arg.cost)
-        rule = Rule(self.reporter, instance, let, args)
+        weak |= op.name in ARITHMETIC and all(map(self.conversions.kind, args))
+        rule = self._rules[instance, let] = Rule(self.reporter, instance, let, args)
         rule.run()
         self.solver.settle()
         result = Inferred(rule.result, weak=weak)
@@ -443,8 +494,12 @@ class Inference:
                 result.static, result.cost = rule.value, cost
         return result
 
-    def _is_scalar(self, value: Inferred) -> bool:
-        return not isinstance(self.solver.head(value.type), ty.TupleType)
+
+def _joins(instance: Instance, user: ir.Expr | ir.Exit, cycles: Collection[str]) -> bool:
+    """Whether its operands meet others that come to the same place."""
+    if isinstance(user, ir.Exit):
+        return user is not instance.function.body.exit or bool(instance.group)
+    return isinstance(user, ir.Loop) or (isinstance(user, ir.Call) and user.function in cycles)
 
 
 class TooManyInstances(Error):

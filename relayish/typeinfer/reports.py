@@ -53,7 +53,7 @@ _PLACES = {
 def describe_dtype(dtype: ty.DType | ty.DTypeVar) -> str:
     if isinstance(dtype, ty.DType):
         return dtype.name
-    if dtype.default and dtype.allowed != ty.NUMBERS:
+    if dtype.default in ty.ALL_DTYPES and dtype.allowed != ty.NUMBERS:
         return dtype.default
     return _KINDS.get(dtype.allowed, " or ".join(sorted(dtype.allowed)))
 

@@ -14,8 +14,9 @@ from relayish.ir.dims import UNKNOWN, Dim, DimVar, product
 from relayish.ops.record import REGISTRY, Element, Family, Operand, Static
 from relayish.typeinfer.instance import Inferred, Instance
 from relayish.typeinfer.reports import Reporter, describe_dtype
-from relayish.typeinfer.solver import Clash, Job, Solver, Wait, candidates
+from relayish.typeinfer.solver import NO_WISH, Clash, Job, Solver, Wait, candidates
 
+_OF_RECORDS = "work on each field; nn.SGD and nn.Adam update a whole record of weights"
 _BAD_INDEX = "a step of 0 or a second `...`"
 
 
@@ -161,8 +162,14 @@ class Rule(Job):
 
     def _as_tensor(self, operand: Operand) -> ty.TensorType:
         term = self._term(operand)
+        if isinstance(term, ty.TypeVar) and (record := self._as_record(term)):
+            names = ", ".join(f"`{name}`" for name in record.names or ())
+            message = f"`{self.op.name}` needs a tensor, but is given a record, with {names}"
+            self.fail("type-mismatch", message, record, hint=_OF_RECORDS)
         if isinstance(term, ty.TypeVar):
-            self.solver.bind(term, term := ty.TensorType(ty.ShapeVar(), ty.DTypeVar()))
+            # With every argument known, this is a recursive call's result, which is yet to come.
+            dtype = ty.DTypeVar(default=NO_WISH if self.solver.knows_arguments else None)
+            self.solver.bind(term, term := ty.TensorType(ty.ShapeVar(), dtype))
         elif isinstance(term, ty.NeverType):
             raise Wait(term)
         elif not isinstance(term, ty.TensorType):
@@ -170,10 +177,21 @@ class Rule(Job):
             hint = None
             if isinstance(term, ty.DataType) and term.data.name == "List":
                 hint = "ops.stack turns a list of tensors into one tensor"
+            elif isinstance(term, ty.TupleType) and term.names and self.op.lanes:
+                hint = _OF_RECORDS
             elif self.op.name in ("shape", "size", "ndim"):
                 hint = f'for a field of that name, write value["{self.op.name}"]'
             self.fail("type-mismatch", message, term, hint=hint)
         return term
+
+    def _as_record(self, unknown: ty.TypeVar) -> ty.TupleType | None:
+        """What the fields that were read make it. One, in this function, may be a mistyped name."""
+        jobs = self.solver.waiting.get(unknown, ())
+        reads = [job for job in jobs if isinstance(job, Rule) and job.op.name == "field"]
+        names = tuple(dict.fromkeys(read.attrs["key"] for read in reads))
+        if len(names) < 2 and all(read.instance is self.instance for read in reads):
+            return None
+        return ty.TupleType(tuple(ty.TypeVar() for _ in names), names, reads[0].origin())
 
     def tensor(self, operand: Operand, allowed: frozenset[str] = ty.ALL_DTYPES) -> ty.TensorType:
         term = self._as_tensor(operand)
@@ -201,7 +219,7 @@ class Rule(Job):
         found: Element = self.solver.head(first)
         if not candidates(found) <= allowed:
             try:
-                self.solver.unify_dtypes(found, ty.DTypeVar(allowed))
+                self.solver.unify_dtypes(found, ty.DTypeVar(allowed, None, NO_WISH))
             except Clash:
                 wanted = describe_dtype(ty.DTypeVar(allowed))
                 message = (
@@ -220,8 +238,8 @@ class Rule(Job):
             raise Wait(dtype)
         return candidates(dtype)
 
-    def fresh(self, allowed: frozenset[str]) -> Element:
-        self.made = self.made or ty.DTypeVar(allowed, self.origin())
+    def fresh(self, allowed: frozenset[str], default: str | None = None) -> Element:
+        self.made = self.made or ty.DTypeVar(allowed, self.origin(), default)
         return self.made
 
     def gives(self, dtype: Element) -> None:

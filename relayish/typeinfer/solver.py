@@ -18,6 +18,8 @@ from relayish.ir import types as ty
 from relayish.ir.dims import Dim, DimVar, Symbol
 
 _PREFERRED = (dt.FLOAT32, dt.FLOAT64, dt.INT64, dt.INT32, dt.BOOL)
+NO_WISH = ""
+"""As a variable's default: it only restricts a dtype, so a Python int that meets it stays one."""
 _VARIABLES = (ty.TypeVar, ty.DTypeVar)
 MOST_PARTS = 100_000
 
@@ -105,6 +107,7 @@ def _raise(clash: Clash) -> None:
 class Solver:
     def __init__(self) -> None:
         self.bound: dict[Any, Any] = {}
+        self.knows_arguments = False
         self.equations: dict[Equation, None] = {}
         self.report: Callable[[Clash], None] = _raise
         """Takes the clash of an equation that is made now and found false later."""
@@ -324,7 +327,10 @@ class Solver:
             self.bind(variables[0], wanted if variables[0] is given else given)
         elif variables:
             wishes = {v.default for v in variables} & common
-            default = next((name for name in _PREFERRED if name in wishes), None)
+            default: str | None = next((name for name in _PREFERRED if name in wishes), None)
+            marks = {v.default for v in variables}
+            if common & ty.INTS and marks <= {dt.PYTHON_INT, NO_WISH}:
+                default = dt.PYTHON_INT if dt.PYTHON_INT in marks else NO_WISH
             best = min(variables, key=lambda v: (v.origin is None, len(v.allowed), not v.default))
             merged: Any = best
             if len(common) == 1:
@@ -334,7 +340,10 @@ class Solver:
             for variable in variables:
                 if variable is merged:
                     continue
-                if isinstance(merged, ty.DTypeVar) and merged.allowed == variable.allowed:
+                if (candidates(merged), getattr(merged, "default", 0)) == (
+                    variable.allowed,
+                    variable.default,
+                ):
                     # Nothing was learnt, so its jobs wait on.
                     if jobs := self.waiting.pop(variable, None):
                         self.waiting[merged].extend(jobs)
@@ -391,7 +400,8 @@ def default_dtype(dtype: ty.DType | ty.DTypeVar) -> ty.DType:
     if isinstance(dtype, ty.DType):
         return dtype
     whole = dt.INT64 if dtype.allowed == ty.NUMBERS else None
-    name = dtype.default or whole or next(name for name in _PREFERRED if name in dtype.allowed)
+    wished = dtype.default and dt.of(dtype.default).computes_in
+    name = wished or whole or next(name for name in _PREFERRED if name in dtype.allowed)
     return ty.DType(name, dtype.origin)
 
 

@@ -53,7 +53,9 @@ def explain(typed: Typed) -> list[Diagnostic]:
             break
     explained = []
     for left, row, i, j in sorted(mends, key=lambda mend: len(mend[0])):
-        if mended := [d for d in problems if _identity(d) not in left]:
+        mended = [d for d in problems if _identity(d) not in left]
+        # Any two names can be exchanged to mend one use. That is no reason, if it has its own cure.
+        if mended and not (row.what == "names" and len(mended) == 1 and mended[0].hint):
             problems = [d for d in problems if d not in mended]
             explained.append(_noted(mended[0], row, i, j))
     return explained + problems
@@ -91,7 +93,7 @@ def _candidates(typed: Typed) -> list[tuple[_Row, int, int]]:
         for i, j in itertools.combinations(range(min(len(types), 16)), 2):
             if types[i] != types[j] and (involved[i] or involved[j]):
                 rank = _named_in_place(row, i, j), j - i, -involved[i] - involved[j]
-                ranked.append((rank, (row, i, j)))
+                ranked += [(rank, (row, i, j))] * (rank[0] < 2)
     return [candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0])]
 
 

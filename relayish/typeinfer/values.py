@@ -1,17 +1,14 @@
-"""What inference starts from: the types of literals, of loop counters and of annotations."""
+"""What inference starts from: the types of literals and of annotations."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from relayish.diagnostics import Origin
 from relayish.ir import dtypes as dt
-from relayish.ir import nodes as ir
 from relayish.ir import types as ty
-from relayish.ir import walk
 from relayish.ir.dims import Dim, DimVar
 from relayish.ops.record import Static
 from relayish.typeinfer.instance import Inferred
@@ -56,7 +53,7 @@ def literal(number: Any, origin: Origin) -> Inferred:
     elif isinstance(number, float):
         dtype = ty.DTypeVar(ty.FLOATS, origin)
     else:
-        dtype = ty.DTypeVar(ty.NUMBERS, origin)
+        dtype = ty.DTypeVar(ty.NUMBERS, origin, dt.PYTHON_INT)
     value = Inferred(ty.TensorType(ty.Shape((), origin), dtype), weak=type(number) is int)
     if isinstance(number, int | np.integer) and not isinstance(number, bool):
         value.static = lambda: Dim.of(int(number), origin)
@@ -69,21 +66,3 @@ def item_of(whole: Inferred, position: int, type_: ty.Type) -> Inferred:
         return known[position] if isinstance(known, tuple) and position < len(known) else None
 
     return Inferred(type_, static if whole.static else None, whole.cost + 1, whole.weak)
-
-
-def counters(loop: ir.Loop) -> Iterator[int]:
-    """The parameters that the loop only ever moves by a literal integer."""
-    made: dict[ir.Atom, ir.Expr] = {
-        let.targets[0]: let.expr for let in walk.all_lets(loop.body) if len(let.targets) == 1
-    }
-    again = list(walk.exits(loop.body, ir.Jump.CONTINUE))
-
-    def moves(param: ir.Var, step: ir.Expr | None) -> bool:
-        if not isinstance(step, ir.Prim) or step.op not in ("add", "subtract"):
-            return False
-        amount = step.args[-1]
-        return step.args[0] is param and isinstance(amount, ir.Const) and type(amount.value) is int
-
-    for position, param in enumerate(loop.params):
-        if all(moves(param, made.get(exit_.args[position])) for exit_ in again):
-            yield position

@@ -11,7 +11,7 @@ from tests.generated import fuzz
 def test_the_passes_agree_with_the_interpreter():
     totals = fuzz.run(40, shrink=False)
     assert totals["programs"] == 40
-    for name in ("simplify", "make_loops", "inline", "hoist", "contract"):
+    for name in ("simplify", "make_loops", "inline", "hoist", "reassociate"):
         assert totals[f"changed by {name}"], f"no program gives {name} any work"
 
 

@@ -21,7 +21,7 @@ class Expanded(Interpreted):
             checked.check(model, inputs, checked.GENERAL if self.general else checked.EXACT).core(),
             "optimised",
         )
-        return lambda inputs: run_on(Machine(program), model, inputs)
+        return model, lambda inputs: run_on(Machine(program), model, inputs)
 
 
 def traced(build, count):

@@ -130,7 +130,7 @@ def test_fork_and_spawn(tmp_path):
         in_child("fork", works_in_parallel, parallel)
         works_in_parallel(parallel)
     """
-    processes.run(tmp_path, MODEL + script)
+    processes.run(tmp_path, MODEL + script, RELAYISH_CACHE=str(tmp_path / "cache"))
 
 
 def test_memory_is_flat_over_a_million_calls(tmp_path):

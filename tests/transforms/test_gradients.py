@@ -252,5 +252,5 @@ def test_a_mistake_is_located(message):
 
 
 def test_the_manual_runs():
-    page = (Path(__file__).parent.parent / "docs" / "gradients.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "gradients.md").read_text("utf-8")
     define("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)))

@@ -12,6 +12,8 @@ import numpy as np
 GRAPHS = ("Functional", "Model")
 MODELS = (*GRAPHS, "Sequential")
 _OWN_MODULES = ("keras", "tf_keras", "keras_core", "tensorflow")
+_TENSORFLOW_SPACES = ("", "math", "nn", "linalg", "__operators__")
+"""Elsewhere a name may mean something else, as `image.transpose` does."""
 _TYPED_OPERATIONS = ("Cast", "ConvertToTensor", "ZerosLike", "OnesLike")
 _PARTS = ("layer", "backward_layer", "cell", "cells", "layers")
 _NOT_OPTIONS = (*_PARTS, "input_layers", "output_layers")
@@ -121,7 +123,11 @@ def _layer(entry: dict[str, Any], within: str | None, version: int) -> Layer:
     if (".ops." in module and not custom) or (bare and entry.get("inbound_nodes")):
         kind = f"op:{kind.lower()}"
     elif kind in ("TFOpLambda", "SlicingOpLambda"):
-        kind = "op:" + options.pop("function").rpartition(".")[2].replace("_", "")
+        space, _, function = (whole := options.pop("function")).rpartition(".")
+        plain = space.removeprefix("compat.v1").lstrip(".") in _TENSORFLOW_SPACES
+        kind = "op:" + (function.replace("_", "") if plain else whole)
+        if whole == "compat.v1.where":
+            options["by_rows"] = True
     path = name if within is None else within + name
     layer = Layer(kind, name, path, options, custom)
     if custom:

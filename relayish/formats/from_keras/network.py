@@ -16,7 +16,8 @@ from relayish.formats.from_keras.description import (
     mapped,
     sources,
 )
-from relayish.formats.from_keras.rules import DTYPES, RULES, Call, Masked
+from relayish.formats.from_keras.narrow import is_narrow, result_of
+from relayish.formats.from_keras.rules import DTYPES, RULES, Call, Masked, narrow_of
 from relayish.formats.importing import Builder, Traced, notice
 from relayish.ir import walk
 from relayish.ir.module import Module
@@ -86,7 +87,9 @@ class _Network:
                 sizes.append("batch" if size is None else size)
             else:
                 raise ValueError(f"the input `{name}` has the size {size!r}")
-        return self.b.input(name, DTYPES[dtype], sizes)
+        return Masked(
+            self.b.input(name, DTYPES[dtype], sizes), None, dtype if is_narrow(dtype) else None
+        )
 
     def apply(self, layer: Layer, *args: Any, **kwargs: Any) -> Any:
         """A value with its mask, or a list of them."""
@@ -100,11 +103,21 @@ class _Network:
             if not layer.kind.startswith("op:") and layer.kind != "InputLayer":
                 args = mapped(lambda x: self._autocast(call, x), args)
             result = rule.function(call, *args, **given)
-            kept = call.mask(flatten(args)[0]) if rule.masks == "keep" else None
+            keeps = rule.masks == "keep" or (rule.masks, call.version) == ("keep in 3", 3)
+            kept = call.mask(flatten(args)[0]) if keeps else None
+            tensors = [x for x in flatten([args, given]) if isinstance(x, Traced)]
+            operands = [(x.element, narrow_of(x)) for x in tensors]
 
             def finished(y: Any) -> Masked:
-                value = self.b.name(self.b.value(y), layer.name)
-                return Masked(value, call.mask(y) if rule.masks == "own" else kept)
+                mask, narrow = (
+                    call.mask(y) if rule.masks == "own" else kept,
+                    narrow_of(y),
+                )
+                if "dtype" not in rule.takes:
+                    y, narrow = result_of(layer.kind, self.b.value(y), operands)
+                made = Masked(self.b.name(self.b.value(y), layer.name), mask)
+                made.narrow = narrow
+                return made
 
             return mapped(finished, result)
 

@@ -21,7 +21,7 @@ from relayish.ir import dtypes as dt
 F = TypeVar("F", bound=Callable[..., Any])
 Options = Mapping[str, Any]
 Slots = Callable[[Options], Sequence[str]]
-Masks = Literal["keep", "drop", "own"]
+Masks = Literal["keep", "keep in 3", "drop", "own"]
 DTYPES: dict[str, str] = {
     **{name: name for name in (dt.FLOAT32, dt.FLOAT64, dt.INT32, dt.INT64, dt.BOOL)},
     **dict.fromkeys(("float16", "bfloat16"), dt.FLOAT32),
@@ -35,7 +35,8 @@ DTYPES: dict[str, str] = {
 class Rule:
     """`slots` names the weights, in the order saved. `choices` limits the values of options.
 
-    `masks` says whether outputs keep the first input's mask, or have one that the rule gave them.
+    `masks` says whether outputs keep the first input's mask, perhaps only in Keras 3, or have one
+    that the rule gave them.
     """
 
     function: Callable[..., Any]
@@ -68,13 +69,21 @@ def with_bias(*kernels: str) -> Slots:
 
 
 class Masked(Traced):
-    """A value with Keras's mask: a bool for each of its rows, or None if all count."""
+    """A value with Keras's mask: a bool for each of its rows, or None if all count.
 
-    __slots__ = ("mask",)
+    `narrow` is its dtype in Keras, if the model holds it in a wider one.
+    """
 
-    def __init__(self, value: Traced, mask: Traced | None) -> None:
+    __slots__ = ("mask", "narrow")
+
+    def __init__(self, value: Traced, mask: Traced | None, narrow: str | None = None) -> None:
         super().__init__(value.atom, value._folder)
         self.mask = mask
+        self.narrow: str | None = narrow or narrow_of(value)
+
+
+def narrow_of(x: Any) -> str | None:
+    return x.narrow if isinstance(x, Masked) else None
 
 
 @dataclass

@@ -42,11 +42,12 @@ class _Renaming(Solver):
 class Typer(Inference):
     """The function that is being built is `root`. Its named sizes are rigid."""
 
+    hands_on_sizes = False
+
     def __init__(self, linker: Linker, span: Span) -> None:
         function = ir.Function("main", (), ir.Block((), ir.Exit(ir.Jump.NONE)), span=span)
-        super().__init__(ir.Program({"main": function}, "main"))
-        self.linker, self.solver = linker, _Renaming()
-        self.reporter = Reporter(self.solver)
+        super().__init__(ir.Program({"main": function}, "main"), _Renaming())
+        self.linker = linker
         self.root = self._rigid = instance.Instance(function, None, span)
 
     def declare(self, var: ir.Var, type_: ty.Type | None = None) -> None:
@@ -76,6 +77,7 @@ class Typer(Inference):
         for part in ty.parts(self.type(atom)):
             if isinstance(part, ty.TensorType):
                 if isinstance(dtype := self.solver.head(part.dtype), ty.DTypeVar):
+                    self.conversions.release(dtype)
                     self.solver.bind(dtype, default_dtype(dtype))
                     self.solver.settle()
 

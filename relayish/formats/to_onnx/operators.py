@@ -15,7 +15,13 @@ from relayish.formats.exporting.writer import Target
 from relayish.ir import dtypes as dt
 
 ONNX = Target("ONNX", loop="Loop", counter=dt.INT64, stacks=True, rules=dict(derived.RULES))
-ELEMENT_TYPES = {dt.FLOAT32: 1, dt.INT32: 6, dt.INT64: 7, dt.BOOL: 9, dt.FLOAT64: 11}
+ELEMENT_TYPES: dict[str, int] = {
+    dt.FLOAT32: 1,
+    dt.INT32: 6,
+    dt.INT64: 7,
+    dt.BOOL: 9,
+    dt.FLOAT64: 11,
+}
 _FAR = 2**63 - 1
 _SAME = {
     "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow",

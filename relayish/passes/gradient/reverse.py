@@ -119,7 +119,7 @@ class Context:
             ),
         }
         for name, (params, body, result_type) in halves.items():
-            title = (function.title or function.name) + "_backward" * (name != derivative.forward)
+            title = ir.BACKWARD * (name != derivative.forward) + (function.title or function.name)
             half = ir.Function(name, params, body, result_type, span=span, title=title)
             self.library.functions[name] = walk.Renamer().function(half)
 

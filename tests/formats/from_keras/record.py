@@ -385,6 +385,23 @@ def double_precision(k, L):
     return k.Sequential([k.Input((None, 3), **wide), L.GRU(2, **wide), L.Dense(2, **wide)])
 
 
+@model(formats=("keras",))
+def masks_through(k, L):
+    """Whether each layer hands the mask on differs between the releases."""
+    embedded = L.Embedding(6, 4, mask_zero=True)(x := tokens(k))
+    cast = (tf if k is tf_keras else k.ops).cast
+    steps = [L.Identity(), L.Rescaling(2.0), L.Normalization(), lambda y: cast(y, "float32")]
+    return k.Model(x, [L.GRU(2)(step(embedded)) for step in steps])
+
+
+@model(formats=("keras",))
+def narrow_casts(k, L):
+    o, x = tf if k is tf_keras else k.ops, k.Input((8,))
+    whole = [o.cast(o.cast(x * 200, "int32"), dtype) for dtype in ("uint8", "int8", "uint16")]
+    halves = [o.cast(x * 40, dtype) for dtype in ("float16", "bfloat16")]
+    return k.Model(x, [o.cast(z, "float32") for y in (*whole, *halves) for z in (y, y * y + y)])
+
+
 @model()
 def refused(k, L):
     class Dense(L.Layer):

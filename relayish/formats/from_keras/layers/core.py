@@ -22,7 +22,8 @@ _NOISE = (
 )
 
 
-@rule(*_NOISE, "ActivityRegularization", "Identity", "Layer", masks="keep")
+@rule(*_NOISE, "ActivityRegularization", "Layer", masks="keep")
+@rule("Identity", masks="keep in 3")
 def _unchanged(call: Call, x: Any, *, data_format: Any = None) -> Any:
     return x
 
@@ -97,7 +98,7 @@ def _masking(call: Call, x: Any, *, mask_value: float = 0) -> Any:
     return call.masked(ops.where(ops.expand_dims(mask, -1), x, 0), mask)
 
 
-@rule("Rescaling", masks="keep")
+@rule("Rescaling", masks="keep in 3")
 def _rescaling(call: Call, x: Any, *, scale: Any, offset: Any = 0) -> Any:
     return call.floats(x) * call.constant("scale", scale) + call.constant("offset", offset)
 

@@ -103,7 +103,7 @@ def _adapted_slots(options: Options) -> Sequence[str]:
     return ("mean", "variance", "count") if options.get("mean") is None else ()
 
 
-@rule("Normalization", slots=_adapted_slots, masks="keep")
+@rule("Normalization", slots=_adapted_slots, masks="keep in 3")
 def _adapted(
     call: Call, x: Any, *, axis: Any, mean: Any = None, variance: Any = None, invert: bool = False
 ) -> Any:

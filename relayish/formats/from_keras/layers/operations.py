@@ -14,7 +14,8 @@ import numpy as np
 from relayish import ops
 from relayish.formats.from_keras.description import flatten
 from relayish.formats.from_keras.layers import activations
-from relayish.formats.from_keras.rules import DTYPES, Call, rule
+from relayish.formats.from_keras.narrow import is_narrow, narrowed
+from relayish.formats.from_keras.rules import DTYPES, Call, Masked, narrow_of, rule
 from relayish.formats.importing import Traced
 from relayish.ir import dtypes as dt
 
@@ -72,7 +73,7 @@ def _sizes(call: Call, shape: Any) -> list[Any]:
 
 
 def _unary(function: Any, call: Call, x: Any) -> Any:
-    return function(x)
+    return function(ops.stack(x) if isinstance(x, list) else x)
 
 
 def _binary(function: Any, call: Call, x: Any, y: Any) -> Any:
@@ -82,7 +83,8 @@ def _binary(function: Any, call: Call, x: Any, y: Any) -> Any:
 def _reduction(function: Any, call: Call, x: Any, axis: Any = None, keepdims: Any = False) -> Any:
     if function in (ops.any, ops.all):
         x = call.mask(None, x)
-    return function(x, _axis(axis), bool(keepdims))
+    y = function(x, _axis(axis), bool(keepdims))
+    return ops.astype(y, dt.INT32) if getattr(x, "element", None) == dt.INT32 else y
 
 
 def _activation(name: str, call: Call, x: Any) -> Any:
@@ -126,22 +128,34 @@ def _clip(
     x_max: Any = None,
 ) -> Any:  # fmt: skip
     bounds = (x_min, x_max) if call.version == 3 else (clip_value_min, clip_value_max)
-    return ops.clip(*_promoted(call, t, *bounds))
+    t, low, high = _promoted(call, t, *bounds)
+    return ops.maximum(ops.minimum(t, high), low)
 
 
 @operation("where")
-def _where(call: Call, condition: Any, x: Any, y: Any) -> Any:
-    return ops.where(call.mask(None, condition), *_promoted(call, x, y))
+def _where(call: Call, condition: Any, x: Any, y: Any, by_rows: bool = False) -> Any:
+    if x is None or y is None:
+        raise call.b.error("unsupported-operator", "relayish lacks `where` of a condition alone")
+    condition, (x, y) = call.mask(None, condition), _promoted(call, x, y)
+    if by_rows and condition.rank == 1:
+        condition = ops.expand_dims(condition, tuple(range(1, call.b.value(x).rank)))
+    return ops.where(condition, x, y)
 
 
-@operation("cast converttotensor")
+@rule("op:cast", "op:converttotensor", masks="own")
 def _cast(call: Call, x: Any, dtype: Any = None) -> Any:
-    return x if dtype is None else ops.astype(x, DTYPES[dtype])
+    """A cast that changes nothing gives the very tensor, which still has its mask."""
+    x = call.b.value(x)
+    if dtype in (None, narrow_of(x) or x.element):
+        return x
+    y = call.b.value(ops.astype(x, DTYPES[dtype]))
+    return Masked(call.b.value(narrowed(y, dtype)), None, dtype) if is_narrow(dtype) else y
 
 
 @operation("zeroslike oneslike")
 def _like(call: Call, x: Any, dtype: Any = None) -> Any:
-    return _cast(call, (ops.zeros_like if "zeros" in call.layer.kind else ops.ones_like)(x), dtype)
+    filled = (ops.zeros_like if "zeros" in call.layer.kind else ops.ones_like)(x)
+    return _cast(call, filled, dtype or narrow_of(x))
 
 
 @operation("argmax argmin")
@@ -160,6 +174,8 @@ def _getitem(call: Call, x: Any, slice_spec: Any) -> Any:
 @operation("concat concatenate stack")
 def _join(call: Call, values: Any, axis: int = 0) -> Any:
     function = ops.stack if "stack" in call.layer.kind else ops.concatenate
+    if function is ops.stack and not isinstance(values, list | tuple):
+        return ops.moveaxis(values, 0, axis)  # A tensor stands for its rows.
     return function(_promoted(call, *(values if isinstance(values, list) else [values])), axis)
 
 
