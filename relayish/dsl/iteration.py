@@ -153,6 +153,7 @@ def _range(reader: Calls, args: list[Any], backwards: bool, span: Span) -> Plan:
         return Plan([Step(start, before(stop, step), step, not is_near and not is_unit)], length)
     back, count = apply(ast.USub, step), length()
     if is_usual and step == 1:
+        # With no items `stop` may be the least integer, from which one cannot be taken.
         last = apply(ast.Sub, stop if is_near else count, 1)
     else:
         last = apply(ast.Add, start, apply(ast.Mult, apply(ast.Sub, count, 1), step))

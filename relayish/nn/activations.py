@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 from collections.abc import Callable
@@ -11,28 +12,37 @@ from relayish import ops
 from relayish.diagnostics import error, suggest
 from relayish.dsl.statics import at_read_time
 from relayish.ir import graph
+from relayish.ops.differential import clamp
 
 
 def _elu(x: Any, alpha: float = 1.0) -> Any:
     return ops.where(ops.greater(x, 0), x, alpha * ops.expm1(x))
 
 
+def _softplus(x: Any) -> Any:
+    """The two kinks at 0 cancel, which they would not with `abs`: both take the left side."""
+    return ops.relu(x) + ops.log1p(ops.exp(ops.where(ops.greater(x, 0), ops.negative(x), x)))
+
+
+_saturated = functools.partial(clamp, strict=True)
+
+# At a kink each has the slope that torch gives it.
 ACTIVATIONS: dict[str, Callable[..., Any]] = {
     "tanh": ops.tanh,
     "sigmoid": ops.sigmoid,
     "relu": ops.relu,
     "linear": lambda x: x,
     "affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
-    "clip": lambda x, low=-1.0, high=1.0: ops.clip(x, low, high),
+    "clip": lambda x, low=-1.0, high=1.0: _saturated(x, low, high),
     "elu": _elu,
     "gelu": lambda x: 0.5 * x * (1 + ops.erf(x * math.sqrt(0.5))),
-    "hard_sigmoid": lambda x, alpha=1 / 6, beta=0.5: ops.clip(alpha * x + beta, 0, 1),
-    "leaky_relu": lambda x, alpha=0.01: ops.where(ops.less(x, 0), alpha * x, x),
-    "relu6": lambda x: ops.clip(x, 0, 6),
+    "hard_sigmoid": lambda x, alpha=1 / 6, beta=0.5: _saturated(alpha * x + beta, 0, 1),
+    "leaky_relu": lambda x, alpha=0.01: ops.where(ops.greater(x, 0), x, alpha * x),
+    "relu6": lambda x: _saturated(x, 0, 6),
     "scaled_tanh": lambda x, alpha=1.0, beta=1.0: alpha * ops.tanh(beta * x),
     "selu": lambda x: 1.0507009873554805 * _elu(x, 1.6732632423543772),
     "silu": lambda x: x * ops.sigmoid(x),
-    "softplus": lambda x: ops.relu(x) + ops.log1p(ops.exp(-ops.abs(x))),
+    "softplus": _softplus,
     "softsign": lambda x: x / (1 + ops.abs(x)),
     "thresholded_relu": lambda x, alpha=1.0: ops.where(ops.less_equal(x, alpha), 0, x),
 }

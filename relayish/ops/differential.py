@@ -10,8 +10,17 @@ import numpy as np
 
 from relayish.ir import types as ty
 from relayish.ir.graph import prim
-from relayish.ops.elementwise import where
-from relayish.ops.record import Context, Family, broadcast, define, is_flag, public, shaped
+from relayish.ops.elementwise import equal, maximum, minimum, sqrt, where
+from relayish.ops.record import (
+    REGISTRY,
+    Context,
+    Family,
+    broadcast,
+    define,
+    is_flag,
+    public,
+    shaped,
+)
 
 GRADIENT = "value_and_grad"
 
@@ -42,6 +51,34 @@ def _define_chain(name: str, combine: Callable[[Any, Any], Any]) -> None:
 # A cotangent times or over a local slope. Zero stays zero, even against a NaN or an infinity.
 _define_chain("chain_multiply", operator.mul)
 _define_chain("chain_divide", operator.truediv)
+
+
+def _define_limit(name: str, plain: Callable[[Any, Any], Any]) -> None:
+    same = REGISTRY[plain.__name__]
+    define(
+        name, Family.ELEMENTWISE, same.rule, lambda x, limit, strict: same.evaluate(x, limit),
+        arity=2, attrs={"strict": is_flag}, expand=lambda x, limit, types, strict: plain(x, limit),
+    )  # fmt: skip
+
+
+LIMITS = {"at_least": maximum, "at_most": minimum}
+"""Each is the same as its operator, except that a tie does not share the gradient."""
+for _name, _plain in LIMITS.items():
+    _define_limit(_name, _plain)
+
+MARKS = frozenset({"stop_gradient", *LIMITS})
+"""The operators whose expansions have other gradients."""
+
+
+def clamp(x: Any, low: Any, high: Any, *, strict: bool) -> Any:
+    """`clip`. At a limit `x` has all of the gradient, or if `strict`, none."""
+    x = x if low is None else prim("at_least", x, low, strict=strict)
+    return x if high is None else prim("at_most", x, high, strict=strict)
+
+
+def root(x: Any, degree: float = 2) -> Any:
+    """The last step of a norm, whose slope at 0 is taken as 0, as that of `abs` is."""
+    return where(equal(x, 0), 0, sqrt(x) if degree == 2 else x ** (1 / degree))
 
 
 def _check_loss(c: Context, result: ty.Type) -> None:

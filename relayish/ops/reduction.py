@@ -13,6 +13,7 @@ from relayish.ir import types as ty
 from relayish.ir.dims import ONE, product
 from relayish.ir.graph import prim
 from relayish.ops import elementwise as each
+from relayish.ops.differential import root, stop_gradient
 from relayish.ops.record import (
     Context,
     Element,
@@ -140,7 +141,12 @@ def var(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
 @public
 def std(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
     """The square root of `var`."""
-    return each.sqrt(var(a, axis, keepdims))
+    away = each.subtract(a, mean(a, axis, True))
+    # Where a square would overflow or vanish, the distances are measured in a unit of their size.
+    size = stop_gradient(mean(each.absolute(away), axis, True))
+    unit = each.where((size > 1e15) | ((size < 1e-15) & (size > 0)), size, 1)
+    spread = unit * root(mean(each.square(away / unit), axis, True))
+    return spread if keepdims else sum(spread, axis)
 
 
 def _along(dtype: Callable[[Context], Element]) -> Callable[[Context], ty.Type]:

@@ -31,6 +31,7 @@ class Integers:
     def __init__(self, made: Definitions) -> None:
         self.made = made
         self.sizes: dict[Hashable, Dim] = {}
+        self._lengths: set[Dim] = set()
 
     def _symbol(self, key: Hashable) -> Dim:
         return self.sizes.setdefault(key, Dim.of(Symbol(f"n{len(self.sizes)}")))
@@ -54,7 +55,8 @@ class Integers:
                     at = axis - rank_of(base) + rank_of(arg)
                     if at >= 0 and ir.tensor_of(arg).shape[at] != 1:
                         return self.size(arg, at, depth + 1)
-        return self._symbol((base, axis))
+        self._lengths.add(size := self._symbol((base, axis)))
+        return size
 
     def size(self, atom: ir.Atom, axis: int, depth: int = 0) -> Dim:
         return self.length(view_of(self.made, atom).moved(axis, 0), depth)
@@ -81,6 +83,11 @@ class Integers:
                 return a * rest[0]
         if (expr := made.prim(atom, "astype")) and _is_integer(expr.args[0]):
             return self.value(expr.args[0], counters, depth + 1)
+        if (expr := made.prim(atom, "maximum")) and self.value(expr.args[1], {}, depth + 1) == 0:
+            if (size := self.value(expr.args[0], counters, depth + 1)) in self._lengths or (
+                size.value or 0
+            ) > 0:
+                return size
         return self._symbol(atom)
 
     def passes(self, test: ir.Atom, holds: bool, counters: Mapping[ir.Atom, Dim]) -> Dim:
@@ -186,8 +193,11 @@ class Sweep:
 
 def _unclamped(integers: Integers, position: ir.Atom, length: Dim) -> ir.Atom:
     """Without the limits that keep it on an axis of this length."""
-    while expr := integers.made.prim(position, "minimum", "maximum"):
-        if integers.value(expr.args[1], {}) != (0 if expr.op == "maximum" else length - 1):
+    while expr := integers.made.prim(position, "minimum", "maximum", "astype"):
+        limit = 0 if expr.op == "maximum" else length - 1
+        if not _is_integer(expr.args[0]) or any(
+            integers.value(x, {}) != limit for x in expr.args[1:]
+        ):
             break
         position = expr.args[0]
     return position

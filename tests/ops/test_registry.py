@@ -104,9 +104,10 @@ def chain(name, combine):
     return lambda m: getattr(internal, name) if m is ops else plain
 
 
-CHAINS = {
+INTERNAL = {
     "chain_multiply": chain("chain_multiply", np.multiply),
     "chain_divide": chain("chain_divide", np.divide),
+    "advance": lambda m: internal.advance if m is ops else np.add,
 }
 
 
@@ -126,7 +127,7 @@ def elementwise_body(dtype):
         for op in chosen:
             second = m.abs(b) if op.name == "power" and "int" in dtype else b
             results.append(
-                (getattr(m, op.name, None) or CHAINS[op.name](m))(*(a, second)[: op.arity])
+                (getattr(m, op.name, None) or INTERNAL[op.name](m))(*(a, second)[: op.arity])
             )
         return tuple(results)
 

@@ -131,8 +131,9 @@ def test_it_is_ordinary_ir(normal, tmp_path):
 def test_the_debugger_steps_forward_and_then_back():
     source = "@ry.function\ndef f(x):\n    y = x * x\n    z = ops.sin(y)\n    return z + 1\n\n"
     out = say(source + "g = ry.grad(f)\n:debug g(2.0)\n" + "step\n" * 7)
-    stops = re.findall(r"^in (\w+) at .*\n-> +\d+ \| +([yz]) =", out, re.M)
-    assert stops == [("f", "y"), ("f", "z"), ("f_backward", "z"), ("f_backward", "y")]
+    stops = re.findall(r"^in ([\w ]+) at .*\n-> +\d+ \| +([yz]) =", out, re.M)
+    back = "the backward pass of f"
+    assert stops == [("f", "y"), ("f", "z"), (back, "z"), (back, "y")]
 
 
 def test_100000_steps_in_linear_memory(normal, monkeypatch):

@@ -19,9 +19,10 @@ _softplus = ACTIVATIONS["softplus"]
 
 
 def _asinh(x: Any) -> Any:
-    size = ops.abs(x)
+    size = ops.where(x < 0, -x, x)  # unlike `abs`, it has a slope at 0
     near = ops.log1p(size + size * size / (1 + ops.sqrt(1 + size * size)))
-    return ops.sign(x) * ops.where(size > 1e8, ops.log(size) + math.log(2), near)
+    y = ops.where(size > 1e8, ops.log(size) + math.log(2), near)
+    return ops.where(x < 0, -y, y)
 
 
 _UNARY: dict[str, Callable[[Any], Any]] = {
@@ -47,7 +48,7 @@ _COMBINING: dict[str, Callable[[Any, Any], Any]] = {
     "LessOrEqual": ops.less_equal, "Max": ops.maximum, "Mean": ops.add, "Min": ops.minimum,
     "Mul": ops.multiply, "Or": ops.logical_or, "Sub": ops.subtract, "Sum": ops.add,
     "Xor": ops.logical_xor,
-    "PRelu": lambda x, slope: ops.where(x < 0, x * slope, x),
+    "PRelu": ACTIVATIONS["leaky_relu"],
 }  # fmt: skip
 
 
@@ -80,7 +81,7 @@ def _mod(n: Node, x: Traced, y: Traced, *, fmod: int = 0) -> Any:
     x, y = n.b.broadcast(x, y)
     if not fmod:
         return x % y
-    size = ops.abs(x) % ops.abs(y)
+    size = ops.where(x < 0, -x, x) % ops.abs(y)
     return ops.where(x < 0, -size, size)
 
 
@@ -136,7 +137,7 @@ def _with_unit_alpha(n: Node, x: Traced, *, alpha: float = 1.0) -> Any:
 
 @converts("Celu")
 def _celu(n: Node, x: Traced, *, alpha: float = 1.0) -> Any:
-    return ops.relu(x) + ops.minimum(alpha * ops.expm1(x / alpha), 0)
+    return ops.where(x > 0, x, alpha * ops.expm1(x / alpha))
 
 
 @converts("Selu")

@@ -16,6 +16,7 @@ from relayish.formats.from_onnx.shapes import marked, without_axes
 from relayish.formats.importing import Traced
 from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
+from relayish.ops.differential import root
 from relayish.ops.padding import pad_axis
 from relayish.ops.pooling import lowest
 from relayish.ops.view import along
@@ -76,7 +77,7 @@ def _reduce(
         count = ops.prod(ops.where(mask, n.b.shape(x), 1))
     if kind == "Mean" and dtype in ty.INTS:
         y = truncated_quotient(y, n.cast(count, dtype))
-    return n.cast(ops.sqrt(y) if kind == "L2" else ops.log(y) if kind == "LogSum" else y, dtype)
+    return n.cast(root(y) if kind == "L2" else ops.log(y) if kind == "LogSum" else y, dtype)
 
 
 def _either(n: Node, condition: Any, changed: Callable[[], Any], unchanged: Traced) -> Traced:

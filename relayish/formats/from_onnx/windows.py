@@ -10,6 +10,7 @@ import numpy as np
 from relayish import ops
 from relayish.formats.from_onnx.node import Node, converts
 from relayish.formats.importing import Traced
+from relayish.ops.differential import root
 from relayish.ops.padding import pad_axis
 from relayish.ops.pooling import lowest
 from relayish.ops.view import along
@@ -132,7 +133,7 @@ def _lp_pool(
         before, after = move.edges
         y = pad_axis(y, sizes, axis, before, after + move.overhang, np.zeros((), x.element))
         y, sizes[axis] = ops.sum(node_windows(y, axis, move), -1), move.count
-    return y ** (1 / p)
+    return root(y, p)
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
@@ -143,4 +144,4 @@ def _global_pool(n: Node, x: Traced) -> Any:
 
 @converts("GlobalLpPool")
 def _global_lp_pool(n: Node, x: Traced, *, p: int = 2) -> Any:
-    return ops.sum(ops.abs(x) ** p, tuple(range(2, x.rank)), True) ** (1 / p)
+    return root(ops.sum(ops.abs(x) ** p, tuple(range(2, x.rank)), True), p)

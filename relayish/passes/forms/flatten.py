@@ -12,6 +12,7 @@ from dataclasses import replace
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
+from relayish.ops.differential import MARKS
 from relayish.passes import inline, loops, manager, traits
 from relayish.passes.emit import Emitter
 from relayish.passes.manager import Group, Pass, Passes
@@ -22,7 +23,7 @@ from relayish.passes.simplify import simplify_function
 _MOST_INLINED = 20_000  # bindings; beyond this a function stays a call
 LAYER_OPERATORS = ("conv", "conv_transpose", "max_pool", "avg_pool", "pad_with", "mean")
 """Derived operators that other formats have too. Nothing could put their expansions together."""
-_KEPT = (*LAYER_OPERATORS, "stop_gradient")  # without which a form would have another gradient
+_KEPT = (*LAYER_OPERATORS, *MARKS)
 
 
 def is_composite(function: ir.Function) -> bool:

@@ -199,13 +199,13 @@ class Terms:
                 return a * Term.of(1 / b.number)
             case "divide" if (power := (b - ONE).only()) and power.name == "exp":
                 return a * self.factor(Activated, "sigmoid", -power.inner)
-            case "maximum" | "minimum":
+            case "maximum" | "minimum" | "at_least" | "at_most":
                 a, limit = (b, a.number) if b.number is None else (a, b.number)
                 return None if limit is None else self._limited(a, expr.op, limit)
         return None
 
     def _limited(self, term: Term, op: str, limit: float) -> Term | None:
-        low, high = (limit, math.inf) if op == "maximum" else (-math.inf, limit)
+        low, high = (limit, math.inf) if op in ("maximum", "at_least") else (-math.inf, limit)
         if inner := term.only():
             name = ("clip", 0.0, math.inf) if inner.name == "relu" else inner.name
             if name[0] == "clip":

@@ -13,6 +13,7 @@ import numpy as np
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
+from relayish.ops.differential import MARKS
 from relayish.passes import traits
 from relayish.passes.batch import batch
 from relayish.passes.emit import Emitter
@@ -27,7 +28,7 @@ _UPDATES = ("scatter", "put_along_axis")
 # No matrix is packed yet: the backward code needs each one in the other layout too.
 _HOIST = Pass("hoist", partial(hoist, pack=False))
 
-PRIMITIVE: Passes = [*required(for_backend=True, keep={"stop_gradient"}), SIMPLIFY]
+PRIMITIVE: Passes = [*required(for_backend=True, keep=MARKS), SIMPLIFY]
 LOOPED: Passes = [*PRIMITIVE, looping(closures=True)]
 BATCHED: Passes = [
     Pass("write_rows", write_rows),

@@ -199,6 +199,18 @@ def _elementwise(shares: Sequence[Any], p: Pull, i: int) -> Any:
 RULES |= {name: functools.partial(_elementwise, shares) for name, shares in _ELEMENTWISE.items()}
 
 
+def _limit(is_floor: bool, p: Pull, i: int) -> Any:
+    high, low = p.x[::-1] if is_floor else p.x
+    is_held = low <= high if p.attrs["strict"] else low < high
+    share = ops.where(is_held, p.g, 0) if i else ops.where(is_held, 0, p.g)
+    return _unbroadcast(share, ir.tensor_of(p.target).shape, p.type(i).shape)
+
+
+RULES["at_least"], RULES["at_most"] = (
+    functools.partial(_limit, is_floor) for is_floor in (True, False)
+)
+
+
 def _product(sizes: Sequence[Any]) -> Any:
     return functools.reduce(operator.mul, sizes) if sizes else 1
 
@@ -283,14 +295,15 @@ def _max(p: Pull, i: int) -> Any:
 
 @rule("prod")
 def _prod(p: Pull, i: int) -> Any:
-    """The product of the others, with no division by zero. It is right to second order."""
-    (x,), (g, axes) = p.x, _kept(p, p.g)
+    """The product of the others, with no division by zero. It is right to second order. In
+    float32 the whole product may overflow where that of the others does not."""
+    x, (g, axes) = ops.astype(p.x[0], ty.float64), _kept(p, p.g)
     is_zero = x == 0
     safe, zeros = ops.where(is_zero, 1, x), ops.where(is_zero, x, 0)
     count = ops.sum(is_zero, axes, keepdims=True) - ops.astype(is_zero, ty.int64)
     other_zero = ops.where(count == 1, ops.sum(zeros, axes, keepdims=True) - zeros, 0)
     others = ops.prod(safe, axes, keepdims=True) / safe
-    return times(g, others * ops.where(count == 0, 1, other_zero))
+    return times(g, ops.astype(others * ops.where(count == 0, 1, other_zero), p.type(0).dtype))
 
 
 @rule("cumsum")

@@ -41,7 +41,8 @@ def arrays(path):
 
 def matches(path, engine=ry.interpret):
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore" if "stateful" in path.name else "error", Notice)
+        is_told = "stateful" in path.name or "narrow" in path.name
+        warnings.simplefilter("ignore" if is_told else "error", Notice)
         module = ry.load(path)
     xs, ys = arrays(path)
     assert_same(engine(module)(*xs), ys)

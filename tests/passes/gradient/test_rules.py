@@ -14,6 +14,7 @@ from relayish.driver.binding import Binding
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
+from relayish.ops.differential import clamp
 from relayish.ops.record import REGISTRY, Family
 from relayish.passes import manager
 from relayish.passes.gradient import prepare
@@ -33,6 +34,7 @@ CASES = {
     "division": (lambda x, y, s: [x / (y * y + 1), x % (0.2 + y * y), s / (1 + x * x)], "ab b ."),
     "powers": (lambda x, y: [(x * x + 0.5) ** y, x**2, x**3, x**4, x**0, 2.0**y], "ab b"),
     "choices": (lambda x, y: [ops.where(x > y, x, y * 2), ops.clip(x, -0.5, y * y)], "ab 1b"),
+    "limits": (lambda x, y: [clamp(x, -0.5, y * y, strict=s) for s in (False, True)], "ab 1b"),
     "sums": (
         lambda x: [ops.sum(x), ops.sum(x, (0, 2), True), ops.mean(x, -1), ops.cumsum(x, 1)],
         "abc",
@@ -175,7 +177,7 @@ def test_every_primitive_that_can_give_floats_has_a_rule_and_a_case():
         _, typed = Binding(loss_of(name)).check(arguments(name, (3, 4, 2), 0))
         for function in manager.run(monomorphise(typed), prepare.PRIMITIVE).functions.values():
             met |= {x.expr.op for x in walk.all_lets(function.body) if isinstance(x.expr, ir.Prim)}
-    assert {*RULES, *FLAT} - met == {"stop_gradient"}
+    assert not {*RULES, *FLAT} - met
     tests = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "any", "all"}
     tests |= {"isnan", "isinf", "isfinite", "argmax", "argmin", "argsort", "top_k_indices"}
     left = {

@@ -9,6 +9,7 @@ from typing import Any
 from relayish import ops
 from relayish.formats.from_keras.rules import Call, rule
 from relayish.nn.activations import resolve
+from relayish.ops.differential import clamp
 
 # Keras's names for those that a composite can hold.
 _NAMED: dict[str | None, Any] = {
@@ -37,7 +38,7 @@ _OTHERS: dict[str, Callable[[Any], Any]] = {
     "log_sigmoid": lambda x: -_softplus(-x),
     "log_softmax": ops.log_softmax,
     "mish": lambda x: x * ops.tanh(_softplus(x)),
-    "soft_shrink": lambda x: x - ops.clip(x, -0.5, 0.5),
+    "soft_shrink": lambda x: x - clamp(x, -0.5, 0.5, strict=False),
     "squareplus": lambda x: (x + ops.sqrt(x * x + 4)) / 2,
     "tanh_shrink": lambda x: x - ops.tanh(x),
 }

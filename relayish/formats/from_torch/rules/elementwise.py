@@ -15,6 +15,7 @@ from relayish.formats.from_torch.scalars import Scalar
 from relayish.formats.importing import Traced
 from relayish.ir import dtypes as dt
 from relayish.nn.activations import ACTIVATIONS
+from relayish.ops.differential import clamp, root
 
 
 def _trunc(x: Any) -> Any:
@@ -40,7 +41,7 @@ def _elu(x: Any, alpha: Any = 1.0, scale: Any = 1.0, input_scale: Any = 1.0) -> 
 
 
 def _logit(x: Any, eps: Any = None) -> Any:
-    x = x if eps is None else ops.clip(x, eps, 1 - eps)
+    x = x if eps is None else clamp(x, eps, 1 - eps, strict=False)
     return ops.log(x / (1 - x))
 
 
@@ -88,9 +89,9 @@ _UNARY: dict[str, Callable[..., Any]] = {
     "leaky_relu": lambda x, negative_slope=0.01: ACTIVATIONS["leaky_relu"](x, negative_slope),
     "hardsigmoid": lambda x: ACTIVATIONS["hard_sigmoid"](x),
     "hardswish": lambda x: x * ACTIVATIONS["hard_sigmoid"](x),
-    "hardtanh": lambda x, min_val=-1.0, max_val=1.0: ops.clip(x, min_val, max_val),
+    "hardtanh": lambda x, min_val=-1.0, max_val=1.0: ACTIVATIONS["clip"](x, min_val, max_val),
     "hardshrink": lambda x, lambd=0.5: ops.where(ops.abs(x) <= lambd, 0, x),
-    "softshrink": lambda x, lambd=0.5: x - ops.clip(x, -lambd, lambd),
+    "softshrink": lambda x, lambd=0.5: x - clamp(x, -lambd, lambd, strict=False),
     "threshold": lambda x, threshold, value: ops.where(x <= threshold, value, x),
 }
 
@@ -193,7 +194,7 @@ def _hypot(x: Any, y: Any) -> Any:
     """Scaled first, since a square may overflow or vanish where the result does not."""
     larger = ops.maximum(ops.abs(x), ops.abs(y))
     scale = ops.where(ops.isfinite(larger) & (larger > 0), larger, 1)
-    length = scale * ops.sqrt(ops.square(x / scale) + ops.square(y / scale))
+    length = scale * root(ops.square(x / scale) + ops.square(y / scale))
     return ops.where(ops.isinf(x) | ops.isinf(y), math.inf, length)
 
 
@@ -204,7 +205,7 @@ _BINARY: dict[str, Callable[..., Any]] = {
         for kind in ("logical", "bitwise")
         for word in ("and", "or", "xor")
     },
-    "fmod": lambda x, y: ops.sign(x) * (ops.abs(x) % ops.abs(y)),
+    "fmod": lambda x, y: ops.where(x < 0, -(-x % ops.abs(y)), x % ops.abs(y)),
     "hypot": _hypot,
     "logaddexp": _logaddexp,
 }
@@ -238,7 +239,8 @@ for _names, _function in _COMPARISONS.items():
 @rule("clamp clip clamp_min")
 def _clamp(c: Call, x: Any, min: Any = None, max: Any = None) -> Any:
     x, *bounds = c.promoted(x, *(bound for bound in (min, max) if bound is not None))
-    return ops.clip(x, None if min is None else bounds[0], None if max is None else bounds[-1])
+    low, high = None if min is None else bounds[0], None if max is None else bounds[-1]
+    return clamp(x, low, high, strict=False) if dt.of(c.dtype).is_float else ops.clip(x, low, high)
 
 
 rule("clamp_max")(lambda c, x, max: _clamp(c, x, None, max))
@@ -284,7 +286,7 @@ def _addc(c: Call, x: Any, tensor1: Any, tensor2: Any, *, value: Any = 1) -> Any
 @rule("prelu")
 def _prelu(c: Call, x: Traced, weight: Traced) -> Any:
     slope = ops.reshape(weight, (-1, *[1] * (x.rank - 2)) if x.rank > 1 else ())
-    return ops.where(x < 0, slope * x, x)
+    return ACTIVATIONS["leaky_relu"](x, slope)
 
 
 @rule("glu")

@@ -11,6 +11,7 @@ from relayish.formats.from_torch.aliases import count
 from relayish.formats.from_torch.rules.call import RULES, Call, listed, rule
 from relayish.formats.importing import Traced
 from relayish.ir import dtypes as dt
+from relayish.ops.differential import root
 
 
 def axes_of(c: Call, x: Traced, dim: Any) -> Any:
@@ -89,13 +90,14 @@ def _spread(
     if isinstance(dim, bool):
         dim, unbiased = None, dim
     axis = axes_of(c, x, dim)
-    spread = ops.var(x, axis, keepdim)
+    is_root = c.name.base.startswith("std")
+    spread = (ops.std if is_root else ops.var)(x, axis, keepdim)
     if correction := int(unbiased) if correction is None else c.fixed(correction):
         n = c.cast(
             count([c.size(x, a) for a in (range(x.rank) if axis is None else listed([axis]))])
         )
-        spread = spread * (n / ops.maximum(n - correction, 0))
-    spread = ops.sqrt(spread) if c.name.base.startswith("std") else spread
+        factor = n / ops.maximum(n - correction, 0)
+        spread = spread * (ops.sqrt(factor) if is_root else factor)
     return (spread, ops.mean(x, axis, keepdim)) if c.name.base.endswith("mean") else spread
 
 
@@ -104,14 +106,15 @@ def norm(c: Call, x: Any, p: Any = "fro", dim: Any = None, keepdim: bool = False
     p, x = c.fixed(p), c.cast(x)
     axis = axes_of(c, x, dim)
     if p in ("fro", None, 2):
-        return ops.sqrt(ops.sum(x * x, axis, keepdim))
+        return root(ops.sum(x * x, axis, keepdim))
     if isinstance(p, str):
         raise c.refuse(f"with p={p!r}")
     if math.isinf(p):
         return (ops.max if p > 0 else ops.min)(ops.abs(x), axis, keepdim)
     if p in (0, 1):
         return ops.sum(ops.abs(x) if p else x != 0, axis, keepdim)
-    return ops.sum(ops.abs(x) ** p, axis, keepdim) ** (1 / p)
+    total = ops.sum(ops.abs(x) ** p, axis, keepdim)
+    return root(total, p) if p > 0 else total ** (1 / p)
 
 
 @rule("linalg_vector_norm linalg_norm")
