@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from relayish.diagnostics import Diagnostic, Error, Origin, Span, provenance
@@ -19,10 +20,12 @@ from relayish.typeinfer.guard import Guard
 from relayish.typeinfer.infer import Inference
 from relayish.typeinfer.instance import Inferred, Instance
 from relayish.typeinfer.rules import Rule
-from relayish.typeinfer.solver import default_dtype
+from relayish.typeinfer.solver import candidates, default_dtype
 from relayish.typeinfer.values import instantiate
 
 _MOST_REPORTED = 25
+_MOST_GUESSED = 16
+_OF_DTYPES = {"dtype-mismatch", "loop-state", "branch-mismatch"}
 _OPEN_DTYPES = {dt.PYTHON_FLOAT: ty.FLOATS, dt.PYTHON_INT: ty.NUMBERS}
 
 
@@ -35,7 +38,10 @@ class Problems(list[Diagnostic]):
 
 
 class Typed:
-    """A finished inference. `free` lists the sizes of the arguments that are no weights."""
+    """A finished inference. `free` lists the sizes of the arguments that are no weights.
+
+    `ints` says where, in arguments that are not known, to assume Python ints.
+    """
 
     def __init__(
         self,
@@ -44,6 +50,7 @@ class Typed:
         site: Span,
         cast_integers: bool = False,
         open_floats: bool = False,
+        ints: Mapping[ir.Var, ty.Type] | None = None,
     ) -> None:
         self.program, self.arguments = program, arguments
         self.inference = Inference(program, open_floats=open_floats)
@@ -57,7 +64,7 @@ class Typed:
         self._cast_integers = cast_integers
         self._shared: dict[Any, Any] = {}
         self.values = [
-            self._value(argument, param.name) if argument else None
+            self._value(argument, param.name) if argument else _assumed((ints or {}).get(param))
             for argument, param in zip(arguments, program.main.params, strict=True)
         ]
         self.root: Instance = self.inference.run(program.entry, self.values, site)
@@ -207,12 +214,23 @@ class Typed:
         return Guard(given, [solver.size(size) for size in self.free], pairs, self._symbols)
 
 
+def _assumed(type_: ty.Type | None) -> Inferred | None:
+    def opened(part: ty.Type) -> ty.Type:
+        if part == ty.INT:
+            return ty.tensor((), ty.DTypeVar(ty.NUMBERS, None, dt.PYTHON_INT))
+        return ty.TypeVar() if isinstance(part, ty.TypeVar) else ty.map_children(part, opened)
+
+    return None if type_ is None else Inferred(opened(type_), weak=type_ == ty.INT)
+
+
 def infer(program: ir.Program, arguments: Sequence[Argument | None], site: Span) -> Typed:
     """Infer without raising: the caller reads `problems`."""
     typed = Typed(program, arguments, site)
-    if any(d.code in ("dtype-mismatch", "loop-state", "branch-mismatch") for d in typed.problems):
+    if any(d.code in _OF_DTYPES for d in typed.problems):
         relaxed = Typed(program, arguments, site, cast_integers=True)
         if not relaxed.problems and relaxed.converts_plainly:
+            return relaxed
+        if not (relaxed := _with_python_ints(typed)).problems:
             return relaxed
     if typed.rounded and not typed.problems and None not in arguments:
         # One constant may have tied float64 data to float32 data that it never meets.
@@ -220,6 +238,37 @@ def infer(program: ir.Program, arguments: Sequence[Argument | None], site: Span)
         if not apart.problems and apart.rounded < typed.rounded:
             return apart
     return typed
+
+
+def _with_python_ints(typed: Typed) -> Typed:
+    """An argument that is not known yet may be a Python int: an index here, and a float there."""
+
+    def guesses(type_: ty.Type) -> Iterator[ty.Type]:
+        if isinstance(type_, ty.TupleType):
+            for i, field in enumerate(type_.fields):
+                for guess in guesses(field):
+                    fields = [guess if i == j else ty.TypeVar() for j in range(len(type_.fields))]
+                    yield ty.TupleType(tuple(fields), type_.names)
+        elif isinstance(type_, ty.TensorType) and candidates(type_.dtype) & ty.NUMBERS:
+            if isinstance(type_.extent, ty.ShapeVar) or not type_.rank:
+                yield ty.INT
+
+    untried = (
+        (param, guess)
+        for param, given in zip(typed.program.main.params, typed.arguments, strict=True)
+        if given is None and param.type is None
+        for guess in guesses(typed.solver.resolve(typed.root.values[param].type))
+    )
+    best, ints = typed, dict[ir.Var, ty.Type]()
+    for param, guess in itertools.islice(untried, _MOST_GUESSED):
+        more = ints | {param: guess}
+        other = Typed(typed.program, typed.arguments, typed.root.site, ints=more)
+        if {d.code for d in other.problems} <= _OF_DTYPES:
+            if len(other.problems) <= len(best.problems):
+                best, ints = other, more
+        if not best.problems:
+            break
+    return best
 
 
 def structural_problems(typed: Typed) -> list[Diagnostic]:
@@ -232,7 +281,7 @@ def structural_problems(typed: Typed) -> list[Diagnostic]:
         named = any(isinstance(v, Symbol) for size in written for v in size.variables())
         if named and (name != program.entry or any(typed.arguments)):
             alone = ir.Program(program.functions, name)
-            found += swaps.explain(Typed(alone, [None] * len(function.params), function.span))
+            found += swaps.explain(infer(alone, [None] * len(function.params), function.span))
     return found
 
 

@@ -4,17 +4,28 @@ import argparse
 import gc
 import multiprocessing
 import os
+import random
 import sys
 import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from hypothesis import HealthCheck, Phase, given, reject, seed, settings
+from hypothesis import HealthCheck, Phase, given, reject, seed, settings, strategies
 
 from tests.generated import recurrent
 from tests.generated.agreement import LeftOut, Trial
-from tests.generated.programs import programs
+from tests.generated.numbers import Numbers
+from tests.generated.programs import Program, programs
+
+KINDS = (*[recurrent.Recurrent] * 7, Program, Program, Numbers)
+
+
+def mixed(kinds=KINDS):
+    def text(choices):
+        return random.Random(choices).choice(kinds)(choices).text()
+
+    return strategies.binary(min_size=800, max_size=800).map(text)
 
 
 def run(count, native=0, start=0, shrink=True, report=None, strategy=programs):
@@ -73,7 +84,7 @@ def _share(count, native, start, shrink):
     gc.set_threshold(20_000, 20, 50)
     began = time.process_time()
     try:
-        totals = run(count, native, start, shrink, None if shrink else report, recurrent.mixed)
+        totals = run(count, native, start, shrink, None if shrink else report, mixed)
     except Exception as failure:
         report(failure)
         totals = Counter({"disagreements": 1})

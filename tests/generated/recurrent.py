@@ -1,5 +1,5 @@
-"""A Hypothesis strategy for recurrent programs: those whose work `hoist`, `defer`, `batch` and
-`trees` move, with every reason for it to stay.
+"""Recurrent programs: those whose work `hoist`, `defer`, `batch` and `batch_trees` move, with every
+reason for it to stay.
 
 Steps have exits, asserts, and lookups that can fail, in any order. The items past an exit are wrong
 indices, zero divisors and NaNs, and a branch that is never taken needs terabytes.
@@ -9,7 +9,6 @@ import random
 import re
 
 import numpy as np
-from hypothesis import strategies as st
 
 from tests.generated import programs as general
 from tests.generated.programs import indented
@@ -124,7 +123,7 @@ class Recurrent(random.Random):
             side = [*self.check() * self.one_in(3), f"h = ops.tanh(h + {self.term()})"]
             parts.append([f"if {test}:", *indented(side)])
         if self.one_in(5):
-            parts.append([f"if {self.choice(['k == 99', 'h.sum() > 99'])}:", f"    h = h + {HUGE}"])
+            parts.append([f"if {self.choice(['k == 99', 'h.max() > 99'])}:", f"    h = h + {HUGE}"])
         if skip and self.one_in(6):
             parts.append([f"if not ({self.condition()}):", f"    {skip}"])
         self.shuffle(parts)
@@ -268,18 +267,3 @@ class Recurrent(random.Random):
         lines += [f"ARGS = ({', '.join(map(str, args.values()))},)"]
         lines += [f"PARAMS = dict({', '.join(f'{name}={shared[name]}' for name in bound)})\n"]
         return "\n".join(lines).replace("SHARED", ", ".join(shared))
-
-
-def programs():
-    return st.binary(min_size=16, max_size=16).map(lambda choices: Recurrent(choices).text())
-
-
-def mixed():
-    """Two recurrent programs for each general one."""
-
-    def text(choices):
-        return (Recurrent if random.Random(choices).randrange(3) else general.Program)(
-            choices
-        ).text()
-
-    return st.binary(min_size=800, max_size=800).map(text)

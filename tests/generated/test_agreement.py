@@ -5,7 +5,8 @@ import inspect
 import pytest
 
 from relayish.passes import loops, patterns, simplify
-from tests.generated import fuzz
+from tests.generated import fuzz, recurrent
+from tests.generated.numbers import Numbers
 
 
 def test_the_passes_agree_with_the_interpreter():
@@ -13,6 +14,16 @@ def test_the_passes_agree_with_the_interpreter():
     assert totals["programs"] == 40
     for name in ("simplify", "make_loops", "inline", "hoist", "reassociate"):
         assert totals[f"changed by {name}"], f"no program gives {name} any work"
+
+
+def test_most_programs_are_recurrent_and_have_their_work_moved():
+    totals = fuzz.run(60, native=3, shrink=False, strategy=fuzz.mixed)
+    assert totals[recurrent.REACHED] >= 30 and totals["run as plain Python"] >= 45
+
+
+def test_python_s_numbers_agree_with_plain_python():
+    totals = fuzz.run(40, native=1, shrink=False, strategy=lambda: fuzz.mixed([Numbers]))
+    assert totals["run as plain Python"] == 40
 
 
 def test_native_code_agrees_with_the_interpreter():
