@@ -80,6 +80,8 @@ def caller_span() -> Span:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         file = frame.f_code.co_filename
+        if file.startswith("<frozen importlib"):  # relayish itself is being imported
+            break
         if not is_library(file) and frame.f_globals.get("__name__") != "contextlib":
             return _position(file, frame.f_code, frame.f_lasti)
         frame = frame.f_back

@@ -22,8 +22,8 @@ from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.data import Data, as_type
-from relayish.ir.dims import Dim, Symbol
-from relayish.ir.lists import List
+from relayish.ir.dims import UNKNOWN, Dim, Symbol
+from relayish.ir.lists import List, element_of, list_of
 from relayish.runtime.encode import Outbox
 from relayish.runtime.native import Native, Reader, reader
 from relayish.runtime.threads import thread_count
@@ -171,21 +171,14 @@ class Compiled(Runnable):
             if not any(map(is_type, inputs)):
                 self._find(model, inputs)
                 return self
-            # `int` stands for Python's numbers and for NumPy's, and they may need different code.
-            failures, fresh = [], (Dim.of(Symbol(f"_{n}")) for n in itertools.count())
-            pairs = list(zip(model.inputs, inputs, strict=True))
-            declared = [_declared(model, n, x, fresh) if is_type(x) else x for n, x in pairs]
-            plain = [_of_python(model, n, x) for n, x in zip(model.inputs, declared, strict=True)]
-            variants = [declared] + [plain] * any(
-                a is not b for a, b in zip(declared, plain, strict=True)
-            )
+            failures, variants = [], _variants(model, inputs)
             for given in variants:
                 try:
                     self._loaded(self._prepared(model, given))
                 except Error as failure:
                     failures.append(failure)
             if len(failures) == len(variants):
-                raise failures[0]
+                raise failures[-1]
         return self
 
     def _prepared(self, model: Model, inputs: Sequence[Any]) -> Version:
@@ -248,6 +241,38 @@ def version_for(run: Compiled, args: Sequence[Any], kwargs: Mapping[str, Any]) -
 
 def _described(model: Model, inputs: Sequence[Any]) -> list[ty.Type]:
     return [model.describe(name, x) for name, x in zip(model.inputs, inputs, strict=True)]
+
+
+def _variants(model: Model, inputs: Sequence[Any]) -> list[list[Any]]:
+    """The ways in which values of these types may be described, each of which needs its code. `int`
+    stands for Python's numbers and for NumPy's, and an array for a tensor or a list of its rows."""
+    found: dict[str, list[Any]] = {}
+    for as_array in (False, True):
+        fresh, declared = (Dim.of(Symbol(f"_{n}")) for n in itertools.count()), []
+        for name, x in zip(model.inputs, inputs, strict=True):
+            if is_type(x):
+                type_ = _of_array(as_type(x), model.outline.wanted[name]) if as_array else x
+                x = _declared(model, name, type_, fresh)
+            declared.append(x)
+        plain = [_of_python(model, n, x) for n, x in zip(model.inputs, declared, strict=True)]
+        for given in (declared, plain):
+            found.setdefault(repr([x.type for x in given if isinstance(x, Argument)]), given)
+    return list(found.values())
+
+
+def _of_array(type_: ty.Type, wanted: ty.Type | None) -> ty.Type:
+    """How an array that is given for `type_` is read."""
+    item, wanted_item = element_of(type_), element_of(wanted)
+    if item is not None:
+        item = _of_array(item, wanted_item)
+        if wanted_item is None and isinstance(getattr(item, "extent", None), ty.Shape):
+            assert isinstance(item, ty.TensorType)
+            return ty.tensor([UNKNOWN, *item.shape], item.dtype)
+        return list_of(item)
+    if wanted_item is not None and isinstance(type_, ty.TensorType):
+        if isinstance(type_.extent, ty.Shape) and type_.rank:
+            return list_of(_of_array(ty.tensor(type_.shape[1:], type_.dtype), wanted_item))
+    return type_
 
 
 def _declared(model: Model, name: str, annotation: Any, fresh: Iterator[Dim]) -> Argument:

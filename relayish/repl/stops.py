@@ -57,16 +57,21 @@ def _show_nan(debugger: Debugger, stop: Stop, made: np.ndarray) -> None:
         notes.append(f"{name or f'operand {number}'} = {summary(operand)}{there}")
     culprit = f"`{stop.operator}`"
     if any(frame.is_backward for frame in stop.stack):
-        culprit = f"the gradient of `{_written_operator(call.span) or stop.operator}`"
+        written = _written_operator(call.span)
+        culprit = f"the gradient of `{written}`" if written else "the gradient of this"
     report = Diagnostic("arithmetic", f"{culprit} made {what}", [Label(call.span, label)], notes)
     render.show([report], sys.stdout)
 
 
 def _written_operator(span: Span) -> str | None:
     """The function or the operator of the expression there."""
-    source = span.source
+    # Inlining makes a span of another class, which equals none that is read from the source.
+    source, place = (
+        span.source,
+        Span(span.file, span.line, span.column, span.end_line, span.end_column),
+    )
     for node in around(span.line, source) if source else ():
-        if source and isinstance(node, ast.expr | ast.AugAssign) and span_of(node, source) == span:
+        if source and isinstance(node, ast.expr | ast.AugAssign) and span_of(node, source) == place:
             match node:
                 case ast.Call(ast.Attribute(attr=name) | ast.Name(id=name)):
                     return name

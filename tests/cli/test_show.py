@@ -1,4 +1,5 @@
 import ast
+import re
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -73,3 +74,11 @@ def test_every_workload_is_checked_and_drawn(relayish, name):
 def test_bench_is_a_command(relayish):
     done = relayish("bench", "model.py:nothing")
     assert done.status == 1 and "has no `nothing`" in done.err
+
+
+def test_the_program_after_a_pass_and_the_time_of_each(relayish):
+    assert "while True" not in relayish("show", "model.py:rnn", "--after", "expand").out
+    assert "while True" in relayish("show", "model.py:rnn", "--after", "make_loops").out
+    times = relayish("show", "model.py:rnn", "--passes").out
+    assert all(re.search(rf"^{name} .*\d", times, re.M) for name in ("make_loops", "hoist", "fuse"))
+    assert relayish("show", "model.py:rnn", "--after", "fuse", "--source").status

@@ -5,6 +5,8 @@ import pytest
 
 import relayish as ry
 from relayish import Cons, Nil, ops
+from relayish.ops.record import REGISTRY
+from relayish.passes.batching_rules import RULES, UNBATCHED
 from tests.compare import assert_same, every_way
 
 
@@ -68,3 +70,9 @@ def test_a_product_that_the_step_also_reads_is_not_made_twice(normal):
     weights = {"w": normal(3, 4), "u": normal(4, 4)}
     run = every_way(gated, normal(5, 2, 3), np.zeros((2, 4), np.float32), params=weights)
     assert batched(run) == 2 and "not batched" not in str(run.explain())
+
+
+def test_every_primitive_has_a_batching_rule_or_a_reason():
+    primitives = {name for name, op in REGISTRY.items() if not op.expand}
+    assert primitives - RULES.keys() == UNBATCHED.keys() & primitives
+    assert {*RULES, *UNBATCHED} <= REGISTRY.keys() and not RULES.keys() & UNBATCHED.keys()

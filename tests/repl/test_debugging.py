@@ -156,3 +156,27 @@ def test_nan_does_not_blame_a_mask_or_a_nan_that_came_in():
     """
     out = say(script)
     assert out.count("no operation made") == 2 and out.count("`x` holds NaN") == 1
+
+
+def test_nan_in_a_backward_pass_names_the_forward_step_and_operator():
+    out = say("""
+        @ry.function
+        def loss(w, xs):
+            h = 0.0
+            for x in xs:
+                h = ops.tanh(h + ops.sqrt(ops.sum((x * w) ** 2)))
+            return h
+
+        xs = np.ones((10, 2), np.float32); xs[2] = 0
+        :nan ry.grad(loss)(np.ones(2, np.float32), xs)
+    """)
+    assert "step 2" in out and "`sqrt`" in out
+
+
+def test_nan_goes_on_watching_after_an_infinity():
+    out = say("""
+        f = ry.function(lambda x, mask: ops.softmax(x + ops.log(mask)) / ops.sum(x))
+        :nan f(np.zeros(2, np.float32), np.float32([1, 0]))
+        :continue
+    """)
+    assert out.index("`log` made") < out.index("`divide` made")

@@ -269,3 +269,28 @@ def test_wrong_arguments_are_marked_at_the_call(call, code, words):
     found = mistake(call, ry.interpret(f))
     assert found.code == code and words in found.message
     assert marks(found)[0].startswith("f(ones(") and len(found.labels) > 1
+
+
+def test_no_swap_is_suggested_that_would_not_help():
+    @ry.function
+    def f(xs):
+        _, ys = ry.prelude.scan(lambda h, x: (h + x, h), ops.zeros(3), xs)
+        return ys.mean()
+
+    with pytest.raises(ry.Error) as caught:
+        ry.interpret(f)(np.ones((5, 3), np.float32))
+    assert "swapped" not in str(caught.value) and "stack" in str(caught.value)
+
+
+def test_arithmetic_on_a_record_is_reported_there_and_not_in_the_model():
+    loss = ry.function(lambda w, x: ops.tanh(x @ w["u"]).sum())
+    step = ry.function(lambda w, x: w - 0.1 * ry.grad(loss)(w, x))
+    with pytest.raises(ry.Error) as caught:
+        ry.interpret(step)({"u": np.eye(2, dtype=np.float32)}, np.ones(2, np.float32))
+    assert "w - 0.1 * ry.grad" in str(caught.value) and "has no field" not in str(caught.value)
+
+
+def test_a_field_of_a_built_in_type_is_given_no_place():
+    with pytest.raises(ry.Error) as caught:
+        ry.infer(ry.function(lambda x: ry.Cons(x, x)), ry.Tensor[3])
+    assert "importlib" not in str(caught.value)

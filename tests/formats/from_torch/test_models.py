@@ -193,3 +193,9 @@ def test_hooks_and_custom_functions_are_traced():
     module = Forward(lambda self, x: Doubled.apply(self.dense(x)), dense=nn.Linear(3, 2))
     module.dense.register_forward_hook(lambda part, args, y: y + 1)
     agree(module, torch.randn(1, 3), torch.randn(4, 3))
+
+
+def test_layers_that_are_imported_twice_are_held_once():
+    net = torch.nn.Linear(8, 8, bias=False).eval()
+    first, step = (ry.from_torch(net, (torch.randn(*shape),)) for shape in [(1, 3, 8), (1, 8)])
+    assert len(ry.Module(ry.function(lambda x: step(first(x)[:, -1]))).weights) == 1
