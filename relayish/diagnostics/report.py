@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import itertools
 import sys
 import traceback
@@ -121,5 +120,7 @@ def error(
 
 def suggest(name: str, known: Iterable[Any]) -> str | None:
     """A hint that names the nearest known spelling, if one is near."""
+    import difflib
+
     close = difflib.get_close_matches(name, [k for k in known if isinstance(k, str)], 1, 0.65)
     return f"did you mean `{close[0]}`?" if close else None

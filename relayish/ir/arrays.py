@@ -21,7 +21,8 @@ def as_array(value: Any, span: Span | None = None) -> np.ndarray:
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = (value.float() if "bfloat" in str(value.dtype) else value).numpy()
-    if isinstance(value, np.ma.MaskedArray):
+    # Naming `np.ma` imports it, which a warm start has no time for.
+    if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
         raise error("bad-argument", "a masked array cannot enter a model", span, hint="fill it")
     array = np.asarray(value)
     if (given := dt.RECORDS.get(array.dtype.name)) is not None:
