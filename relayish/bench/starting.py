@@ -13,7 +13,7 @@ import numpy as np
 
 import relayish as ry
 from relayish import workloads
-from relayish.bench import cases, published, suite
+from relayish.bench import cases, published, recursion, suite
 from relayish.bench.cases import Case
 from relayish.workloads.workload import Seeded
 
@@ -22,7 +22,8 @@ _TOKENS, _LAYERS, _WIDTH = 16, 24, 2048
 
 
 def start(folder: Path, seed: int, say: Callable[[str], None]) -> Iterator[Case]:
-    yield cases.of_workload(suite.recursive_lstm(*suite.LSTM_SIZES[0], seed))
+    lstm = cases.of_workload(suite.recursive_lstm(*suite.LSTM_SIZES[0], seed))
+    yield replace(lstm, build=recursion.model)
     for name, frame, states, constants in published.ROWS:
         if name.endswith(("/silero_vad.onnx", "/gtcrn.onnx")) and (folder / name).is_file():
             yield published.per_frame(folder / name, frame, states, constants, seed)

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import relayish as ry
-from relayish import Cons, Nil, ops, workloads
+from relayish import ops, workloads
+from relayish.bench.recursion import lstm
 from relayish.workloads.workload import Seeded, Workload, checked
 
 # Steps, batch, input, hidden.
@@ -28,18 +29,6 @@ LSTM_SIZES = (
 LARGE_SIZES = ((50, 32, 256, 256), (26, 1, 300, 512))
 SMALL_SIZES = ((43, 1, 256, 64), (1000, 1, 16, 16), (1, 1, 128, 128))
 SOFTMAX_SIZES = ((128, 1000), (4096, 37))
-
-
-@ry.function
-def lstm(xs, h, c, w, u, b):
-    match xs:
-        case Nil():
-            return Nil()
-        case Cons(x, rest):
-            i, f, g, o = ops.split(x @ w + h @ u + b, 4, axis=-1)
-            c = ops.sigmoid(f) * c + ops.sigmoid(i) * ops.tanh(g)
-            h = ops.sigmoid(o) * ops.tanh(c)
-            return Cons(h, lstm(rest, h, c, w, u, b))
 
 
 @ry.function

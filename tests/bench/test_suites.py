@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 
-from relayish.bench import cases, reference, spellings
+from relayish.bench import cases, reference, spellings, starting
 from relayish.bench.measure import Settings, measure
 from relayish.bench.peers import PEERS
 from relayish.bench.processes import Worker, usable_cores
@@ -59,3 +59,11 @@ def test_two_threads_beside_one(capsys):
     two, one = report["results"][0]["entries"]
     assert report["threads"] == 2 and one["engine"] == "relayish, 1 thread"
     assert report["results"][0]["ratio"] == one["median"] / two["median"]
+
+
+def test_a_start_is_timed_cold_and_warm_beside_onnxruntime(tmp_path):
+    case = next(starting.start(tmp_path, 0, print))
+    peers = [peer for peer in PEERS if peer.name == "onnxruntime"]
+    (result,) = measure([case], Settings(rounds=1, peers=peers)).results
+    assert [entry.status for entry in result.entries] == ["ok", "ok"]
+    assert all(e.cold_start and e.warm_start and e.peak_memory for e in result.entries)
