@@ -9,10 +9,10 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from relayish.diagnostics import Span, error
+from relayish.immutable import immutable
 
 if TYPE_CHECKING:
     from zipfile import ZipFile
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _SUFFIXES = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 
-@dataclass(frozen=True)
+@immutable()
 class Limit:
     variable: str
     default: int

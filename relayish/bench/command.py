@@ -164,6 +164,7 @@ def _settings(args: argparse.Namespace) -> Settings:
         rounds=args.rounds,
         tolerance=args.tolerance,
         startup=not args.no_startup,
+        warm_starts=args.rounds if args.suite == "start" else 1,
         peers=[peer for peer in peers if peer.name in chosen],
     )
 

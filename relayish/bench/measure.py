@@ -6,6 +6,7 @@ import contextlib
 import functools
 import math
 import platform
+import statistics
 import tempfile
 import time
 import timeit
@@ -32,6 +33,7 @@ class Settings:
     tolerance: float | None = None
     """None leaves it to the case."""
     startup: bool = True
+    warm_starts: int = 1
     peers: Sequence[Engine] = PEERS
     scaling: bool = False
     """Whether the only peer is relayish itself, on one thread."""
@@ -93,6 +95,7 @@ class Run:
         # Sharing one core holds to one thread even a library that ignores its settings.
         self.core = current_core() if settings.threads == 1 else None
         self.workers: dict[str, Worker] = {}
+        self.starters: list[tuple[Entry, Callable[[], tuple[Worker, float]]]] = []
 
     def close(self) -> None:
         while self.workers:
@@ -113,6 +116,7 @@ class Run:
         result = Result(case.name, case.sizes, flops, [])
         tolerance = self.settings.tolerance or case.tolerance
         with contextlib.ExitStack() as cleanup:
+            cleanup.callback(self.starters.clear)
             ready: list[tuple[Worker, Entry]] = []
             for engine, job, entry in self.engines(case):
                 say(f"starting and checking {engine.name}")
@@ -127,6 +131,7 @@ class Run:
                 if not ready:
                     return result
             say("timing")
+            self.warm_starts()
             self.rounds(ready)
         if case.variants:
             result.note = _spread_of_spellings(result)
@@ -164,18 +169,31 @@ class Run:
             return worker
         # The process that made the warm start goes on to be timed, so nothing compiles twice.
         cache = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="relayish-bench-"))
-        seconds: list[float] = []
-        for _ in range(2 if engine.caches else 1):
-            if seconds:
-                worker.close()
+
+        def start() -> tuple[Worker, float]:
             began = time.perf_counter()
             worker = Worker(engine, engine.threads or self.settings.threads, self.core, cache)
             cleanup.callback(worker.close)
             worker.ask("load", job)
-            seconds.append(time.perf_counter() - began)
-        entry.cold_start, entry.warm_start = seconds[0], seconds[-1]
+            return worker, time.perf_counter() - began
+
+        worker, entry.cold_start = worker, entry.warm_start = start()
+        if engine.caches:
+            worker.close()
+            worker, entry.warm_start = start()
         entry.peak_memory = worker.ask("memory")
+        self.starters.append((entry, start))
         return worker
+
+    def warm_starts(self) -> None:
+        """Where one is not enough, the median of several, for which the engines take turns."""
+        seconds = {entry.engine: [entry.warm_start or 0.0] for entry, _ in self.starters}
+        for entry, start in self.starters * (self.settings.warm_starts - 1):
+            with _recording(entry):
+                worker, taken = start()
+                worker.close()
+                seconds[entry.engine].append(taken)
+                entry.warm_start = statistics.median(seconds[entry.engine])
 
     def rounds(self, ready: list[tuple[Worker, Entry]]) -> None:
         """The engines take turns, so that a slow spell of the machine falls on them all."""

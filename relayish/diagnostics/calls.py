@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from relayish.diagnostics.spans import Span
+from relayish.immutable import immutable
 
 MOST_CALLERS = 7
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class InlinedSpan(Span):
     """`calls` are each function that was entered, innermost first, with the place of the call."""
 

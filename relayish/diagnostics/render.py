@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import unicodedata
 from collections.abc import Iterator, Sequence
-from html import escape
 from typing import TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:
@@ -35,6 +34,8 @@ def ansi(diagnostics: Sequence[Diagnostic]) -> str:
 
 
 def html(diagnostics: Sequence[Diagnostic]) -> str:
+    from html import escape
+
     body = "".join(
         f'<span style="{_CSS[style]}">{escape(text)}</span>' if style else escape(text)
         for style, text in _pieces(diagnostics)

@@ -6,21 +6,22 @@ import itertools
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import TracebackType
 from typing import Any
 
 from relayish.diagnostics import render
 from relayish.diagnostics.spans import Span, caller_span, is_library
+from relayish.immutable import immutable
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Label:
     span: Span
     message: str = ""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Origin:
     """Where a size, a rank or a dtype came from.
 
@@ -36,7 +37,7 @@ class Origin:
     trace: Callable[[], list[Span]] | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Diagnostic:
     """One mistake. `code` names its entry in docs/errors.md, and the first label is the primary."""
 

@@ -8,8 +8,10 @@ import linecache
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import CodeType, FrameType
+
+from relayish.immutable import immutable
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 
@@ -47,7 +49,7 @@ class Source:
         return len(text.encode(errors="replace")[:offset].decode(errors="ignore")) + 1
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Span:
     file: str
     line: int

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from relayish.driver import forks
 from relayish.driver.binding import Binding
 from relayish.driver.checked import OF_SIZES
 from relayish.driver.model import Model
+from relayish.immutable import immutable
 from relayish.ir import upcalls
 from relayish.ir.module import Module
 
@@ -22,7 +22,7 @@ _MOST_REMEMBERED = 4096
 _PLAIN = (np.ndarray, int, float, bool)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Eager:
     """A runner with a quick way, which checks its own arguments and gives None if they differ."""
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from relayish.dsl.source import FunctionNode
+from relayish.immutable import immutable
 
 Key = tuple[ast.AST | None, str]
 """A variable: the function that owns it, and its name."""
@@ -87,7 +87,7 @@ def free_names(node: FunctionNode) -> tuple[str, ...]:
     return tuple(name for name in names if name not in local_names(node))
 
 
-@dataclass(frozen=True)
+@immutable()
 class Scope:
     node: FunctionNode
     parent: Scope | None = None

@@ -10,15 +10,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from relayish.diagnostics import Origin, error
+from relayish.immutable import immutable
 
 _serial = itertools.count()
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Symbol:
     """A size named in an annotation."""
 
@@ -40,7 +40,7 @@ class DimVar:
         return self.name or "_"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Quotient:
     left: Dim
     right: Dim
@@ -50,7 +50,7 @@ class Quotient:
         return f"({left} // {right})"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Least:
     left: Dim
     right: Dim

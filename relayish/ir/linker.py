@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from relayish.diagnostics import Diagnostic, Error, Label, Span, error, suggest
 from relayish.diagnostics.provenance import Path
+from relayish.immutable import immutable
 from relayish.ir import collector, frozen, upcalls, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -26,7 +27,7 @@ MOST_FUNCTIONS = 20_000
 Locate = Callable[[Path], tuple[str, Span]]
 
 
-@dataclass(frozen=True)
+@immutable()
 class Parameters:
     """A function's calling convention. Names may be any text, as those in model files are."""
 

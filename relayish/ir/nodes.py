@@ -15,19 +15,20 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from relayish.diagnostics import NOWHERE, Span
+from relayish.immutable import immutable
 from relayish.ir import frozen
 from relayish.ir import types as ty
 
 Attrs: TypeAlias = Mapping[str, Any]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Var:
     """`name` is the user's, for display only; a temporary has none."""
 
@@ -37,7 +38,7 @@ class Var:
     type_span: Span | None = field(default=None, repr=False)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Const:
     """A NumPy scalar, or a Python number, which takes the dtype of what it meets."""
 
@@ -51,7 +52,7 @@ class Const:
         return None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Weight:
     """A named constant tensor: frozen, and of rank 1 or more."""
 
@@ -69,12 +70,12 @@ BACKWARD = "the backward pass of "
 Atom: TypeAlias = Var | Const | Weight
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Expr:
     args: tuple[Atom, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Prim(Expr):
     """An operator, by its name in the registry."""
 
@@ -82,57 +83,57 @@ class Prim(Expr):
     attrs: Attrs = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Call(Expr):
     function: str
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Closure(Expr):
     """`function` with its leading arguments given."""
 
     function: str
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Apply(Expr):
     """Calls the function value `args[0]` on the rest."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Pack(Expr):
     """A tuple, or with `names` a record."""
 
     names: tuple[str, ...] | None = None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Unpack(Expr):
     """Binds one target to each field of a tuple."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Construct(Expr):
     constructor: ty.Constructor
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Copy(Expr):
     """The same value, at the target's type."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class If(Expr):
     then: Block
     otherwise: Block
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Match(Expr):
     arms: tuple[Arm, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Loop(Expr):
     """Binds `params` to `args` and runs `body` until it breaks."""
 
@@ -140,12 +141,12 @@ class Loop(Expr):
     body: Block
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Wildcard:
     span: Span = NOWHERE
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Destructure:
     """A constructor's fields, or with no constructor a tuple's."""
 
@@ -154,7 +155,7 @@ class Destructure:
     span: Span = NOWHERE
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Alias:
     """`pattern as var`."""
 
@@ -166,13 +167,13 @@ class Alias:
 Pattern: TypeAlias = Wildcard | Var | Const | Destructure | Alias
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Arm:
     pattern: Pattern
     body: Block
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Let:
     """`aliases` are for the debugger: names given to existing values since the last binding."""
 
@@ -191,7 +192,7 @@ class Jump(enum.Enum):
     NONE = "none"  # control never gets past the last binding
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Exit:
     jump: Jump
     args: tuple[Atom, ...] = ()
@@ -199,13 +200,13 @@ class Exit:
     message: str = ""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Block:
     lets: tuple[Let, ...]
     exit: Exit
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Function:
     """`attrs` mark a composite (`composite="lstm"` and its options) or a fused kernel.
 
@@ -222,7 +223,7 @@ class Function:
     title: str = ""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class Program:
     functions: Mapping[str, Function]
     entry: str

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from relayish.diagnostics import Origin, error
+from relayish.immutable import immutable
 from relayish.ir import dtypes as dt
 from relayish.ir.dims import UNKNOWN, Dim, DimVar, Symbol
 
@@ -23,7 +24,7 @@ NUMBERS = FLOATS | INTS
 ALL_DTYPES = NUMBERS | BOOLS
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class DType:
     name: str
     origin: Origin | None = field(default=None, compare=False)
@@ -61,7 +62,7 @@ def as_dtype(spec: Any) -> DType | None:
     return DType(spec) if isinstance(spec, str) and spec in ALL_DTYPES else None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable(slots=True, eq=False)
 class DTypeVar:
     """A dtype still to be found, one of `allowed`."""
 
@@ -70,7 +71,7 @@ class DTypeVar:
     default: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(slots=True)
 class Shape:
     dims: tuple[Dim, ...]
     origin: Origin | None = field(default=None, compare=False)
@@ -97,12 +98,12 @@ class Type:
         return f"<code>{escape(repr(self))}</code>"
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@immutable(slots=True, eq=False, repr=False)
 class TypeVar(Type):
     name: str = ""
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@immutable(slots=True, repr=False)
 class NeverType(Type):
     """The type of no value: the element of a list that is always empty."""
 
@@ -110,7 +111,7 @@ class NeverType(Type):
 NEVER = NeverType()
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@immutable(slots=True, repr=False)
 class TensorType(Type):
     extent: Shape | ShapeVar
     dtype: DType | DTypeVar
@@ -130,7 +131,7 @@ class TensorType(Type):
         return dt.RECORDS[self.dtype.name]
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@immutable(slots=True, repr=False)
 class TupleType(Type):
     """A tuple, or with `names` a record."""
 
@@ -139,7 +140,7 @@ class TupleType(Type):
     origin: Origin | None = field(default=None, compare=False)
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@immutable(slots=True, repr=False)
 class FuncType(Type):
     params: tuple[Type, ...]
     result: Type
@@ -182,7 +183,7 @@ class DataDef:
         return self
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@immutable(slots=True, repr=False)
 class DataType(Type):
     """`sizes` gives a value to each of `data.sizes`; None leaves them to their own names."""
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from relayish.immutable import immutable
 from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -233,7 +233,7 @@ define(
 )  # fmt: skip
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class DTypeOf:
     """`x.dtype` inside a model, which inference has yet to find."""
 

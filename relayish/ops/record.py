@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import enum
-import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar
 
 from relayish.diagnostics import error
+from relayish.immutable import immutable
 from relayish.ir import graph
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -81,7 +81,7 @@ class Fault(Exception):
         self.code, self.message = code, message
 
 
-@dataclass(frozen=True)
+@immutable()
 class Op:
     """One operator.
 
@@ -129,9 +129,8 @@ def fails_on_values(expr: ir.Prim) -> bool:
 
 def public(function: F) -> F:
     """Mark a function of `relayish.ops`: a model may call it, or pass it as a function."""
-    parameters = inspect.signature(function).parameters.values()
-    required = [p.name for p in parameters if p.default is p.empty and p.kind != p.VAR_POSITIONAL]
-    function.operands = required  # type: ignore[attr-defined]
+    code, optional = function.__code__, len(function.__defaults__ or ())
+    function.operands = code.co_varnames[: code.co_argcount - optional]  # type: ignore[attr-defined]
     return function
 
 

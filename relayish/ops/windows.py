@@ -7,11 +7,11 @@ rule) or graph nodes (the expansion).
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from relayish.immutable import immutable
 from relayish.ir import types as ty
 from relayish.ir.dims import Dim
 from relayish.ir.graph import Node
@@ -50,7 +50,7 @@ def each_axis(value: Any, count: int) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,) * count
 
 
-@dataclass(frozen=True)
+@immutable()
 class Slide:
     """How a window of `taps` elements moves along an axis of `size`."""
 

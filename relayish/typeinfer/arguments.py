@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from relayish.diagnostics import Origin
+from relayish.immutable import immutable
 from relayish.ir import types as ty
 
 
-@dataclass(frozen=True)
+@immutable()
 class Argument:
     """`type` is a description from `boundary`, whose dtypes may be converted, unless `exact`.
 

@@ -64,6 +64,6 @@ def test_two_threads_beside_one(capsys):
 def test_a_start_is_timed_cold_and_warm_beside_onnxruntime(tmp_path):
     case = next(starting.start(tmp_path, 0, print))
     peers = [peer for peer in PEERS if peer.name == "onnxruntime"]
-    (result,) = measure([case], Settings(rounds=1, peers=peers)).results
+    (result,) = measure([case], Settings(rounds=1, warm_starts=2, peers=peers)).results
     assert [entry.status for entry in result.entries] == ["ok", "ok"]
     assert all(e.cold_start and e.warm_start and e.peak_memory for e in result.entries)

@@ -3,7 +3,7 @@ import pytest
 
 import relayish as ry
 from relayish import Tensor, ops
-from relayish.bench.suite import lstm
+from relayish.bench.recursion import lstm
 from relayish.workloads import create_workload
 
 B, H, N = ry.dims("B H N")
