@@ -59,12 +59,19 @@ class _Library:
         return self.module
 
 
+class _Reader(interpreter.Interpreter):
+    def post_process(self, peepholes: Any, body: Any) -> Any:
+        """Control code has no `with`, and looking for one takes a sixth of the time."""
+        needed = [one for one in peepholes if one is not interpreter.peep_hole_delete_with_exit]
+        return super().post_process(needed, body)
+
+
 def _lowered(function: Callable[..., int], module: codegen.Module) -> Any:
     """numba's front end and its lowering. Every value is a word, so there are no types to infer."""
     flags, library, context = Flags(), _Library(module), cpu_target.target_context
     with targetconfig.ConfigStack().enter(flags), context.push_code_library(library):
         identity = bytecode.FunctionIdentity.from_function(function)
-        body = interpreter.Interpreter(identity).interpret(bytecode.ByteCode(func_id=identity))
+        body = _Reader(identity).interpret(bytecode.ByteCode(func_id=identity))
         types = {f"arg.{name}": numba.int64 for name in body.arg_names}
         description = funcdesc.PythonFunctionDescriptor.from_specialized_function(
             body, types, numba.int64, {}, mangler=context.mangler, inline=False, noalias=False,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Literal
 
 import numpy as np
@@ -67,5 +68,6 @@ for _bits in (8, 16, 32, 64):
     _record(f"uint{_bits}", "int", _bits, signed=False, computes_in=INT64)
 
 
+@functools.cache  # NumPy is slow to give a name
 def of(dtype: str | np.dtype[Any]) -> Element:
     return RECORDS[dtype if isinstance(dtype, str) else dtype.name]

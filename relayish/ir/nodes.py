@@ -14,6 +14,7 @@ unknown. No branch or loop has a result or a parameter that nothing reads.
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Mapping
 from dataclasses import field
 from typing import Any, TypeAlias
@@ -48,7 +49,7 @@ class Const:
     @property
     def type(self) -> ty.TensorType | None:
         if isinstance(self.value, np.generic):
-            return ty.TensorType(ty.SCALAR, ty.DType(self.value.dtype.name))
+            return _tensor((), self.value.dtype)
         return None
 
 
@@ -62,7 +63,12 @@ class Weight:
 
     @property
     def type(self) -> ty.TensorType:
-        return ty.tensor(self.value.shape, self.value.dtype.name)
+        return _tensor(self.value.shape, self.value.dtype)
+
+
+@functools.lru_cache(maxsize=4096)
+def _tensor(shape: tuple[int, ...], dtype: np.dtype[Any]) -> ty.TensorType:
+    return ty.tensor(shape, dtype.name)
 
 
 BACKWARD = "the backward pass of "

@@ -56,7 +56,7 @@ def _expand(x: Any, size: Any, types: Any, axis: int) -> Any:
 
 define(
     "stretch", Family.VIEW, _rule, _evaluate,
-    arity=2, attrs={"axis": is_int}, fails=True, expand=_expand,
+    arity=2, attrs={"axis": is_int}, expand=_expand, native=True,
 )  # fmt: skip
 
 

@@ -201,6 +201,7 @@ RULES: dict[str, Rule] = {
     "matmul_add": Rule(_matmul_add, _multiplies),
     "reshape": Rule(_resized, lambda u: not u.varies[1] and (u.never_empty or _is_fixed(u))),
     "broadcast_to": Rule(_resized, lambda u: not u.varies[1]),
+    "stretch": Rule(_on_axes, lambda u: not u.varies[1]),
     "concatenate": Rule(_on_axes, lambda u: isinstance(u.expr.args[0].type, ty.TupleType)),
     "transpose": Rule(_transpose),
     "shape": Rule(_shape),

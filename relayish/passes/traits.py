@@ -88,7 +88,8 @@ def _checks_sizes(let: ir.Let, strictly: bool) -> bool:
     if strictly or expr.op in ("getitem", "unstack"):
         return False
     sizes = [size for t in (*types, ir.type_of(let.targets[0])) for size in ty.dims_in(t)]
-    return expr.op in ("reshape", "broadcast_to") or any(size.value is None for size in sizes)
+    given = expr.op in ("reshape", "broadcast_to", "stretch")
+    return given or any(size.value is None for size in sizes)
 
 
 def narrows_sizes(given: Sequence[Dim], wanted: Sequence[Dim]) -> bool:

@@ -211,11 +211,21 @@ class Code:
         lanes: int = 0,
         mask: Value | None = None,
         stride: Int = 1,
+        gathers: bool = False,
     ) -> Value:
         """Lanes outside `mask` are 0, and their memory is not touched."""
         b, fixed = self.builder, stride if isinstance(stride, int) else None
         if lanes and fixed == 0:
             return self.load(address, offset, dtype).splat(lanes)
+        if lanes and fixed is None and not gathers:
+            # A size that may have been stretched seldom is.
+            loaded = self.variable(self.number(0, dtype, lanes))
+            with self.either(self.number(stride) == 1) as (dense, apart):
+                with dense:
+                    loaded.set(self.load(address, offset, dtype, lanes, mask))
+                with apart:
+                    loaded.set(self.load(address, offset, dtype, lanes, mask, stride, True))
+            return loaded.get()
         if self.checked:
             shadow().check(self, debug.READ, address, offset, dtype, lanes, mask, stride)
         pointer = self._pointer(address, offset, dtype, lanes)

@@ -12,6 +12,7 @@ from relayish.backend.layout import Held, Tensor
 from relayish.backend.operators.use import Use, lowers, stretch
 from relayish.backend.words import WS, Word
 from relayish.ops import indexing, structure, view
+from relayish.ops.record import SIZES_DIFFER
 
 
 def viewed(x: Tensor, offset: Word, axes: Sequence[tuple[Word, Word]]) -> Tensor:
@@ -144,6 +145,19 @@ def _restrided(x: Tensor, shape: Sequence[Word]) -> tuple[Word, ...] | None:
 @lowers("broadcast_to")
 def _broadcast_to(use: Use) -> Held:
     return use.b.result(stretch(use.b, use.tensor(0), use.type(0).shape, _sizes(use, 0)))
+
+
+@lowers("stretch")
+def _stretch(use: Use) -> Held:
+    b, axes, (size,) = use.b, axes_of(x := use.tensor(0)), _sizes(use, 0)
+    own, stride = axes[use.axis()]
+    if own == size:
+        return x
+    repeats = w.compare(own, "==", 1)
+    fits = w.either(repeats, w.compare(own, "==", size))
+    b.check(fits, "shape-mismatch", SIZES_DIFFER, own, size)
+    axes[use.axis()] = (size, w.pick(repeats, 0, stride))
+    return viewed(x, 0, axes)
 
 
 @lowers("split")
