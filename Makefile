@@ -20,8 +20,9 @@ test: .venv/test $(G2P)
 	$(TEST_ENV) $(BIN)/python -m pytest -q $(TESTS)
 
 # The same tests, with the oldest release that setup.cfg allows of each package that relayish imports.
+# ONNX's node tests come with its release, so the list of those that pass is only for the newest.
 lowest: .lowest/test $(G2P)
-	$(TEST_ENV) .lowest/bin/python -m pytest -q $(TESTS)
+	$(TEST_ENV) .lowest/bin/python -m pytest -q $(TESTS) --ignore tests/formats/from_onnx/test_node_suite.py
 
 fuzz: .venv/test
 	$(BIN)/python -m tests.generated.fuzz --programs $(PROGRAMS) --native $(NATIVE) --seed $(SEED) --jobs $(JOBS)

@@ -6,6 +6,7 @@ it checks a file, or streams to one, and NumPy allocates.
 
 from __future__ import annotations
 
+import errno
 import json
 import math
 from collections.abc import Iterator, Mapping
@@ -56,8 +57,11 @@ class Reader:
 
 @contextmanager
 def opened(path: Path) -> Iterator[Reader]:
-    with safetensors.safe_open(path, "np"):
-        pass  # Opening checks the header, and that the tensors fill the file.
+    try:
+        with safetensors.safe_open(path, "np"):
+            pass  # Opening checks the header, and that the tensors fill the file.
+    except OSError as cause:  # Older releases of the library give no `errno`.
+        raise (MemoryError if f"os error {errno.ENOMEM})" in str(cause) else cause) from None
     with path.open("rb") as file:
         yield Reader(path, file)
 

@@ -1,5 +1,6 @@
 """A weight is held once, however many versions, models and imports use it."""
 
+import gc
 import tracemalloc
 
 import numpy as np
@@ -47,6 +48,7 @@ def test_a_loaded_model_holds_one_copy_and_never_more_than_two(tmp_path, normal)
         run = ry.compile(ry.load(path))
         for batch in (1, 2):
             assert np.isfinite(run(normal(batch, 1024))).all()
+        gc.collect()
         held, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
