@@ -65,6 +65,7 @@ class Attempt(NamedTuple):
     arguments: list[Argument | None]
     site: Span
     problems: list[str]
+    to_run: bool
 
     @property
     def is_exact(self) -> bool:
@@ -76,7 +77,7 @@ class Attempt(NamedTuple):
         return self.is_exact or guard.accepts([ty.NEVER if _is_named(t) else t for t in given])
 
     def check(self) -> Checked | None:
-        typed = self.model.infer(self.arguments, self.site)
+        typed = self.model.infer(self.arguments, self.site, self.to_run)
         self.problems[:] = (problem.code for problem in typed.problems)
         return None if typed.problems or self.model.broken else Checked(self.model, typed)
 
@@ -132,7 +133,7 @@ def _choices(
                 replace(a, steady=sizes) if a and sizes else a
                 for a, sizes in zip(arguments, steady, strict=True)
             ]
-            yield (attempt := Attempt(model, chosen, site, []))
+            yield (attempt := Attempt(model, chosen, site, [], order in (TO_COMPILE, TO_INTERPRET)))
             if attempt.is_exact and not set(attempt.problems) <= set(OF_SIZES):
                 return
 

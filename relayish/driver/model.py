@@ -201,11 +201,13 @@ class Model:
         given = {**self._analysed().bound, **dict(zip(self.inputs, arguments, strict=True))}
         return [given[name] for name in self.names]
 
-    def infer(self, arguments: Sequence[Argument | None], site: Span) -> Typed:
+    def infer(
+        self, arguments: Sequence[Argument | None], site: Span, to_run: bool = False
+    ) -> Typed:
         """Without raising: the caller reads `problems`."""
         from relayish.typeinfer import entry
 
-        return entry.infer(self.program, self._all(arguments), site)
+        return entry.infer(self.program, self._all(arguments), site, to_run)
 
     def raise_problems(self, typed: Typed) -> None:
         from relayish.typeinfer import entry

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
@@ -23,9 +23,19 @@ ARITHMETIC = frozenset({
     "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor", "invert", "advance",
 })  # fmt: skip
 """The operators that give an integer of integers."""
+_MAGNIFYING = frozenset({
+    "add", "subtract", "floor_divide", "remainder", "floor", "ceil", "rint", "astype", "sin", "cos",
+    "equal", "not_equal", "less", "less_equal", "greater", "greater_equal",
+})  # fmt: skip
+"""The operators that can make a large error of an operand's rounding."""
+Floats = Literal["none", "scalars", "all"]
 PASSED = ""
 """In place of an operator, for a value that is only handed on."""
 _OF_PRODUCTS = {PASSED, "multiply", "power", "negative", "as_float"}
+
+
+def _is_untyped(dtype: Any) -> bool:
+    return isinstance(dtype, ty.DTypeVar) and dtype.default is None and dtype.allowed == ty.FLOATS
 
 
 class Conversion(Job):
@@ -49,17 +59,30 @@ class Conversion(Job):
 
 
 class Conversions:
-    """With `floats`, a float of no dtype yet is treated alike, and is held as float64."""
+    """`floats` says which floats of no dtype yet are treated alike, and are held as float64."""
 
-    def __init__(self, solver: Solver, floats: bool = False) -> None:
+    def __init__(self, solver: Solver, floats: Floats = "none") -> None:
         self.solver, self.floats = solver, floats
+        self.magnifies = False
+        """Whether Python's floats are used, among its numbers, where their last digits count."""
         self.made: list[Conversion] = []
 
     def is_open(self, dtype: Any) -> bool:
         if not isinstance(dtype, ty.DTypeVar):
             return False
-        untyped = self.floats and dtype.default is None and dtype.allowed == ty.FLOATS
-        return untyped or dtype.default == dt.PYTHON_INT
+        return (self.floats != "none" and _is_untyped(dtype)) or dtype.default == dt.PYTHON_INT
+
+    def note(self, op: str, computed: Sequence[Inferred]) -> None:
+        """`computed` are the operands that are not literals."""
+        if op in _MAGNIFYING and not self.magnifies:
+            types = [self.solver.head(value.type) for value in computed]
+            if all(map(self._is_scalar, types)):
+                floats = [_is_untyped(self.solver.head(type_.dtype)) for type_ in types]
+                pairs = zip(floats, computed, strict=True)
+                self.magnifies = any(floats) and all(f or self.kind(value) for f, value in pairs)
+
+    def _is_scalar(self, type_: ty.Type) -> bool:
+        return isinstance(type_, ty.TensorType) and self.solver.shape(type_.extent) == ty.SCALAR
 
     def kind(self, value: Inferred) -> str | None:
         """A "number" is converted wherever it is used, and a "tensor" of such numbers only by
@@ -69,8 +92,9 @@ class Conversions:
             return None
         if not self.is_open(dtype := self.solver.head(type_.dtype)):
             return "size" if value.weak and dtype == ty.int64 else None
-        scalar = self.solver.shape(type_.extent) == ty.SCALAR
-        return "number" if scalar or value.weak or dtype.default is None else "tensor"
+        if dtype.default is None:
+            return "number" if self.floats == "all" or self._is_scalar(type_) else None
+        return "number" if value.weak or self._is_scalar(type_) else "tensor"
 
     def converted(
         self, value: Inferred, use: str, origin: Any, undo: Callable[[Inferred], None]

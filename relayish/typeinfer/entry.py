@@ -16,6 +16,7 @@ from relayish.ir.dims import Dim, DimVar, Symbol
 from relayish.ir.lists import list_of
 from relayish.typeinfer import swaps
 from relayish.typeinfer.arguments import Argument
+from relayish.typeinfer.conversions import Floats
 from relayish.typeinfer.guard import Guard
 from relayish.typeinfer.infer import Inference
 from relayish.typeinfer.instance import Inferred, Instance
@@ -49,7 +50,7 @@ class Typed:
         arguments: Sequence[Argument | None],
         site: Span,
         cast_integers: bool = False,
-        open_floats: bool = False,
+        open_floats: Floats = "none",
         ints: Mapping[ir.Var, ty.Type] | None = None,
     ) -> None:
         self.program, self.arguments = program, arguments
@@ -223,8 +224,14 @@ def _assumed(type_: ty.Type | None) -> Inferred | None:
     return None if type_ is None else Inferred(opened(type_), weak=type_ == ty.INT)
 
 
-def infer(program: ir.Program, arguments: Sequence[Argument | None], site: Span) -> Typed:
-    """Infer without raising: the caller reads `problems`."""
+def infer(
+    program: ir.Program, arguments: Sequence[Argument | None], site: Span, to_run: bool = False
+) -> Typed:
+    """Infer without raising: the caller reads `problems`.
+
+    Only a program that is `to_run` here computes with Python's floats in float64, which some
+    formats lack.
+    """
     typed = Typed(program, arguments, site)
     if any(d.code in _OF_DTYPES for d in typed.problems):
         relaxed = Typed(program, arguments, site, cast_integers=True)
@@ -234,9 +241,12 @@ def infer(program: ir.Program, arguments: Sequence[Argument | None], site: Span)
             return relaxed
     if typed.rounded and not typed.problems and None not in arguments:
         # One constant may have tied float64 data to float32 data that it never meets.
-        apart = Typed(program, arguments, site, open_floats=True)
+        apart = Typed(program, arguments, site, open_floats="all")
         if not apart.problems and apart.rounded < typed.rounded:
             return apart
+    if to_run and typed.inference.conversions.magnifies and not typed.problems:
+        if not (precise := Typed(program, arguments, site, open_floats="scalars")).problems:
+            return precise
     return typed
 
 

@@ -23,7 +23,7 @@ from relayish.ir.dims import Dim, DimVar
 from relayish.ops.differential import GRADIENT
 from relayish.ops.record import REGISTRY, Family
 from relayish.ops.structure import MEASURES
-from relayish.typeinfer.conversions import ARITHMETIC, PASSED, Conversion, Conversions
+from relayish.typeinfer.conversions import ARITHMETIC, PASSED, Conversion, Conversions, Floats
 from relayish.typeinfer.exhaustive import check_matches
 from relayish.typeinfer.instance import Inferred, Instance
 from relayish.typeinfer.reports import Reporter
@@ -53,7 +53,7 @@ class Inference:
     """Whether a size is still a Python int after a branch, a loop or a recursive call."""
 
     def __init__(
-        self, program: ir.Program, solver: Solver | None = None, open_floats: bool = False
+        self, program: ir.Program, solver: Solver | None = None, open_floats: Floats = "none"
     ) -> None:
         self.program = program
         self.solver = solver or Solver()
@@ -293,6 +293,9 @@ class Inference:
     ) -> list[Inferred]:
         """With each of Python's numbers among them converted for this one use."""
         args = instance.operands[site] = [self.value(instance, atom) for atom in user.args]
+        if isinstance(user, ir.Prim):
+            given = zip(user.args, args, strict=True)
+            self.conversions.note(user.op, [arg for atom, arg in given if type(atom) is ir.Var])
         kinds = [self.conversions.kind(arg) for arg in args]
         if not any(kinds):
             return args

@@ -40,7 +40,7 @@ class Numbers(random.Random):
         return self.choice([
             f"({a} % 7)", f"(({self.integer(ints)}) % 5)", f"({a} / 2147483648)",
             f"({a} % 9 / 4)", f"float({a} % 3)", f"({a} + 1 - {a})", f"({a} % 4 * 0.5)",
-            "float(len(rows))", "(1 / len(rows))",
+            "float(len(rows))", "(1 / len(rows))", f"({a} / 4 - {a} // 4)",
         ])  # fmt: skip
 
     def constant(self):

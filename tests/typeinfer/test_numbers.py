@@ -38,6 +38,10 @@ def difference(x, a, b):
     return x + (a - b)
 
 
+def fraction(x, n):
+    return x + (n / 3 - n // 3), int(n / 2)
+
+
 def series(x, n):
     total, factorial = x * 0, 1
     for k in range(1, n):
@@ -62,6 +66,8 @@ def counted(x, n):
         (in_a_tuple, ((2**24 + 1, 0.5),)),
         (index_and_factor, (1,)),
         (difference, (2**40 + 1, 2**40)),
+        (difference, (1.7e9 + 1, 1.7e9)),
+        (fraction, (2**25 + 2,)),
         (series, (25,)),
         (counted, (3,)),
     ],
