@@ -23,10 +23,11 @@ ARITHMETIC = frozenset({
     "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor", "invert", "advance",
 })  # fmt: skip
 """The operators that give an integer of integers."""
-_MAGNIFYING = frozenset({
-    "add", "subtract", "floor_divide", "remainder", "floor", "ceil", "rint", "astype", "sin", "cos",
-    "equal", "not_equal", "less", "less_equal", "greater", "greater_equal",
-})  # fmt: skip
+_CONSUMING = {"astype", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
+"""The operators whose result does not have the dtype of their operands."""
+_MAGNIFYING = _CONSUMING | {
+    "add", "subtract", "floor_divide", "remainder", "floor", "ceil", "rint", "sin", "cos",
+}  # fmt: skip
 """The operators that can make a large error of an operand's rounding."""
 Floats = Literal["none", "scalars", "all"]
 PASSED = ""
@@ -128,6 +129,9 @@ class Conversions:
         parts = (part for type_ in outer for part in ty.parts(self.solver.resolve(type_)))
         seen = {part.dtype for part in parts if isinstance(part, ty.TensorType)}
         floats = [variable for variable in uses if variable.default is None]
+        if self.floats != "none":
+            ends = dict.fromkeys(head(job.target) for job in self.made if job.use in _CONSUMING)
+            floats += [v for v in ends if _is_untyped(v) and v not in seen and v not in uses]
         for variable in (*floats, *self._products(uses, seen)):
             self.release(variable)
             self.solver.bind(variable, ty.float64)

@@ -42,6 +42,14 @@ def fraction(x, n):
     return x + (n / 3 - n // 3), int(n / 2)
 
 
+def compared(x, n):
+    return x + 1 if n / 2 > n // 2 else x
+
+
+def elapsed(x, now, deadline):
+    return x + 1 if now > deadline else x
+
+
 def series(x, n):
     total, factorial = x * 0, 1
     for k in range(1, n):
@@ -68,6 +76,8 @@ def counted(x, n):
         (difference, (2**40 + 1, 2**40)),
         (difference, (1.7e9 + 1, 1.7e9)),
         (fraction, (2**25 + 2,)),
+        (compared, (2**25 + 1,)),
+        (elapsed, (1.7e9 + 1, 1.7e9)),
         (series, (25,)),
         (counted, (3,)),
     ],
