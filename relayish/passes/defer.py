@@ -90,7 +90,7 @@ def _find(loop: ir.Loop) -> _Output | None:
                 chain.insert(0, let)
                 read.update(let.expr.args)
         made = {target for let in chain for target in let.targets}
-        saved = [a for a in read if a not in made and not variance.invariant(a)]
+        saved = [a for a in read if a not in made and a in variance.inside]
         tensors = all(isinstance(a.type, ty.TensorType) for a in saved)
         if block.exit.args[place] is cons.targets[0] and tensors and len(saved) <= _MOST_SAVED:
             lefts = [let.expr.args[0] for let in chain if _is_worth_it(let, variance)]

@@ -18,7 +18,7 @@ from tests.generated.agreement import LeftOut, Trial
 from tests.generated.numbers import Numbers
 from tests.generated.programs import Program, programs
 
-KINDS = (*[recurrent.Recurrent] * 7, Program, Program, Numbers)
+KINDS = (*[recurrent.Recurrent] * 9, Program, Program, Numbers)
 
 
 def mixed(kinds=KINDS):

@@ -167,6 +167,9 @@ class _AsInAModel(ast.NodeTransformer):
     def visit_arg(self, node):
         return ast.arg(node.arg)
 
+    def visit_MatchValue(self, node):
+        return node
+
     def visit_BinOp(self, node):
         return self._through("_computed", node)
 

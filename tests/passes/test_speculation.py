@@ -60,3 +60,21 @@ def seldom(xs, y, use):
 def test_a_branch_that_no_step_takes_needs_no_memory():
     vast = np.ones(2**20, np.float32)
     assert ry.compile(seldom)(np.ones((3, 2), np.float32), vast, False).tolist() == [4, 4]
+
+
+@ry.function
+def chosen_scores(ids, h, k, order, head):
+    ys = Nil()
+    for i in ids:
+        assert i < 7
+        h = ops.tanh(h + 1)
+        ys = Cons((h @ head)[order[k]], ys)
+    return ops.stack(ys)
+
+
+def test_work_that_is_put_off_keeps_a_lookup_that_stays_in_the_step(normal):
+    h, head = normal(16), normal(16, 256)
+    first = np.tanh(h + 1)
+    expected = np.stack([np.tanh(first + 1), first]) @ head[:, 5]
+    args = np.array([1, 2]), h, 1, np.array([0, 5])
+    every_way(chosen_scores, *args, params={"head": head}, expected=expected)
