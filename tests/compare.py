@@ -6,6 +6,7 @@ import relayish as ry
 from relayish.backend.lowered import Lowered
 from relayish.backend.target import host
 from relayish.driver.binding import Binding
+from relayish.driver.checked import GENERAL, attempts
 from relayish.driver.compiled import native_runners, version_for
 from relayish.driver.interpreted import run_on
 from relayish.interp.machine import Machine
@@ -39,7 +40,8 @@ def assert_same(actual, expected, tolerance=1e-5):
 
 def unoptimised(f, *args):
     """Native code after only the passes that the backend needs."""
-    model, _ = checked = Binding(f).check(args, general=True)
+    general = attempts(*Binding(f).bind_types(args, {}), GENERAL)
+    model, _ = checked = next(filter(None, (one._replace(to_run=True).check() for one in general)))
     native = Native(
         Lowered(manager.run(checked.core(), pipeline.required()), None, "", host(), 1).artefact()
     )

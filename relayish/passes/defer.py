@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from relayish.ir import nodes as ir
@@ -109,7 +110,7 @@ class _Output:
     cons: ir.Let
     chain: list[ir.Let]
     checks: dict[ir.Let, list[ir.Let]]
-    saved: list[ir.Atom]
+    saved: Sequence[ir.Atom]
     place: int
     result: int
 

@@ -499,10 +499,12 @@ class Inference:
 
 
 def _joins(instance: Instance, user: ir.Expr | ir.Exit, cycles: Collection[str]) -> bool:
-    """Whether its operands meet others that come to the same place."""
+    """Whether its operands go in a tuple, or meet others that come to the same place."""
     if isinstance(user, ir.Exit):
         return user is not instance.function.body.exit or bool(instance.group)
-    return isinstance(user, ir.Loop) or (isinstance(user, ir.Call) and user.function in cycles)
+    if isinstance(user, ir.Call):
+        return user.function in cycles
+    return isinstance(user, ir.Loop | ir.Pack)
 
 
 class TooManyInstances(Error):

@@ -50,6 +50,14 @@ def elapsed(x, now, deadline):
     return x + 1 if now > deadline else x
 
 
+def size_in_a_tuple(x):
+    def both(n, y):
+        return n + 1, y
+
+    n, x = both(len(x), x)
+    return x * (n / 4)
+
+
 def series(x, n):
     total, factorial = x * 0, 1
     for k in range(1, n):
@@ -78,6 +86,7 @@ def counted(x, n):
         (fraction, (2**25 + 2,)),
         (compared, (2**25 + 1,)),
         (elapsed, (1.7e9 + 1, 1.7e9)),
+        (size_in_a_tuple, ()),
         (series, (25,)),
         (counted, (3,)),
     ],
