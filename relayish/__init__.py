@@ -23,6 +23,7 @@ if _typing.TYPE_CHECKING:
     from relayish import nn, prelude, workloads
     from relayish.dsl.functions import function
     from relayish.transforms.gradients import grad, value_and_grad
+    from relayish.transforms.quantization import quantize
     from relayish.transforms.recurrence import decompose, recognise, unroll
     from relayish.transforms.streaming import stream
 
@@ -32,14 +33,15 @@ __all__ = [
     "Cons", "Data", "Error", "Function", "List", "Module", "Nil", "Nothing", "Option", "Record",
     "ScopeBuilder", "Some", "Tensor", "bool", "compile", "decompose", "dims", "float32", "float64",
     "free_vars", "from_torch", "function", "grad", "infer", "int32", "int64", "interpret", "load",
-    "nn", "ops", "parse", "prelude", "recognise", "save", "stream", "unroll", "value_and_grad",
-    "var", "workloads",
+    "nn", "ops", "parse", "prelude", "quantize", "recognise", "save", "stream", "unroll",
+    "value_and_grad", "var", "workloads",
 ]  # fmt: skip
 
 # A process that only runs a compiled file needs none of these.
 _MODULES_ON_USE = ("nn", "prelude", "workloads")
 _NAMES_ON_USE = {
     "function": "dsl.functions",
+    "quantize": "transforms.quantization",
     "stream": "transforms.streaming",
     **dict.fromkeys(("grad", "value_and_grad"), "transforms.gradients"),
     **dict.fromkeys(("decompose", "recognise", "unroll"), "transforms.recurrence"),

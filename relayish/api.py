@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from relayish import formats, limits
 from relayish.ir import types as ty
-from relayish.ir.arrays import as_array
 from relayish.ir.module import Module, definition_of
 
 if TYPE_CHECKING:
@@ -53,7 +52,7 @@ def parse(source: str, weights: Mapping[str, Any] | None = None) -> Module:
     from relayish.dsl import text
 
     with limits.reporting_memory("to hold this module's weights"):
-        return Module(text.parse(source, {k: as_array(v) for k, v in (weights or {}).items()}))
+        return Module(text.parse(source, dict((weights or {}).items())))
 
 
 def save(m: Any, path: str | os.PathLike[str], recurrence: str = "fused") -> None:

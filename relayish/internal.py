@@ -20,7 +20,7 @@ def function(inputs: Sequence[str] | None = None, /, **attrs: Any) -> Callable[[
     return lambda definition: functions.from_python(definition, attrs, inputs)
 
 
-def weight(name: str, type_: Any) -> Any:
+def weight(name: str, type_: Any, **stored: Any) -> Any:
     hint = "ry.save keeps a model with its weights; ry.parse(text, weights) joins the two"
     raise error("unknown-name", f"printed IR does not hold the values of {name!r}", hint=hint)
 

@@ -24,6 +24,7 @@ from relayish.backend.words import WS, Term, Word
 from relayish.diagnostics import NOWHERE
 from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
+from relayish.ir.quantized import Stored
 from relayish.ops.record import SIZES_DIFFER
 from relayish.runtime.abi import NO_MEMORY
 from relayish.runtime.artefact import Site
@@ -136,13 +137,13 @@ class Builder:
         self.unit.helpers[name] = definition
         return w.apply(name, *args)
 
-    def constant(self, value: np.ndarray, packing: Packing | None = None) -> Tensor:
+    def constant(self, value: Stored, packing: Packing | None = None) -> Tensor:
         made, base = self.unit.constant(value, packing), w.named("constants")
         if made.place >= 0:
             address = w.add(base, made.place)
         else:
             address = w.apply("load", base, made.place)
-        return layout.dense(value.dtype.name, 0, address, made.shape)
+        return layout.dense(made.dtype.name, 0, address, made.shape)
 
     def empty(self, dtype: str, shape: Sequence[Word]) -> Tensor:
         size = w.times(*shape, dt.of(dtype).itemsize)
@@ -179,6 +180,13 @@ class Builder:
         self.copy(copy, tensor)
         return copy
 
+    def converted(self, value: Held, dtype: str) -> Held:
+        """To or from a narrow dtype. A scalar's word serves for both."""
+        if not isinstance(value, Tensor) or value.dtype == dtype:
+            return value
+        self.copy(copy := self.empty(dtype, value.shape), value)
+        return copy
+
     def copy(self, target: Tensor, source: Tensor) -> None:
         if 0 in target.shape:
             return
@@ -193,7 +201,8 @@ class Builder:
             [target.shape[i] for i in order], [layout.permuted(x, order) for x in (source, target)]
         )
         across = next((axis for axis in axes[:-1] if axis[1][0] == 1), None)
-        if across is None or axes[-1][1][1] != 1 or axes[-1][1][0] in (0, 1) or source.itemsize < 4:
+        turns = source.itemsize >= 4 and source.dtype == target.dtype
+        if across is None or axes[-1][1][1] != 1 or axes[-1][1][0] in (0, 1) or not turns:
             return None
         (rows, (step, _)), (columns, (_, target_step)) = axes[-1], across
         if any(isinstance(size, int) and size < _SHORTEST_TURNED for size in (rows, columns)):

@@ -100,8 +100,8 @@ def _layout(target: Target) -> str:
 
 @functools.cache
 def _machine(target: Target, optimised: bool) -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu, target.features, opt=2 * optimised, codemodel="jitdefault", jit=True
     )

@@ -36,6 +36,7 @@ class Lowered:
         self.source = "\n".join([*opening, *kernels, *helpers, *functions]) + "\n"
         summary = (
             f"{8 * unit.vectors.bytes}-bit vectors, "
+            f"{unit.instructions and f'integer products by {unit.instructions}, '}"
             f"{'one thread' if threads == 1 else f'up to {threads} threads'}, "
             f"{len(unit.kernels)} kernels, {unit.constant_bytes:,} bytes of constants"
         )

@@ -56,8 +56,11 @@ def processor() -> tuple[str, str, str]:
 
 
 def host() -> Target:
-    """This machine, with vectors as RELAYISH_VECTOR_BITS says."""
+    """This machine, as RELAYISH_VECTOR_BITS and RELAYISH_WITHOUT change it."""
     bits = os.environ.get("RELAYISH_VECTOR_BITS")
     if bits not in (None, "128", "256", "512"):
         raise error("bad-argument", f"RELAYISH_VECTOR_BITS must be 128, 256 or 512, not {bits!r}")
-    return Target(*processor(), int(bits) if bits else None)
+    triple, cpu, features = processor()
+    for lacking in filter(None, os.environ.get("RELAYISH_WITHOUT", "").split(",")):
+        features = features.replace(f"+{lacking}", f"-{lacking}")
+    return Target(triple, cpu, features, int(bits) if bits else None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from relayish import cache
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.target import Target, Vectors
 from relayish.ir import frozen
+from relayish.ir.quantized import Quantized, Stored
 from relayish.runtime import abi, weights
 from relayish.runtime.artefact import Site
 
@@ -18,11 +19,14 @@ _WORTH_AN_ENTRY = 1 << 14  # bytes
 
 
 class Packing(Protocol):
-    """A layout for a constant, other than C order. Its `repr` says which."""
+    """A layout for a constant, other than C order. Its `repr` says which.
 
-    def shape(self, value: np.ndarray) -> tuple[int, ...]: ...
+    That of a quantized constant is in bytes.
+    """
 
-    def fill(self, zeros: np.ndarray, value: np.ndarray) -> None: ...
+    def shape(self, value: Any) -> tuple[int, ...]: ...
+
+    def fill(self, zeros: np.ndarray, value: Any) -> None: ...
 
 
 class Constant(NamedTuple):
@@ -30,20 +34,28 @@ class Constant(NamedTuple):
 
     place: int
     shape: tuple[int, ...]
-    value: np.ndarray
+    value: Stored
     packing: Packing | None
 
     @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.uint8) if isinstance(self.value, Quantized) else self.value.dtype
+
+    @property
     def size(self) -> int:
-        return int(np.prod(self.shape)) * self.value.itemsize
+        return int(np.prod(self.shape)) * self.dtype.itemsize
 
     def write(self, zeros: np.ndarray) -> None:
-        target = zeros[: self.size].view(self.value.dtype).reshape(self.shape)
+        target = zeros[: self.size].view(self.dtype).reshape(self.shape)
         if self.packing is None:
             target[...] = self.value
         else:
             self.packing.fill(target, self.value)
-        frozen.release(self.value)
+        frozen.release(_arrays(self.value)[0])
+
+
+def _arrays(value: Stored) -> list[np.ndarray]:
+    return [value.codes, *value.parts.values()] if isinstance(value, Quantized) else [value]
 
 
 @dataclass
@@ -55,6 +67,8 @@ class Unit:
     sites: dict[Site, int] = field(default_factory=dict)
     tasks: dict[str, str] = field(default_factory=dict)
     """The functions that may run on another thread, each with its name in the control code."""
+    instructions: str = ""
+    """What products of integers use, if there are any."""
     registers: int = 0
     workspace_bytes: int = 0
     _constants: dict[object, Constant] = field(default_factory=dict)
@@ -80,9 +94,9 @@ class Unit:
             self.kernels[kernel] = kernel.title if plain else f"{kernel.title}_{len(self.kernels)}"
         return self.kernels[kernel]
 
-    def constant(self, value: np.ndarray, packing: Packing | None = None) -> Constant:
+    def constant(self, value: Stored, packing: Packing | None = None) -> Constant:
         """The place of a frozen array. Equal ones get the same, and nothing is copied yet."""
-        if (key := (frozen.identity(value), packing)) not in self._constants:
+        if (key := (*map(frozen.identity, _arrays(value)), packing)) not in self._constants:
             shape = value.shape if packing is None else packing.shape(value)
             made = Constant(self._small_bytes, shape, value, packing)
             if made.size < _WORTH_AN_ENTRY:
@@ -103,6 +117,6 @@ class Unit:
     def large_constants(self) -> dict[weights.Packed, np.ndarray]:
         """Each is packed straight into the place where it stays."""
         for one in self._large.values():
-            frozen.release(one.value)
+            frozen.release(_arrays(one.value)[0])
         made = weights.make(list(self._large), lambda one, zeros: self._large[one].write(zeros))
         return dict(zip(self._large, made, strict=True))

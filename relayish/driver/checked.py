@@ -44,10 +44,15 @@ class Checked(NamedTuple):
     def signature(self) -> ty.FuncType:
         return self.typed.signature()
 
-    def core(self, notes: Notes | None = None) -> ir.Program:
-        """With `notes` it is meant for native code, so its gradients are of batched code."""
+    def core(self, notes: Notes | None = None, to_run: bool = False) -> ir.Program:
+        """With `notes` it is meant for native code, so its gradients are of batched code.
+
+        Unless it is `to_run`, quantized weights only imply the rounding of their operands, so that
+        layers can still be recognised.
+        """
         from relayish.passes.gradient import differentiate
         from relayish.passes.monomorphise import monomorphise
+        from relayish.passes.quantization.rounding import round_operands
 
         program = monomorphise(self.typed)
         main = program.main
@@ -55,7 +60,7 @@ class Checked(NamedTuple):
             message = "a model cannot return a function to Python"
             hint = "apply it inside the model, and return its result"
             raise error("bad-argument", message, main.span, hint=hint)
-        return differentiate(program, notes)
+        return differentiate(round_operands(program) if to_run else program, notes)
 
 
 class Attempt(NamedTuple):

@@ -16,6 +16,7 @@ from relayish.ir import types as ty
 from relayish.ir.builder import Function
 from relayish.ir.graph import Node
 from relayish.ir.linker import Definition
+from relayish.ir.weights import dequantized
 
 
 class Interpreted(Runnable):
@@ -28,7 +29,7 @@ class Interpreted(Runnable):
 
     def _prepare(self, model: Model, inputs: Sequence[Any]) -> tuple[Model, Runner]:
         found = checked.check(model, inputs, checked.TO_INTERPRET)
-        program = found.core()
+        program = dequantized(found.core(to_run=True))
         return found.model, lambda given: run_on(Machine(program, self._observer()), model, given)
 
     def _observer(self) -> Observer | None:

@@ -107,7 +107,7 @@ def _core_of(checked: Checked) -> Core:
     from relayish.passes.notes import Notes
 
     model, guard, notes = checked.model, checked.typed.guard(), Notes()
-    program = checked.core(notes)
+    program = checked.core(notes, to_run=True)
     params = tuple(map(ir.type_of, program.main.params))
     constants = {}
     for position, (name, type_) in enumerate(zip(model.names, params, strict=True)):

@@ -341,7 +341,7 @@ class Expressions(Lowering):
         if is_dynamic(owner):
             if is_array(owner) and name in ("shape", "ndim", "size", "dtype"):
                 weight = self.linker.weight(owner, "constant", span)
-                return _placed_all(getattr(weight.value, name), weight.span)
+                return _placed_all(getattr(ir.stored_of(weight), name), weight.span)
             if name in Node.properties:
                 return self.emit(span, Node.properties[name], graph.wrap(self.operand(owner, span)))
             return self.emit(span, graph.prim, "field", owner, key=name)

@@ -25,12 +25,15 @@ from relayish.dsl.expressions import Poisoned
 from relayish.dsl.functions import DslFunction, Text, function
 from relayish.dsl.scopes import Scope, default_values
 from relayish.dsl.statics import at_read_time
-from relayish.ir import graph, lists
+from relayish.ir import dtypes as dt
+from relayish.ir import graph, lists, quantized
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
+from relayish.ir.arrays import as_array
 from relayish.ir.data import Data, Record, add_constructor
 from relayish.ir.dims import dims
 from relayish.ir.linker import Linker, link
+from relayish.ir.quantized import Quantized
 from relayish.ops.record import REGISTRY, public
 
 
@@ -100,8 +103,34 @@ def _is_text(node: ast.stmt) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
+def _quantized(name: str, codes: Any, span: Span, options: Mapping[str, Any]) -> Quantized:
+    def invalid(fault: str) -> Error:
+        return error("bad-argument", f"in the weight {name!r}, {fault}", span)
+
+    stored, rounds = options.get("stored"), options.get("rounds", False)
+    known = {"stored", "rounds", *quantized.PARTS}.issuperset(options) and type(rounds) is bool
+    if not known or not isinstance(stored, str) or stored not in quantized.STORED:
+        raise invalid(
+            f"`stored` must be one of {', '.join(quantized.STORED)}, with its own options"
+        )
+    parts = [options.get(key) for key in quantized.PARTS]
+    for part, dtype in zip(parts, (dt.FLOAT32, dt.INT32), strict=True):
+        if part is not None and not (isinstance(part, ir.Weight) and part.type.element == dtype):
+            raise invalid("the scale must be a float32 weight, and the zero point an int32 one")
+    if getattr(codes, "dtype", None) != (narrow := dt.of(stored).numpy):
+        wide = as_array(codes, span)
+        with np.errstate(all="ignore"):
+            codes = wide.astype(narrow)
+        if not np.array_equal(codes.astype(wide.dtype), wide, equal_nan=True):
+            raise invalid(f"the values do not fit in {stored}")
+    scale, zero = (part and part.value for part in parts)
+    if fault := quantized.fault_in(codes, scale, zero):
+        raise invalid(fault)
+    return quantized.quantized(codes, scale, zero, rounds)
+
+
 class _ModuleReader(Calls):
-    def __init__(self, source: Source, weights: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, source: Source, weights: Mapping[str, Any]) -> None:
         self.space = sources.Sealed({builtin.__name__: builtin for builtin in _BUILTINS})
         super().__init__(Linker(), source, self.space)
         self.weights, self.modules = weights, _modules()
@@ -154,13 +183,14 @@ class _ModuleReader(Calls):
             raise error("arity", "this value does not fit the names that it is assigned to", span)
 
     def _weight(self, key: str, call: ast.Call) -> ir.Weight:
-        span, (args, _) = self.span(call), self.arguments(call)
+        span, (args, options) = self.span(call), self.arguments(call)
         if len(args) != 2 or not isinstance(args[0], str) or not isinstance(args[1], ty.TensorType):
             raise error("arity", "a weight is declared by its name and its type", span)
         found = self.weights.get(key, self.weights.get(args[0]))
         if found is None:
             raise error("unknown-name", f"no value is given for the weight {args[0]!r}", span)
-        weight = ir.constant(found, args[0], span)
+        stored = _quantized(args[0], found, span, options) if options else as_array(found, span)
+        weight = ir.constant(stored, args[0], span)
         if not isinstance(weight, ir.Weight) or weight.type != args[1]:
             raise error("shape-mismatch", f"the weight {args[0]!r} is {weight.type}", span)
         return weight
@@ -215,7 +245,7 @@ class _ModuleReader(Calls):
         self.space[node.name] = self.last = DslFunction(node.name, lambda: text, attrs)
 
 
-def parse(text: str, weights: Mapping[str, np.ndarray], file: str = "<text>") -> ir.Program:
+def parse(text: str, weights: Mapping[str, Any], file: str = "<text>") -> ir.Program:
     """The program whose entry is the last function in `text`."""
     source = Source.of_text(file, text)
     reader = _ModuleReader(source, weights)

@@ -101,7 +101,7 @@ def _write(
                 blocks[digest] = (end, len(content))
                 pieces.extend((content, bytes(-len(content) % _ALIGNMENT)))
                 end += len(content) + len(pieces[-1])
-            return array.shape, array.dtype.str, blocks[digest][0], array.strides
+            return array.shape, array.dtype, blocks[digest][0], array.strides
 
     with collector.paused():
         Pickler(program := io.BytesIO()).dump(program_in(module))

@@ -17,7 +17,7 @@ from relayish.storage.container import Container
 from relayish.storage.files import unreadable
 
 _FILE = Container(
-    "relayish", 1, "a .rly file", "relayish program", "ry.save",
+    "relayish", 2, "a .rly file", "relayish program", "ry.save",
     "pass its tensors as `params` to a function that uses them",
 )  # fmt: skip
 

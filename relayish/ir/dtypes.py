@@ -36,6 +36,20 @@ class Element(str):
     def sums_in(self) -> Element:
         return FLOAT64 if self.is_float else INT64
 
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest integer."""
+        low = -(1 << self.bits - 1) * self.signed
+        return low, low + (1 << self.bits) - 1
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        if self == BFLOAT16:
+            import ml_dtypes
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self)
+
     def __reduce__(self) -> Any:
         return of, (str(self),)
 
@@ -60,14 +74,18 @@ COMPUTED = tuple(RECORDS.values())
 
 PYTHON_FLOAT = _record("float", "float", 64, computes_in=FLOAT32)
 PYTHON_INT = _record("int", "int", 64, computes_in=INT64)
-for _name in ("float16", "bfloat16"):
-    _record(_name, "float", 16, computes_in=FLOAT32)
-for _bits in (8, 16):
-    _record(f"int{_bits}", "int", _bits, computes_in=INT32)
-for _bits in (8, 16, 32, 64):
-    _record(f"uint{_bits}", "int", _bits, signed=False, computes_in=INT64)
+FLOAT16, BFLOAT16 = (_record(n, "float", 16, computes_in=FLOAT32) for n in ("float16", "bfloat16"))
+INT8, INT16 = (_record(f"int{n}", "int", n, computes_in=INT32) for n in (8, 16))
+UINT8, UINT16, UINT32, UINT64 = (
+    _record(f"uint{n}", "int", n, signed=False, computes_in=INT64) for n in (8, 16, 32, 64)
+)
 
 
 @functools.cache  # NumPy is slow to give a name
 def of(dtype: str | np.dtype[Any]) -> Element:
     return RECORDS[dtype if isinstance(dtype, str) else dtype.name]
+
+
+def holds(dtype: Element, integers: np.ndarray) -> bool:
+    low, high = dtype.limits
+    return not integers.size or low <= integers.min() and integers.max() <= high

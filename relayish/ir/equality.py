@@ -14,6 +14,7 @@ from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.dims import Dim, Symbol
 from relayish.ir.prune import prune
+from relayish.ir.quantized import Quantized
 
 
 def same_program(left: ir.Program, right: ir.Program) -> bool:
@@ -25,6 +26,8 @@ def same_program(left: ir.Program, right: ir.Program) -> bool:
 def _exact(value: Any) -> Hashable:
     if isinstance(value, np.generic | np.ndarray):
         return value.dtype.name, value.shape, value.tobytes()
+    if isinstance(value, Quantized):
+        return _exact((value.codes, value.scale, value.zero, value.rounds))
     if isinstance(value, tuple):
         return tuple(map(_exact, value))
     return struct.pack("d", value) if isinstance(value, float) else repr(value)
@@ -51,7 +54,7 @@ class _Tokens:
         self.number(self.program.entry)
         for thing in self.queue:
             if isinstance(thing, ir.Weight):
-                yield _exact(thing.value)
+                yield _exact(thing.stored)
             elif isinstance(thing, ty.DataDef):
                 for c in thing.complete().constructors:
                     yield thing.builtin, c.field_names, tuple(map(self.type, c.field_types))

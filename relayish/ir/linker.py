@@ -13,12 +13,13 @@ import numpy as np
 from relayish.diagnostics import Diagnostic, Error, Label, Span, error, suggest
 from relayish.diagnostics.provenance import Path
 from relayish.immutable import immutable
-from relayish.ir import collector, frozen, upcalls, walk
+from relayish.ir import collector, upcalls, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.arrays import is_array
 from relayish.ir.data import Record, record_items
 from relayish.ir.outside import Outside
+from relayish.ir.quantized import same_bits
 
 if TYPE_CHECKING:
     from relayish.ir.graph import Node
@@ -196,7 +197,7 @@ class Linker:
             name = walk.unique(name, self._weight_names)
             self._weight_names.add(name)
             if isinstance(value, ir.Weight):
-                atom: ir.Const | ir.Weight = ir.Weight(name, value.value, value.span)
+                atom: ir.Const | ir.Weight = ir.Weight(name, value.stored, value.span)
             else:
                 atom = ir.constant(self.outside.array(value, span), name, span)
             self._weights[id(value)] = (value, atom)
@@ -208,7 +209,7 @@ class Linker:
         if id(weight) not in self._weights:
             namesakes = self._of_modules.setdefault((weight.name, weight.type), [])
             for owner, other in namesakes:
-                if owner is not module and frozen.same_bits(other.value, weight.value):
+                if owner is not module and same_bits(other.stored, weight.stored):
                     self._weights[id(weight)] = (weight, self._weights[id(other)][1])
                     break
             else:

@@ -19,7 +19,7 @@ from relayish.ir.equality import same_program
 from relayish.ir.linker import Definition, Linker, Parameters, link
 from relayish.ir.lowering import Lowering, as_definition
 from relayish.ir.printer import Printer
-from relayish.ir.weights import as_argument, with_values
+from relayish.ir.weights import as_argument, stored_arrays, with_values
 
 
 class Stored(NamedTuple):
@@ -84,18 +84,20 @@ class Module(Definition):
 
     @property
     def weights(self) -> dict[str, np.ndarray]:
-        """The constant tensors by name. They are read-only."""
-        named = walk.named_weights(self._program).items()
-        return {name: frozen.in_c_order(weight.value) for name, weight in named}
+        """The constant tensors by name, as they are stored. They are read-only.
+
+        Beside the integers of a quantized `w` are `w.scale` and, unless that is 0, `w.zero`.
+        """
+        return {name: frozen.in_c_order(x) for name, x in stored_arrays(self._program).items()}
 
     def trainable(self, names: Iterable[str] | None = None) -> tuple[Module, Record]:
         """A module that takes these weights as a record, before its inputs, and that record.
 
-        By default they are all the float weights. `with_weights` puts trained ones back.
+        By default they are all the float weights, and a quantized one comes as float32.
+        `with_weights` puts trained ones back.
         """
         program, fields = as_argument(self._program, names)
-        values = self.weights
-        return Module(program), Record(**{name: values[name].copy() for name in fields})
+        return Module(program), Record(**{name: x.value.copy() for name, x in fields.items()})
 
     def with_weights(self, weights: Mapping[str, Any] | Record) -> Module:
         """A copy with other values for some of the weights, by name."""

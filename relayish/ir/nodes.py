@@ -25,6 +25,7 @@ from relayish.diagnostics import NOWHERE, Span
 from relayish.immutable import immutable
 from relayish.ir import frozen
 from relayish.ir import types as ty
+from relayish.ir.quantized import Quantized, Stored
 
 Attrs: TypeAlias = Mapping[str, Any]
 
@@ -58,12 +59,21 @@ class Weight:
     """A named constant tensor: frozen, and of rank 1 or more."""
 
     name: str
-    value: np.ndarray = field(repr=False)
+    stored: Stored = field(repr=False)
     span: Span = field(default=NOWHERE, repr=False)
 
     @property
+    def value(self) -> np.ndarray:
+        """Of a quantized weight, a new array."""
+        return self.stored.widened() if isinstance(self.stored, Quantized) else self.stored
+
+    @property
+    def quantized(self) -> Quantized | None:
+        return self.stored if isinstance(self.stored, Quantized) else None
+
+    @property
     def type(self) -> ty.TensorType:
-        return _tensor(self.value.shape, self.value.dtype)
+        return _tensor(self.stored.shape, self.stored.dtype)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -252,7 +262,18 @@ def tensor_of(atom: Atom) -> ty.TensorType:
     return found
 
 
+def quantized_of(atom: Atom) -> Quantized | None:
+    return atom.quantized if isinstance(atom, Weight) else None
+
+
+def stored_of(atom: Atom) -> Any:
+    """A constant as it is held, or for a variable None."""
+    return atom.stored if isinstance(atom, Weight) else getattr(atom, "value", None)
+
+
 def constant(value: Any, name: str = "constant", span: Span = NOWHERE) -> Const | Weight:
     """A NumPy value as an atom. Its data is copied, unless that is frozen already."""
+    if isinstance(value, Quantized):
+        return Weight(name, value, span) if value.ndim else Const(value.widened()[()], span)
     array = frozen.freeze(value)
     return Weight(name, array, span) if array.ndim else Const(array[()], span)

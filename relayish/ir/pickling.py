@@ -18,11 +18,12 @@ from typing import Any
 import numpy as np
 
 from relayish.diagnostics import Origin, error
-from relayish.ir import frozen, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
+from relayish.ir import walk
 from relayish.ir.data import Data, Record, add_constructor, fields_of, make
 from relayish.ir.lists import BUILTIN_TYPES, List, NoRows, Rows, from_items
+from relayish.ir.quantized import Stored
 
 Outline = tuple[tuple[str, tuple[str, ...]], ...]
 """Each constructor's name, and the names of its fields."""
@@ -178,12 +179,12 @@ def _program(blocks: Any, functions: dict[str, ir.Function], entry: str) -> ir.P
     return ir.Program(functions, entry)
 
 
-def _weight(name: str, value: np.ndarray, span: Any) -> ir.Weight:
-    return ir.Weight(name, frozen.freeze(value), span)
+def _weight(name: str, value: Stored, span: Any) -> ir.Atom:
+    return ir.constant(value, name, span)
 
 
 copyreg.pickle(ty.DataDef, _reduce_data)
 copyreg.pickle(ty.Constructor, lambda c: (_constructor, (c.data, c.tag)))
 copyreg.pickle(ir.Program, _reduce_program)
-copyreg.pickle(ir.Weight, lambda w: (_weight, (w.name, w.value, w.span)))
+copyreg.pickle(ir.Weight, lambda w: (_weight, (w.name, w.stored, w.span)))
 copyreg.pickle(Origin, lambda origin: (Origin, (origin.span, origin.what)))

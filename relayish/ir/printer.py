@@ -131,10 +131,23 @@ class Printer:
         for name, weight in named.items():
             if identifier(name) == name and name not in self.taken:
                 self.claim(weight, name)
+        parts = {place: name for name, place in walk.named_parts(named).items()}
         lines = []
+
+        def declare(weight: ir.Weight, name: str, array: np.ndarray, *options: str) -> str:
+            self.weights[printed := self.claim(weight, name)] = array
+            arguments = ", ".join([repr(name), str(weight.type), *options])
+            lines.append(f"{printed} = internal.weight({arguments})")
+            return printed
+
         for name, weight in named.items():
-            self.weights[printed := self.claim(weight, name)] = weight.value
-            lines.append(f"{printed} = internal.weight({name!r}, {weight.type})")
+            if (stored := weight.quantized) is None:
+                declare(weight, name, weight.value)
+                continue
+            options = [f"stored={str(stored.stored)!r}"]
+            for key, part in stored.parts.items():
+                options.append(f"{key}={declare(ir.Weight('', part), parts[name, key], part)}")
+            declare(weight, name, stored.codes, *options, *["rounds=True"] * stored.rounds)
         return lines
 
     def _imports(self, body: str) -> str:

@@ -283,6 +283,17 @@ def named_weights(program: ir.Program) -> dict[str, ir.Weight]:
     return found
 
 
+def named_parts(weights: Mapping[str, ir.Weight]) -> dict[str, tuple[str, str]]:
+    """A name for each scale and zero point, with its weight's name and which of the two it is."""
+    found: dict[str, tuple[str, str]] = {}
+    taken = set(weights)
+    for name, weight in weights.items():
+        for part in weight.quantized.parts if weight.quantized else ():
+            taken.add(own := unique(f"{name}.{part}", taken))
+            found[own] = name, part
+    return found
+
+
 def annotations(function: ir.Function) -> Iterator[ty.Type]:
     bound = (var for let in all_lets(function.body) for var in binders(let))
     yield from (var.type for var in (*function.params, *bound) if var.type is not None)

@@ -6,15 +6,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from relayish.diagnostics import error, suggest
+from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
+from relayish.ir import quantized, walk
 from relayish.ir import types as ty
-from relayish.ir import walk
 from relayish.ir.arrays import as_array
 from relayish.ir.data import record_items
+from relayish.ir.quantized import Quantized, Stored
 
 
-def _named(program: ir.Program, names: Iterable[Any]) -> dict[str, ir.Weight]:
+def by_name(program: ir.Program, names: Iterable[Any]) -> dict[str, ir.Weight]:
     known, found = walk.named_weights(program), {}
     for name in names:
         if not isinstance(name, str) or name not in known:
@@ -24,27 +28,84 @@ def _named(program: ir.Program, names: Iterable[Any]) -> dict[str, ir.Weight]:
     return found
 
 
+def stored_arrays(program: ir.Program) -> dict[str, np.ndarray]:
+    named = walk.named_weights(program)
+    found = {name: x.quantized.codes if x.quantized else x.value for name, x in named.items()}
+    parts = walk.named_parts(named).items()
+    return found | {own: getattr(named[name].stored, part) for own, (name, part) in parts}
+
+
+def with_stored(program: ir.Program, values: Mapping[ir.Weight, Stored]) -> ir.Program:
+    mapping: dict[ir.Atom, ir.Atom] = {
+        old: ir.constant(new, old.name, old.span) for old, new in values.items()
+    }
+
+    def block(body: ir.Block) -> ir.Block:
+        lets = []
+        for let in body.lets:
+            expr = replace(let.expr, args=tuple(mapping.get(a, a) for a in let.expr.args))
+            aliases = tuple((name, mapping.get(atom, atom)) for name, atom in let.aliases)
+            lets.append(walk.map_blocks(ir.Let(let.targets, expr, let.span, aliases), block))
+        args = tuple(mapping.get(atom, atom) for atom in body.exit.args)
+        return ir.Block(tuple(lets), replace(body.exit, args=args))
+
+    return walk.map_functions(program, lambda f: replace(f, body=block(f.body)))
+
+
+def dequantized(program: ir.Program) -> ir.Program:
+    values = {weight: weight.value for weight in walk.weights(program) if weight.quantized}
+    return with_stored(program, values) if values else program
+
+
 def with_values(program: ir.Program, values: Any) -> ir.Program:
+    """A quantized weight stays so if it is given codes, and becomes float32 if it is given that."""
     if (given := record_items(values)) is None:
         raise error("bad-argument", "`with_weights` takes a dict or a record of arrays, by name")
-    mapping: dict[ir.Atom, ir.Atom] = {}
-    for name, old in _named(program, given).items():
-        new = as_array(given[name])
-        if new.shape != old.value.shape:
-            message = f"weight `{name}` has shape {list(old.value.shape)}, not {list(new.shape)}"
-            raise error("shape-mismatch", message)
-        if new.dtype.kind != old.value.dtype.kind:
-            raise error("dtype-mismatch", f"weight `{name}` is {old.value.dtype}, not {new.dtype}")
-        mapping[old] = ir.constant(new.astype(old.value.dtype), old.name, old.span)
-    return walk.map_functions(program, walk.Renamer(mapping).function)
+    named = walk.named_weights(program)
+    parts = {own: place for own, place in walk.named_parts(named).items() if own in given}
+    changed: dict[ir.Weight, Stored] = {}
+    for name, weight in by_name(program, (name for name in given if name not in parts)).items():
+        old, new = weight.quantized, given[name]
+        if old and (getattr(new, "dtype", None) == old.codes.dtype or _are_integers(new, old)):
+            changed[weight] = replace(old, codes=_like(name, old.codes, new))
+        else:
+            changed[weight] = _like(name, weight.stored, new)
+    for own, (name, part) in parts.items():
+        if not isinstance(held := changed.get(named[name], named[name].stored), Quantized):
+            message = f"weight `{name}` is given as floats, so it takes no `{own}`"
+            raise error("bad-argument", message)
+        fields: dict[str, Any] = {part: _like(own, held.parts[part], given[own])}
+        changed[named[name]] = replace(held, **fields)
+    for weight, x in changed.items():
+        if isinstance(x, Quantized):
+            if fault := quantized.fault_in(x.codes, x.scale, x.zero):
+                raise error("bad-argument", f"in weight `{weight.name}`, {fault}")
+            changed[weight] = quantized.quantized(x.codes, x.scale, x.zero, x.rounds)
+    return with_stored(program, changed)
 
 
-def as_argument(program: ir.Program, names: Iterable[str] | None) -> tuple[ir.Program, list[str]]:
+def _are_integers(value: Any, old: Quantized) -> bool:
+    return old.stored.is_int and as_array(value).dtype.kind == "i"
+
+
+def _like(name: str, old: Stored, value: Any) -> np.ndarray:
+    new, dtype = as_array(value), dt.of(old.dtype)
+    if new.shape != old.shape:
+        message = f"weight `{name}` has shape {list(old.shape)}, not {list(new.shape)}"
+        raise error("shape-mismatch", message)
+    if dt.of(new.dtype).kind != dtype.kind or (dtype.is_int and not dt.holds(dtype, new)):
+        raise error("dtype-mismatch", f"weight `{name}` is {dtype}, not {new.dtype}")
+    return new.astype(old.dtype)
+
+
+def as_argument(
+    program: ir.Program, names: Iterable[str] | None
+) -> tuple[ir.Program, dict[str, ir.Weight]]:
     """Also gives the fields of the record that it takes: by default, every float weight."""
     if names is None:
         floats = walk.named_weights(program).items()
         names = [name for name, weight in floats if weight.type.element in ty.FLOATS]
-    chosen = _named(program, [names] if isinstance(names, str) else names)
+    chosen = by_name(program, [names] if isinstance(names, str) else names)
     if not chosen:
         raise error("bad-argument", "there are no weights to train")
     program, takers = walk.reachable(program), {program.entry}
@@ -58,7 +119,7 @@ def as_argument(program: ir.Program, names: Iterable[str] | None) -> tuple[ir.Pr
     def change(function: ir.Function) -> ir.Function:
         return _Passer(keys, takers).function(function) if function.name in takers else function
 
-    return walk.map_functions(program, change), list(chosen)
+    return walk.map_functions(program, change), chosen
 
 
 class _Passer(walk.Renamer):

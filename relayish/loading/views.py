@@ -14,6 +14,7 @@ from relayish.driver.compiled import Compiled, version_for
 from relayish.driver.model import Model
 from relayish.ir import nodes as ir
 from relayish.ir.module import program_in
+from relayish.ir.weights import dequantized
 from relayish.loading.models import Subject
 from relayish.passes import manager, traits
 from relayish.passes.notes import Notes
@@ -65,7 +66,7 @@ def debuggable(subject: Subject) -> tuple[Model, list[Any], ir.Program]:
     if model.program.main.span.in_library:
         # With no line of the user's to stand for it, library code keeps its own lines.
         found = checked.check(model, inputs, checked.TO_INTERPRET, NOWHERE)
-    return model, inputs, found.core()
+    return model, inputs, dequantized(found.core(to_run=True))
 
 
 def pass_times(subject: Subject) -> str:

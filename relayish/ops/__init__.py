@@ -9,6 +9,7 @@ from relayish.ops import frames as _frames  # noqa: F401
 from relayish.ops import leafwise as _leafwise  # noqa: F401
 from relayish.ops import methods as _methods  # noqa: F401
 from relayish.ops import nested as _nested  # noqa: F401
+from relayish.ops import quantization as _quantization  # noqa: F401
 from relayish.ops import tuples as _tuples  # noqa: F401
 from relayish.ops.contraction import dense, dot, matmul, outer
 from relayish.ops.convolution import conv, conv_transpose

@@ -8,12 +8,17 @@ from typing import Any
 import numpy as np
 
 from relayish.ir import types as ty
+from relayish.ir.quantized import rearranged, widened
 from relayish.ops.record import REGISTRY, Fault
 
 # The elements that a result may have beyond those of its operands.
 IN_MEMORY = 1 << 16
 IN_A_FILE = 1 << 12
 OF_INDICES = 1 << 20  # files spell a slice as an index for each element
+_MOVES = {
+    "getitem", "take", "reshape", "expand_dims", "squeeze", "transpose", "swapaxes", "moveaxis",
+    "flip", "split", "concatenate", "stack", "stop_gradient",
+}  # fmt: skip
 
 
 def elements(value: Any) -> int:
@@ -27,10 +32,12 @@ def fold(
     count: int = 1,
     growth: int = IN_MEMORY,
     result: ty.Type | None = None,
+    moves: bool = False,
 ) -> Any:
     """None leaves the work, and any failure, to the running model. `count` is the result's size.
 
-    A view of a weight is a view here too, so it takes no memory.
+    A view of a weight is a view here too, so it takes no memory. A quantized one stays so where the
+    operator only moves its elements, which for a function `moves` says.
     """
     if any(arg is None for arg in args) or count > growth + elements(tuple(args)):
         return None
@@ -38,8 +45,11 @@ def fold(
         if result is None:
             return None
         attrs = {**attrs, "result": result}
+    evaluate, (first, *rest) = REGISTRY[op].evaluate if isinstance(op, str) else op, args
     try:
         with np.errstate(all="ignore"):
-            return (REGISTRY[op].evaluate if isinstance(op, str) else op)(*args, **attrs)
+            if moves or op in _MOVES:
+                return rearranged(lambda x: evaluate(x, *widened(tuple(rest)), **attrs), first)
+            return evaluate(*widened(tuple(args)), **attrs)
     except (Fault, ValueError, IndexError, MemoryError):
         return None

@@ -206,6 +206,7 @@ RULES: dict[str, Rule] = {
     "transpose": Rule(_transpose),
     "shape": Rule(_shape),
     "stop_gradient": Rule(Use.same),
+    "fake_quantize": Rule(Use.same, lambda u: not any(u.varies[1:])),
 }
 UNBATCHED: dict[str, str] = {
     **dict.fromkeys(("arange", "top_k_indices"), "an operand's value decides the result's size"),

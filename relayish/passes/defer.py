@@ -81,7 +81,11 @@ def _find(loop: ir.Loop) -> _Output | None:
         for let in reversed(block.lets[: block.lets.index(cons)]):
             plain = isinstance(let.expr, ir.Prim | ir.Pack | ir.Unpack | ir.Copy)
             used = any(read[t] for t in let.targets)
-            if plain and used and all(read[t] == uses[t] for t in let.targets):
+            only_here = all(read[t] == uses[t] for t in let.targets)
+            if used and not only_here and traits.is_op(let.expr, "fake_quantize"):
+                # A product of integers needs its rounding beside it, so both places do that.
+                checks[let], uses = [let], uses + Counter(let.expr.args)
+            if plain and used and (only_here or let in checks):
                 # The only thing that can fail gives the same error whenever it runs.
                 if not traits.is_pure(let) and traits.failures(loop.body) > 1:
                     if not speculation.suspects(let):

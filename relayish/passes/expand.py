@@ -18,6 +18,7 @@ from relayish.ops.indexing import keyed
 from relayish.ops.record import REGISTRY
 from relayish.passes.emit import Emitter
 from relayish.passes.leafwise import take_apart
+from relayish.passes.traits import is_op
 
 Unpacked = dict[ir.Atom, tuple[ir.Var, ...]]
 """The fields of each tuple in scope that has been read, so that reading all takes linear time."""
@@ -65,7 +66,12 @@ class _Expander(walk.Renamer):
         return [copied] if stays else _expanded(copied, self.unpacked)
 
 
-def _expanded(let: ir.Let, unpacked: Unpacked) -> list[ir.Let]:
+def expanded(let: ir.Let) -> list[ir.Let]:
+    """One operator as primitives, and as others that have native code."""
+    return _expanded(let, {}, {name for name, op in REGISTRY.items() if op.native})
+
+
+def _expanded(let: ir.Let, unpacked: Unpacked, kept: Collection[str] = ()) -> list[ir.Let]:
     expr = let.expr
     if not isinstance(expr, ir.Prim):
         return [let]
@@ -82,7 +88,11 @@ def _expanded(let: ir.Let, unpacked: Unpacked) -> list[ir.Let]:
     if result is None:
         return [let]
     out.copy(target, result)
-    return [new for inner in out.lets for new in _expanded(inner, unpacked)]
+    return [
+        new
+        for inner in out.lets
+        for new in ([inner] if is_op(inner.expr, *kept) else _expanded(inner, unpacked, kept))
+    ]
 
 
 def _projection(out: Emitter, expr: ir.Prim, result: ty.Type, unpacked: Unpacked) -> ir.Atom:

@@ -12,6 +12,7 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.dims import Dim
+from relayish.ir.quantized import joined
 from relayish.passes import traits
 from relayish.passes.emit import Emitter, integer
 from relayish.passes.notes import Notes
@@ -26,8 +27,9 @@ def merge_matmuls(program: ir.Program, notes: Notes) -> ir.Program:
         for let in body.lets if in_loop else ():
             if traits.is_op(let.expr, "matmul", "matmul_add"):
                 left, right, *start = let.expr.args
-                if isinstance(right, ir.Weight) and right.value.ndim == 2:
-                    key = (left, len(right.value), *map(type, start))
+                if isinstance(right, ir.Weight) and right.type.rank == 2:
+                    stored = right.quantized and (right.quantized.stored, right.quantized.rounds)
+                    key = (left, right.type.shape[0], stored, *map(type, start))
                     groups.setdefault(key, []).append(let)
         firsts = {group[0]: group for group in groups.values() if len(group) > 1}
         out, wholes, done = Emitter(body.exit.span), Wholes(), set[ir.Let]()
@@ -45,9 +47,8 @@ def merge_matmuls(program: ir.Program, notes: Notes) -> ir.Program:
 
 
 def _side_by_side(weights: Sequence[ir.Atom]) -> ir.Atom:
-    values = [weight.value for weight in weights if isinstance(weight, ir.Weight)]
     assert isinstance(first := weights[0], ir.Weight)
-    return ir.constant(np.concatenate(values, -1), first.name, first.span)
+    return ir.constant(joined([*map(ir.stored_of, weights)], -1), first.name, first.span)
 
 
 def _join(out: Emitter, group: Sequence[ir.Let], wholes: Wholes) -> bool:

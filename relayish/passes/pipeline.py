@@ -20,6 +20,7 @@ from relayish.passes.notes import Notes
 from relayish.passes.overlap import overlap
 from relayish.passes.patterns import flatten_patterns
 from relayish.passes.peel import peel
+from relayish.passes.quantization.legalise import legalise
 from relayish.passes.reassociate import reassociate
 from relayish.passes.simplify import simplify
 from relayish.passes.sink_transposes import sink_transposes
@@ -34,7 +35,7 @@ HOIST = Pass("hoist", hoist)
 
 
 def required(for_backend: bool = False, keep: Collection[str] = ()) -> Passes:
-    """All that the backend needs. Every other pass only makes its code faster."""
+    """With `legalise`, all that the backend needs. Every other pass only makes its code faster."""
     return [
         Pass("expand", lambda program, notes: expand(program, for_backend, keep)),
         Pass("flatten_patterns", lambda program, notes: flatten_patterns(program)),
@@ -78,6 +79,7 @@ def compiling(threads: int = 1) -> Passes:
         Pass("loops"),
         Pass("write_rows", write_rows),  # tensors rebuilt around one row
         Group(of_products, _has_loops_or_products),
+        Pass("legalise", legalise),  # quantized weights and rounding that no kernel takes
         Pass("fuse", fuse),  # elementwise temporaries
         Pass("optimised", _note_recursion),
     ]

@@ -16,6 +16,8 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.prune import prune
+from relayish.ir.quantized import rearranged
+from relayish.ops.folding import fold
 from relayish.passes import traits
 from relayish.passes.emit import Emitter
 from relayish.passes.notes import Notes
@@ -102,12 +104,14 @@ class _Rewriter:
             return None
         parts = packed.expr.args
         widths = [ir.tensor_of(part).shape[-1].value or 0 for part in parts]
-        if not isinstance(matrix, ir.Weight) or matrix.value.ndim != 2 or 0 in widths:
+        if not isinstance(matrix, ir.Weight) or matrix.type.rank != 2 or 0 in widths:
             return None
-        if len({self.late(part) for part in parts}) == 1 and not any(map(self._table, parts)):
+        apart = any(self._table(part) or self._unrounded(part) is not part for part in parts)
+        if len({self.late(part) for part in parts}) == 1 and not apart:
             return None
         result, total = ir.tensor_of(let.targets[0]), None
-        for part, rows in zip(parts, np.split(matrix.value, np.cumsum(widths)[:-1]), strict=True):
+        blocks = rearranged(lambda x: np.split(x, np.cumsum(widths)[:-1]), matrix.stored)
+        for part, rows in zip(parts, blocks, strict=True):
             product = out.prim(
                 "matmul", [part, ir.constant(rows, matrix.name, matrix.span)], result
             )
@@ -159,6 +163,11 @@ class _Rewriter:
         self.absorbed.update(inner)
         return total
 
+    def _unrounded(self, atom: ir.Atom) -> ir.Atom:
+        made = self.made[atom].expr if atom in self.made else None
+        by_row = made and traits.is_op(made, "fake_quantize") and len(made.args) == 1
+        return made.args[0] if made and by_row else atom
+
     def _table(self, atom: ir.Atom) -> ir.Prim | None:
         """The read, if `atom` is rows of a constant matrix."""
         read = self.made[atom].expr if atom in self.made else None
@@ -167,32 +176,31 @@ class _Rewriter:
         by_row = (read.op == "take" and read.attrs["axis"] in (0, -2)) or (
             read.op == "getitem" and read.attrs["index"] in (("i",), ("i", (False, False, 1)))
         )
-        return read if by_row and table.value.ndim == 2 else None
+        return read if by_row and table.type.rank == 2 else None
 
     def fold_table(self, let: ir.Let, out: Emitter) -> ir.Atom | None:
         if not traits.is_op(let.expr, "matmul", "matmul_add"):
             return None
-        rows, matrix, *start = let.expr.args
-        read = self._table(rows)
-        if read is None or not isinstance(matrix, ir.Weight) or matrix.value.ndim != 2:
+        left, matrix, *start = let.expr.args
+        read = self._table(rows := self._unrounded(left))
+        if read is None or not isinstance(matrix, ir.Weight) or matrix.type.rank != 2:
             return None
         table, result = read.args[0], ir.tensor_of(let.targets[0])
         assert isinstance(table, ir.Weight)
-        if table.value.shape[1] != len(matrix.value):
+        (count, width), (depth, columns) = table.stored.shape, matrix.stored.shape
+        if width != depth:
             return None
-        if (
-            len(table.value) * matrix.value.shape[1]
-            > table.value.size + matrix.value.size + _TABLE_ALLOWANCE
-        ):
+        if count * columns > (count + columns) * depth + _TABLE_ALLOWANCE:
             self.notes.add(let.span, "not folded into its table, which would grow too large")
             return None
-        wide = np.float64 if result.element in ty.FLOATS else matrix.value.dtype
+        wide = np.float64 if result.element in ty.FLOATS else matrix.stored.dtype
         with np.errstate(all="ignore"):
-            folded = table.value.astype(wide) @ matrix.value.astype(wide)
+            values = table.value if rows is left else fold("fake_quantize", [table.value], {})
+            folded = values.astype(wide) @ matrix.value.astype(wide)
             if (
                 start
                 and isinstance(start[0], ir.Weight)
-                and start[0].value.shape == folded.shape[1:]
+                and start[0].stored.shape == folded.shape[1:]
             ):
                 folded += start.pop().value  # type: ignore[union-attr]
             weight = ir.constant(folded.astype(result.element), table.name, table.span)
@@ -203,7 +211,7 @@ class _Rewriter:
             read.op, [weight, read.args[1]], ty.tensor(shape, result.dtype), **read.attrs
         )
         # The new read fails as the old one does, so it either takes its place or comes after it.
-        if self.uses[rows] == 1 and self.made[rows] in self.here:
+        if self.uses[rows] == self.uses[left] == 1 and self.made[rows] in self.here:
             self.replaced[self.made[rows]] = lookup.lets
         else:
             out.lets += lookup.lets

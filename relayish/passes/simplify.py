@@ -207,7 +207,7 @@ class _Simplifier(walk.Renamer):
 
     def constant(self, atom: ir.Atom) -> Any:
         if not isinstance(atom, ir.Var):
-            return atom.value
+            return ir.stored_of(atom)
         made = self.made.get(atom)
         if isinstance(made, ir.Pack) and not any(isinstance(arg, ir.Var) for arg in made.args):
             return pack(None, [self.constant(arg) for arg in made.args])

@@ -10,7 +10,7 @@ from relayish.ir import walk
 from relayish.ir.dims import ONE, UNKNOWN, Dim
 from relayish.ops.record import REGISTRY, Family, fails_on_values
 
-_ANY_SHAPE = {"transpose", "shape", "prepack", "sum", "prod", "any", "all", "len"}
+_ANY_SHAPE = {"transpose", "shape", "prepack", "sum", "prod", "any", "all", "len", "fake_quantize"}
 
 
 def family(let: ir.Let) -> Family | None:

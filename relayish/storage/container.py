@@ -14,13 +14,15 @@ from relayish.diagnostics import Error
 from relayish.storage import named_tensors
 from relayish.storage.files import read_start, unreadable
 
-_DTYPES = {"F32", "F64", "I32", "I64", "BOOL"}
+_WIDE = {"F32", "F64", "I32", "I64", "BOOL"}
+_DTYPES = {1: _WIDE, 2: _WIDE | {"I8", "U8", "I16", "U16", "F16", "BF16"}}
+"""Those that each version may hold."""
 AGAIN = "copy or save it again"
 
 
 @dataclass(frozen=True)
 class Container:
-    """The last four fields are for reports: what such a file is called, what its text is, the
+    """`version` is the newest. The last four fields are for reports: what such a file is called, what its text is, the
     function that writes one, and what to do with a safetensors file of another kind."""
 
     format: str
@@ -31,9 +33,11 @@ class Container:
     otherwise: str
 
     def write(self, path: Path, text: str, tensors: dict[str, np.ndarray]) -> None:
+        """In the oldest version that holds these tensors."""
+        is_wide = all(x.itemsize >= 4 or x.dtype == bool for x in tensors.values())
         metadata = {
             "format": self.format,
-            "version": str(self.version),
+            "version": str(1 if is_wide else self.version),
             "text": text,
             "checksum": checksum(text, tensors),
         }
@@ -43,8 +47,8 @@ class Container:
         start = read_start(path)
         try:
             with named_tensors.opened(path) as file:
-                self._check_version(path, metadata := file.metadata)
-                if not _DTYPES.issuperset(file.dtypes.values()):
+                version = self._version(path, metadata := file.metadata)
+                if not _DTYPES[version].issuperset(file.dtypes.values()):
                     raise unreadable(path, "it is damaged: a weight has an unknown dtype", AGAIN)
                 tensors = file.tensors()
         except (*named_tensors.BROKEN, OSError) as cause:
@@ -54,7 +58,7 @@ class Container:
             raise unreadable(path, "it is damaged: its checksum does not match its contents", AGAIN)
         return text, tensors
 
-    def _check_version(self, path: Path, metadata: Mapping[str, str]) -> None:
+    def _version(self, path: Path, metadata: Mapping[str, str]) -> int:
         if metadata.get("format") != self.format:
             cause = f"it is a safetensors file, but holds no {self.holds}"
             raise unreadable(path, cause, self.otherwise)
@@ -62,8 +66,9 @@ class Container:
         if version.isdecimal() and float(version) > self.version:
             cause = f"its format version, {version}, is newer than this relayish reads"
             raise unreadable(path, f"{cause} ({self.version})", "upgrade relayish")
-        if version != str(self.version):
+        if version not in map(str, _DTYPES):
             raise unreadable(path, f"it is damaged: {version!r} is not a format version", AGAIN)
+        return int(version)
 
     def _diagnose(self, path: Path, start: bytes, cause: Exception) -> Error:
         """Why safetensors refused a file. Its first 8 bytes are the length of a JSON header."""
@@ -93,5 +98,6 @@ def checksum(text: str, tensors: Mapping[str, np.ndarray]) -> str:
     for name in sorted(tensors):
         array = tensors[name]
         total = zlib.crc32(f"{name} {array.dtype.name} {list(array.shape)}".encode(), total)
-        total = zlib.crc32(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data, total)
+        in_order = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+        total = zlib.crc32(in_order.reshape(-1).view(np.uint8).data, total)
     return f"crc32:{total:08x}"

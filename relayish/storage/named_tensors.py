@@ -50,8 +50,10 @@ class Reader:
         entry = self._entries[name]
         self._file.seek(self._start + entry["data_offsets"][0])
         flat = np.fromfile(self._file, _DTYPES[entry["dtype"]], math.prod(entry["shape"]))
-        if entry["dtype"] == "BF16":  # NumPy has no bfloat16, which is the top half of a float32
-            flat = np.left_shift(flat, 16, dtype=np.uint32).view(np.float32)
+        if entry["dtype"] == "BF16":
+            import ml_dtypes
+
+            flat = flat.view(ml_dtypes.bfloat16)
         return flat.reshape(entry["shape"])
 
 
@@ -67,8 +69,10 @@ def opened(path: Path) -> Iterator[Reader]:
 
 
 def read(path: Path) -> dict[str, np.ndarray]:
+    """bfloat16 comes as float32, since few functions of NumPy take it."""
     with opened(path) as file:
-        return file.tensors()
+        named = file.tensors().items()
+    return {k: x.astype(np.float32) if x.dtype.name == "bfloat16" else x for k, x in named}
 
 
 def write(path: Path, tensors: dict[str, np.ndarray], metadata: dict[str, str]) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir as ll
 
-from relayish.backend.kernels.vectors import WORD, Value, call, constant, llvm_type
+from relayish.backend.kernels.vectors import WORD, Value, call, constant, llvm_type, suffix
 from relayish.ir import dtypes as dt
 from relayish.runtime import debug
 from relayish.runtime.abi import DEBUG
@@ -301,4 +301,4 @@ def start(function: Any) -> tuple[Code, list[Value]]:
 
 
 def _suffix(dtype: str, lanes: int) -> str:
-    return f"v{lanes}{'f' if 'float' in dtype else 'i'}{8 * dt.of(dtype).itemsize}"
+    return f"v{lanes}{'i8' if dtype == dt.BOOL else suffix(dtype)}"

@@ -8,7 +8,7 @@ import numpy as np
 
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.kernel import Kernel
-from relayish.backend.kernels.tiles import CHAINS, Tile, in_turn
+from relayish.backend.kernels.tiles import CHAINS, Arithmetic, Tile, in_turn
 from relayish.backend.kernels.transpose import Transpose
 from relayish.backend.kernels.vectors import Value
 from relayish.backend.target import Vectors
@@ -147,7 +147,7 @@ class Product(_Typed):
         count = edge or self.vectors.tile[1]
         mask = k.first(columns - (count - 1) * lanes, lanes) if edge else None
         operands = ((a, lda), (b, ldb), (c, ldc), (s, lds))
-        Tile(dtype, lanes, height, count).emit(k, [(depth, 1)], operands, mask, False)
+        Tile(Arithmetic(dtype), lanes, height, count).emit(k, [(depth, 1)], operands, mask, False)
         k.give()
         return name
 

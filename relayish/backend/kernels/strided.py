@@ -81,7 +81,8 @@ def offset_of(indices: Sequence[Value], strides: Sequence[Int]) -> Any:
 
 @dataclass(frozen=True)
 class Map(Strided):
-    """Runs `steps` on each element. The last operands take the values numbered in `results`.
+    """Runs `steps` on each element. The last operands take the values numbered in `results`, each
+    in its own dtype.
 
     It gives 1 if an operator met a value that it cannot take.
     """
@@ -118,11 +119,12 @@ class Map(Strided):
                         )
                 for operator in self.steps:
                     values.append(operator.apply(k, values, lanes))
-                for result, (address, strides) in zip(self.results, places[count:], strict=True):
+                outputs = zip(self.results, self.operands[count:], places[count:], strict=True)
+                for result, output, (address, strides) in outputs:
                     k.store(
                         address,
                         offset_of(at, strides),
-                        values[result],
+                        values[result].astype(output.dtype),
                         mask,
                         strides[-1] if strides else 1,
                     )
@@ -169,4 +171,4 @@ class Indexed(Strided):
                 value = k.load(source[0], source[1], dtype, lanes, mask, source[2])
                 if self.mode == "add":
                     value = value + k.load(target[0], target[1], dtype, lanes, mask, target[2])
-                k.store(target[0], target[1], value, mask, target[2])
+                k.store(target[0], target[1], value.astype(self.operands[2].dtype), mask, target[2])

@@ -7,19 +7,21 @@ from typing import Any
 
 from llvmlite import ir as ll
 
-from relayish.backend.kernels import activations
+from relayish.backend.kernels import activations, halves
 from relayish.ir import dtypes as dt
 
 WORD = ll.IntType(64)
 _TYPES: dict[str, Any] = {
     dt.FLOAT32: ll.FloatType(), dt.FLOAT64: ll.DoubleType(),
-    dt.INT32: ll.IntType(32), dt.INT64: WORD, dt.BOOL: ll.IntType(1),
+    **{name: ll.IntType(one.bits) for name, one in dt.RECORDS.items() if not one.is_float},
+    dt.FLOAT16: ll.IntType(16), dt.BFLOAT16: ll.IntType(16),
 }  # fmt: skip
+_HALVES = (dt.FLOAT16, dt.BFLOAT16)
 
 
 def suffix(dtype: str) -> str:
     """As in the names of LLVM's intrinsics."""
-    return f"{'f' if dt.of(dtype).is_float else 'i'}{dt.of(dtype).bits}"
+    return f"{'f' if dt.of(dtype).is_float and dtype not in _HALVES else 'i'}{dt.of(dtype).bits}"
 
 
 def llvm_type(dtype: str, lanes: int = 0) -> Any:
@@ -174,10 +176,10 @@ class Value:
             return self & other
         return ((self < other) | (self != self)).select(self, other)
 
-    def clamp(self, low: float, high: float) -> Value:
+    def clamp(self, low: Any, high: Any) -> Value:
         """Keeps NaN, in the form that is one instruction for each bound."""
         capped = (self > high).select(self.of(high), self)
-        return (capped < low).select(self.of(low), capped)
+        return capped if low is None else (capped < low).select(self.of(low), capped)
 
     def fma(self, factor: Any, addend: Any) -> Value:
         return (
@@ -265,12 +267,16 @@ class Value:
         to_float, wider = dt.of(dtype).is_float, dt.of(dtype).itemsize > dt.of(self.dtype).itemsize
         if dtype == self.dtype:
             return self
+        if self.dtype in _HALVES:
+            return halves.widened(self).astype(dtype)
+        if dtype in _HALVES:
+            return halves.narrowed(self.astype(dt.FLOAT32), dtype)
         if dtype == dt.BOOL:
             return self != 0
         if self.is_float and not to_float:
             name = f"llvm.fptosi.sat.{self.suffix(dtype)}.{self.suffix()}"
             return self.like(call(b, name, type_, [self.raw]), dtype)
-        if self.dtype == dt.BOOL:
+        if not dt.of(self.dtype).signed:
             convert = b.uitofp if to_float else b.zext
         elif to_float:
             convert = b.sitofp if not self.is_float else b.fpext if wider else b.fptrunc
@@ -280,6 +286,8 @@ class Value:
 
     def to_word(self) -> Value:
         """Control code holds each scalar as one int64: a float as its bits."""
+        if self.dtype in _HALVES:
+            return self.astype(dt.FLOAT32).to_word()
         bits = self.view(self.dtype.replace("float", "int")) if self.is_float else self
         return bits.astype(dt.INT64)
 

@@ -7,23 +7,18 @@ from dataclasses import replace
 
 from relayish.backend import layout
 from relayish.backend import words as w
-from relayish.backend.builder import Builder, fixed, moving
-from relayish.backend.kernels import heap
+from relayish.backend.builder import Builder
 from relayish.backend.kernels.kernel import Kernel
 from relayish.backend.kernels.matrix import Dots, Pack, Product, Repeat
-from relayish.backend.kernels.strided import Operand
-from relayish.backend.kernels.tiles import TURN_BYTES, Tiles
+from relayish.backend.kernels.tiles import Arithmetic
 from relayish.backend.layout import Held, Tensor
+from relayish.backend.operators import quantized, tiling
 from relayish.backend.operators.use import Use, joint_shape, lowers, stretch
-from relayish.backend.operators.views import axes_of, merged, viewed
-from relayish.backend.words import WS, Word
+from relayish.backend.operators.views import axes_of, viewed
+from relayish.backend.words import Word
 from relayish.ir import nodes as ir
+from relayish.passes.quantization.legalise import FEWEST_COLUMNS
 
-Axes = list[tuple[Word, Word]]
-_INNER = "the inner sizes of this product differ: {} and {}"
-_PIECES = 8  # of a general product, for each thread
-_LONG_WORK = 10_000_000
-_FEW_COLUMNS = 4  # below this a panel is mostly padding, and dot products win
 _MANY_ROWS = 24  # from here on, packing a matrix for one use pays
 
 
@@ -47,23 +42,13 @@ def _pack(b: Builder, matrix: Tensor) -> Tensor:
 
 
 def _is_narrow(columns: Word) -> bool:
-    return isinstance(columns, int) and columns < _FEW_COLUMNS
+    return isinstance(columns, int) and columns < FEWEST_COLUMNS
 
 
 @lowers("prepack")
 def _prepack(use: Use) -> Held:
     matrix = use.tensor(0)
     return matrix if _is_narrow(matrix.shape[1]) else replace(matrix, panels=_pack(use.b, matrix))
-
-
-def _as_rows(b: Builder, x: Tensor) -> tuple[Tensor, Word]:
-    """The tensor as dense rows at one fixed step, and that step."""
-    leading = [(size, stride) for size, stride in axes_of(x)[:-1] if size != 1]
-    pairs = zip(leading, leading[1:], strict=False)
-    regular = all(outer == w.times(size, stride) for (_, outer), (size, stride) in pairs)
-    if regular and (x.strides[-1] == 1 or x.shape[-1] == 1):
-        return x, leading[-1][1] if leading else 0
-    return b.dense(x), x.shape[-1] if leading else 0
 
 
 def _right(use: Use) -> Tensor:
@@ -80,46 +65,12 @@ def _right(use: Use) -> Tensor:
     return replace(layout.dense(panels.dtype, 0, 0, atom.value.shape), panels=panels)
 
 
-def _start(use: Use, shape: Sequence[Word]) -> tuple[Tensor, Word]:
-    """What the product is added to, at address 0 if nothing, and the step between its rows."""
-    if len(use.expr.args) == 2:
-        return layout.dense(use.type(0).element, 0, 0, ()), 0
-    for given, needed in zip(use.tensor(2).shape[::-1], shape[::-1], strict=False):
-        use.b.same(given, needed)
-    return _as_rows(use.b, use.tensor(2))
-
-
-def _turn(b: Builder) -> Word:
-    return w.add(WS, b.unit.reserve(TURN_BYTES * b.unit.threads * _PIECES))
-
-
-def _work(b: Builder, rows: Word, depth: Word, columns: Word) -> Word:
-    """A product of few rows waits for its matrix to be read.
-
-    After one that may take long, a loop looks for signals at once.
-    """
-    work = w.times(w.add(rows, 2), depth, columns)
-    if not isinstance(work, int) or work > _LONG_WORK:
-        b.do(w.apply("store", WS, heap.PASSES, -1))
-    return work
-
-
-def _walk(left: Tensor, depth: int) -> tuple[Axes, Axes] | None:
-    """The axes that count the rows of the left operand, and those that run along one."""
-    axes, along = axes_of(left.folded or left), list[tuple[Word, Word]]()
-    while axes and isinstance(so_far := w.times(*(n for n, _ in along)), int) and so_far < depth:
-        along.insert(0, axes.pop())
-    if not depth or w.times(*(size for size, _ in along)) != depth:
-        return None
-    return merged(axes) or [(1, 0)], merged(along) or [(1, 0)]
-
-
 def _by_tiles(use: Use, left: Tensor, right: Tensor, shape: Sequence[Word]) -> Tensor | None:
     """With a kernel of its own, where the general one would waste lanes, time or a copy."""
     b, (depth, columns), panels = use.b, right.shape, right.panels
     if panels is None or not isinstance(depth, int) or not isinstance(columns, int):
         return None
-    if (walk := _walk(left, depth)) is None:
+    if (walk := tiling.walk(left, depth)) is None:
         return None
     (rows, along), width = walk, panels.shape[-1]
     count = w.times(*(size for size, _ in rows))
@@ -127,15 +78,9 @@ def _by_tiles(use: Use, left: Tensor, right: Tensor, shape: Sequence[Word]) -> T
     plain = len(rows) == len(along) == 1 and along[0][1] == 1
     if plain and not few and width == Product(left.dtype, b.unit.vectors).width:
         return None
-    (start, lds), out = _start(use, shape), b.empty(left.dtype, shape)
-    sizes, strides = ([axis[part] for axis in (*rows, *along)] for part in (0, 1))
-    operand = Operand(left.dtype, fixed(strides))
     assert isinstance(width, int)
-    kernel = Tiles(b.unit.vectors, fixed(sizes), (operand,), len(rows), columns, width)
-    args = [*moving(sizes), left.address, *moving(strides), panels.address, out.address]
-    call = b.shared(kernel, _work(b, count, depth, columns), *args, start.address, lds, _turn(b))
-    b.do(call, [left.owner, panels.owner, start.owner, out.owner])
-    return out
+    start, arithmetic = tiling.start(use, shape), Arithmetic(left.dtype)
+    return tiling.product(b, left, walk, panels, width, shape, start, arithmetic)
 
 
 def _laid_out(b: Builder, right: Tensor, rows: Word) -> Tensor:
@@ -150,9 +95,11 @@ def _laid_out(b: Builder, right: Tensor, rows: Word) -> Tensor:
 
 @lowers("matmul", "matmul_add")
 def _matmul(use: Use) -> Held:
+    if stored := ir.quantized_of(use.expr.args[1]):
+        return quantized.product(use, stored)
     b, left, right = use.b, use.tensor(0), _right(use)
     dtype, vectors = left.dtype, b.unit.vectors
-    depth, columns = b.same(left.shape[-1], right.shape[-2], _INNER), right.shape[-1]
+    depth, columns = b.same(left.shape[-1], right.shape[-2], tiling.INNER), right.shape[-1]
     declared = [use.type(i).shape[:-2] for i in range(2)]
     batch: list[Word] = []
     shape = list(left.shape[:-1])
@@ -172,8 +119,8 @@ def _matmul(use: Use) -> Held:
         left = left if left.strides[-1] == 1 else b.dense(left)
         lda = left.strides[-2] if len(left.shape) > 1 else 0
     else:
-        left, lda = _as_rows(b, left)
-    (start, lds), out = _start(use, shape), b.empty(dtype, shape)
+        left, lda = tiling.as_rows(b, left)
+    (start, lds), out = tiling.start(use, shape), b.empty(dtype, shape)
     held, (row_step, column_step) = right.panels or right, right.strides[-2:]
     args: list[Word] = [rows, columns, depth, left.address, lda, held.address]
     kernel: Kernel
@@ -185,9 +132,9 @@ def _matmul(use: Use) -> Held:
         kernel, width = Product(dtype, vectors), Product(dtype, vectors).width
         ldb = right.panels.shape[-1] if right.panels else row_step
         args += [ldb, w.times(depth, width) if right.panels else width]
-        args += [out.address, start.address, lds, _turn(b)]
+        args += [out.address, start.address, lds, tiling.turn(b)]
         place = 8
-    work = _work(b, rows, depth, columns) if isinstance(kernel, Product) and not batch else 0
+    work = tiling.work(b, rows, depth, columns) if isinstance(kernel, Product) and not batch else 0
     if batch:
         steps = [
             stretch(b, viewed(x, 0, axes_of(x)[:-2]), sizes, batch).strides
@@ -198,7 +145,7 @@ def _matmul(use: Use) -> Held:
             moves = (steps[0][axis], steps[1][axis], out.strides[axis])
             args += [batch[axis], *(w.scale(step, out.itemsize) for step in moves)]
     b.do(
-        b.shared(kernel, work, *args, pieces=_PIECES),
+        b.shared(kernel, work, *args, pieces=tiling.PIECES),
         [left.owner, held.owner, start.owner, out.owner],
     )
     return b.result(out)

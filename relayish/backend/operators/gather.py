@@ -16,6 +16,7 @@ from relayish.backend.operators import views
 from relayish.backend.operators.use import Use, lowers, stretch
 from relayish.backend.operators.views import axes_of, viewed
 from relayish.backend.words import WS, Word
+from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ops import create, indexing, reduction, selection
 from relayish.ops.record import normal_axes
@@ -91,12 +92,12 @@ def _arange(use: Use) -> Held:
 
 @lowers("take", "take_along_axis", "scatter", "put_along_axis")
 def _indexed(use: Use) -> Held:
-    b, x, axis, op = use.b, use.tensor(0), use.axis(), use.expr.op
-    mode = use.expr.attrs.get("mode", "read")
+    b, axis, op, dtype = use.b, use.axis(), use.expr.op, use.type(0).element
+    stored, mode = ir.quantized_of(use.expr.args[0]), use.expr.attrs.get("mode", "read")
+    x = b.constant(stored.codes) if stored else use.tensor(0)
     if op == "take" and not use.type(1).rank:
-        return views.index(
-            b, x, [use.value(1) if i == axis else slice(None, None, 1) for i in range(len(x.shape))]
-        )
+        key = [use.value(1) if i == axis else slice(None, None, 1) for i in range(len(x.shape))]
+        return b.converted(views.index(b, x, key), dtype)
     positions = use.tensor(1)
     if mode != "read":
         x = b.dense(x)
@@ -112,7 +113,7 @@ def _indexed(use: Use) -> Held:
         still = [[(size, 0) for size, _ in axes] for axes in (before, after)]
         positions = viewed(positions, 0, [*still[0], *axes_of(positions), *still[1]])
     if mode == "read":
-        values = b.empty(x.dtype, table.shape)
+        values = b.empty(dtype, table.shape)
     else:
         values = stretch(b, use.tensor(2), use.type(2).shape, table.shape)
     sizes, operands, args = strided(table.shape, [positions, table, values])

@@ -14,6 +14,8 @@ from relayish.backend.words import WS, Word
 from relayish.ops import indexing, structure, view
 from relayish.ops.record import SIZES_DIFFER
 
+_READ_IN_PLACE = ("matmul", "matmul_add", "fake_quantize")
+
 
 def viewed(x: Tensor, offset: Word, axes: Sequence[tuple[Word, Word]]) -> Tensor:
     """`axes` are sizes with their strides."""
@@ -121,7 +123,7 @@ def _reshape(use: Use) -> Held:
     b.check(fits, "shape-mismatch", view.RESHAPE, total)
     if not x.is_dense and (strides := _restrided(x, shape)) is not None:
         return b.result(Tensor(x.dtype, x.owner, x.address, tuple(shape), strides))
-    if not x.is_dense and b.only_reader.get(use.expr) in ("matmul", "matmul_add"):
+    if not x.is_dense and b.only_reader.get(use.expr) in _READ_IN_PLACE:
         return replace(layout.dense(x.dtype, x.owner, x.address, shape), folded=x)
     x = b.dense(x)
     return b.result(layout.dense(x.dtype, x.owner, x.address, shape))

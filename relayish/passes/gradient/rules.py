@@ -312,6 +312,7 @@ def _cumsum(p: Pull, i: int) -> Any:
 
 
 RULES["prepack"] = lambda p, i: p.g
+RULES["fake_quantize"] = lambda p, i: p.g if i == 0 else ops.zeros_like(p.x[i])  # straight through
 RULES["reshape"] = lambda p, i: ops.reshape(p.g, p.sizes(0))
 RULES["split"] = lambda p, i: ops.concatenate(p.g, p.axis)
 RULES["take"] = lambda p, i: Rows(p.x[1], p.g, p.axis)
