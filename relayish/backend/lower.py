@@ -33,8 +33,8 @@ _TOO_DEEP = (
 )
 
 
-def lower(program: ir.Program, unit: Unit) -> list[str]:
-    """The lines that define every function, ending with `main`."""
+def lower(program: ir.Program, unit: Unit, outer: ty.FuncType) -> list[str]:
+    """The lines that define every function, ending with `main`, whose callers see `outer`."""
     closures = _Closures(program)
     lines: list[str] = []
     entries: dict[str, Term] = {}
@@ -50,7 +50,8 @@ def lower(program: ir.Program, unit: Unit) -> list[str]:
         for name in group:
             lowering = _Function(unit, program, closures, cycle)
             lowering.count = count
-            procedures.append(lowering.procedure(program.functions[name]))
+            seen_as = outer if name == program.entry else None
+            procedures.append(lowering.procedure(program.functions[name], seen_as))
             if is_entry and not recursive:
                 lowering.set_results_apart(procedures[-1])
             memory.manage(procedures[-1], cycle, unit.reserve)
@@ -140,12 +141,15 @@ class _Function(Builder):
         self.returned: set[str] = set()
         self.tasks: dict[ir.Atom, Callable[[], Held]] = {}
 
-    def procedure(self, function: ir.Function) -> c.Procedure:
-        self.span, self.returns = function.span, function.result or ty.NEVER
+    def procedure(self, function: ir.Function, outer: ty.FuncType | None) -> c.Procedure:
+        self.span = function.span
+        self.returns = outer.result if outer else function.result or ty.NEVER
         self.title, self.only_reader = frames.title(function), _only_readers(function.body)
         with self.nested() as statements:
-            whole = _tuple_type(function.params)
-            self.define(function.params, self.read(WS, self.registers(whole), whole, None))
+            inner = _tuple_type(function.params)
+            whole = ty.TupleType(outer.params) if outer else inner
+            given = self.read(WS, self.registers(whole), whole, None)
+            self.define(function.params, self.as_type(given, inner))
             exit_ = self.run(push_returns(function.body), {})
         return c.Procedure(function.name, c.Block(statements, exit_), self.owned, self.lenders)
 
@@ -245,8 +249,13 @@ class _Function(Builder):
     def send(self, value: Held, type_: ty.Type) -> None:
         self.write(WS, self.registers(type_), self.flatten(value, type_), type_)
 
+    def as_type(self, value: Held, type_: ty.Type) -> Held:
+        if isinstance(value, tuple):
+            return tuple(map(self.as_type, value, ty.children(type_)))
+        return self.converted(value, type_.element) if isinstance(type_, ty.TensorType) else value
+
     def give(self, value: Held) -> c.Exit:
-        words = self.flatten(value, self.returns)
+        words = self.flatten(self.as_type(value, self.returns), self.returns)
         self.write(WS, self.registers(self.returns), words, self.returns)
         pairs = zip(words, words[1:], strict=False)
         whole = (a for a, b in pairs if isinstance(a, Term) and b == w.add(a, heap.HEADER))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 
 from relayish.backend import codegen, intrinsics, linker
@@ -9,6 +10,7 @@ from relayish.backend.kernels import entry, heap, kernel, lists, pool
 from relayish.backend.lower import lower
 from relayish.backend.target import Target
 from relayish.backend.unit import Unit
+from relayish.boundary import ports
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.runtime import calling
@@ -18,6 +20,12 @@ _SUPPORT = (heap.discard, heap.take, pool.rest, lists.stackable, lists.stack, li
 """The routines that the runtime calls, by their titles."""
 
 
+def _like(type_: ty.Type, outer: ty.Type) -> ty.Type:
+    if isinstance(type_, ty.TupleType) and isinstance(outer, ty.TupleType):
+        return ty.TupleType(tuple(map(_like, type_.fields, outer.fields)), type_.names)
+    return ports.narrowed(type_, ports.narrow_dtype(outer))
+
+
 class Lowered:
     """`notes` say what the passes did to make `program`."""
 
@@ -25,7 +33,13 @@ class Lowered:
         self, program: ir.Program, interface: Interface, notes: str, target: Target, threads: int
     ) -> None:
         self.program, self.interface, self.unit = program, interface, Unit(target, threads)
-        functions, unit = lower(program, self.unit), self.unit
+        main, outer = program.main, interface.signature.result
+        params = itertools.zip_longest(map(ir.type_of, main.params), interface.dtypes)
+        self.outer = ty.FuncType(
+            tuple(ports.narrowed(*pair) for pair in params), _like(main.result or ty.NEVER, outer)
+        )
+        """The entry's type, with the dtypes that Python gives and gets."""
+        functions, unit = lower(program, self.unit, self.outer), self.unit
         kernels = [f'{name} = kernel("{k.symbol}", {k.arity})' for k, name in unit.kernels.items()]
         helpers = [f"{name} = {definition}" for name, definition in unit.helpers.items()]
         opening = [
@@ -44,8 +58,7 @@ class Lowered:
 
     def artefact(self, report: Callable[[str], None] = lambda step: None) -> Artefact:
         """`report` is told of each step."""
-        unit, main = self.unit, self.program.main
-        params, result = tuple(map(ir.type_of, main.params)), main.result or ty.NEVER
+        unit, params, result = self.unit, self.outer.params, self.outer.result
         exported: list[kernel.Kernel] = [*_SUPPORT, *kernel.implied()]
         if described := calling.describe(params, result):
             exported.append(entry.Entry(*described))

@@ -16,11 +16,12 @@ from relayish.boundary.describe import (
     kind,
     tuple_fields,
 )
+from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
 from relayish.ir.data import Data, Record, fields_of, make
 from relayish.ir.lists import LIST, List, from_items
 
-_ACCEPTS = {"f": "fi", "i": "i", "b": "b"}
+_ACCEPTS = {"float": "fi", "int": "i", "bool": "b"}
 
 
 def as_tensor(value: Any, type_: ty.TensorType, rows: bool = False) -> np.ndarray:
@@ -31,7 +32,7 @@ def as_tensor(value: Any, type_: ty.TensorType, rows: bool = False) -> np.ndarra
         or isinstance(value, Record | dict | str)
     ):
         raise Misfit(f"a tensor is needed, not {kind(value)}", "type-mismatch", type_)
-    array, dtype = array_of(value), np.dtype(type_.element)
+    array, dtype = array_of(value), type_.element.numpy
     shape = array.shape[rows:]
     if len(shape) != type_.rank or any(
         size.value not in (None, actual) for size, actual in zip(type_.shape, shape, strict=True)
@@ -39,12 +40,9 @@ def as_tensor(value: Any, type_: ty.TensorType, rows: bool = False) -> np.ndarra
         code = "shape-mismatch" if len(shape) == type_.rank else "rank-mismatch"
         raise Misfit(f"{type_} is needed, not a shape of {list(shape)}", code, type_.extent)
     if array.dtype != dtype and array.size:
-        if array.dtype.kind not in _ACCEPTS[dtype.kind]:
+        if array.dtype.kind not in _ACCEPTS[type_.element.kind]:
             raise Misfit(f"{dtype} is needed, not {array.dtype}", "dtype-mismatch", type_.dtype)
-        if (
-            dtype.kind == "i"
-            and not np.iinfo(dtype).min <= array.min() <= array.max() <= np.iinfo(dtype).max
-        ):
+        if type_.element.is_int and not dt.holds(type_.element, array):
             raise Misfit(f"an integer here does not fit in {dtype}", "dtype-mismatch", type_.dtype)
     if array.dtype == dtype and array.flags.carray:
         return array

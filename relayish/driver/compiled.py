@@ -129,7 +129,7 @@ class Compiled(Runnable):
 
     def _prepare(self, model: Model, inputs: Sequence[Any]) -> tuple[Model, Runner]:
         version = self._version_for(model, inputs)
-        runners, (signature, guard, passed) = self._loaded(version), version.interface
+        runners, (signature, guard, passed, _) = self._loaded(version), version.interface
         given = version.described(_described(version.model, inputs))
         general = runners(result := guard.sized(signature.result, given))
         quick = version.native().quick_call(inputs, result) if [*passed] == model.inputs else None
@@ -141,7 +141,7 @@ class Compiled(Runnable):
         version = self._latest
         if version is None or version.model is not model:
             return None
-        signature, _, passed = version.interface
+        signature, _, passed, _ = version.interface
         types = dict(zip(model.names, signature.params, strict=True))
         for name, x in zip(model.inputs, inputs, strict=True):
             is_data = isinstance(x, Data) and not isinstance(x, List)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from relayish.boundary import ports
 from relayish.boundary.convert import convert
 from relayish.driver import checked
 from relayish.driver.binding import Binding
@@ -42,9 +43,15 @@ def run_on(
     """`names` are the program's parameters, if some of the model's have been written into it."""
     main = machine.program.main
     given = {**model.weights, **dict(zip(model.inputs, inputs, strict=True))}
-    pairs = zip(model.names if names is None else names, main.params, strict=True)
-    result = machine.run([model.convert(name, given[name], ir.type_of(p)) for name, p in pairs])
-    return convert(result, main.result or ty.UNIT, copy=True)
+    names, inner = model.names if names is None else names, [*map(ir.type_of, main.params)]
+    args = []
+    for name, type_, outer in zip(
+        names, inner, ports.outer_inputs(model.program, names, inner), strict=True
+    ):
+        value = model.convert(name, given[name], outer)
+        args.append(value if outer is type_ else convert(value, type_))
+    result = ports.outer_result(model.program, main.result or ty.UNIT)
+    return convert(machine.run(args), result, copy=True)
 
 
 def call(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from relayish.boundary import ports
 from relayish.boundary.describe import as_declared
 from relayish.diagnostics import error
 from relayish.driver.checked import Attempt, Checked
@@ -115,7 +116,12 @@ def _core_of(checked: Checked) -> Core:
             if bind.is_small(value := model.convert(name, model.weights[name], type_), type_):
                 constants[position] = value
     passed = tuple(name for i, name in enumerate(model.names) if i not in constants)
-    interface = Interface(ty.FuncType(params, program.main.result or ty.NEVER), guard, passed)
+    outer = dict(
+        zip(model.names, ports.outer_inputs(model.program, model.names, params), strict=True)
+    )
+    dtypes = tuple(ports.narrow_dtype(outer[name]) for name in passed)
+    result = ports.outer_result(model.program, program.main.result or ty.NEVER)
+    interface = Interface(ty.FuncType(params, result), guard, passed, dtypes)
     return Core(bind.bind(program, constants), interface, notes)
 
 

@@ -109,10 +109,8 @@ def _quantized(name: str, codes: Any, span: Span, options: Mapping[str, Any]) ->
 
     stored, rounds = options.get("stored"), options.get("rounds", False)
     known = {"stored", "rounds", *quantized.PARTS}.issuperset(options) and type(rounds) is bool
-    if not known or not isinstance(stored, str) or stored not in quantized.STORED:
-        raise invalid(
-            f"`stored` must be one of {', '.join(quantized.STORED)}, with its own options"
-        )
+    if not known or not isinstance(stored, str) or stored not in dt.NARROW:
+        raise invalid(f"`stored` must be one of {', '.join(dt.NARROW)}, with its own options")
     parts = [options.get(key) for key in quantized.PARTS]
     for part, dtype in zip(parts, (dt.FLOAT32, dt.INT32), strict=True):
         if part is not None and not (isinstance(part, ir.Weight) and part.type.element == dtype):

@@ -79,6 +79,8 @@ INT8, INT16 = (_record(f"int{n}", "int", n, computes_in=INT32) for n in (8, 16))
 UINT8, UINT16, UINT32, UINT64 = (
     _record(f"uint{n}", "int", n, signed=False, computes_in=INT64) for n in (8, 16, 32, 64)
 )
+NARROW = (INT8, UINT8, INT16, UINT16, FLOAT16, BFLOAT16)
+"""Weights may be stored in these, and an imported model may take and give them."""
 
 
 @functools.cache  # NumPy is slow to give a name

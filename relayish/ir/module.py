@@ -21,6 +21,8 @@ from relayish.ir.lowering import Lowering, as_definition
 from relayish.ir.printer import Printer
 from relayish.ir.weights import as_argument, stored_arrays, with_values
 
+_OF_THE_FILE = ("outputs", "narrow_inputs", "narrow_outputs")
+
 
 class Stored(NamedTuple):
     """A program that is read only if it is needed. Equal digests mean equal programs."""
@@ -213,7 +215,7 @@ class _Bound(Definition):
                 result = lowering.call(self.inner, (), given, self.span)
             body = ir.Block(tuple(lowering.lets), ir.Exit(ir.Jump.RETURN, (result,), self.span))
             inner = self.inner._program.main.attrs if isinstance(self.inner, Module) else {}
-            attrs = {key: value for key, value in inner.items() if key == "outputs"}
+            attrs = {key: value for key, value in inner.items() if key in _OF_THE_FILE}
             return ir.Function(name, params, body, None, attrs, self.span, title="main")
 
         return linker.function(self, "main", build)

@@ -17,7 +17,6 @@ from relayish.immutable import immutable
 from relayish.ir import dtypes as dt
 from relayish.ir import frozen
 
-STORED = (dt.INT8, dt.UINT8, dt.INT16, dt.UINT16, dt.FLOAT16, dt.BFLOAT16)
 PARTS = ("scale", "zero")
 _FEWEST_PER_SCALE = 4  # with more scales than this allows, float32 is no larger
 

@@ -5,6 +5,7 @@ Inside a model they describe work; on plain arrays they run at once. `__all__` i
 
 from relayish.ir import printer as _printer
 from relayish.ops import broadcasting as _broadcasting  # noqa: F401
+from relayish.ops import fixed_point as _fixed_point  # noqa: F401
 from relayish.ops import frames as _frames  # noqa: F401
 from relayish.ops import leafwise as _leafwise  # noqa: F401
 from relayish.ops import methods as _methods  # noqa: F401

@@ -25,11 +25,13 @@ class Site(NamedTuple):
 
 
 class Interface(NamedTuple):
-    """Which calls the code is for. `passed` names the parameters that are not written into it."""
+    """Which calls the code is for. `passed` names the parameters that are not written into it,
+    and `dtypes` has the narrow one in which each of those comes, if any."""
 
     signature: ty.FuncType
     guard: Guard
     passed: tuple[str, ...]
+    dtypes: tuple[str | None, ...] = ()
 
 
 class Artefact(NamedTuple):

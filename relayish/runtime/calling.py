@@ -132,7 +132,9 @@ class _Table:
         if isinstance(item, ty.TensorType):
             rows = item is not type_
             rank, is_array = item.rank + rows, type(example) is np.ndarray
-            if is_array and (example.ndim != rank or example.dtype != item.element):
+            if is_array and (example.ndim != rank or example.dtype != item.element.numpy):
+                raise _Unsuited
+            if not rank and item.element in dt.NARROW:
                 raise _Unsuited
             if not rank:
                 if example is not _ANY and type(example) not in _classes(item):
@@ -187,7 +189,7 @@ class _Table:
         rows = item is not type_
         if not isinstance(item, ty.TensorType) or not 0 < item.rank + rows <= 32:
             return parts.Result(self.objects(decode), word)
-        at = self.objects(decode, np.dtype(item.element), Rows, "items")
+        at = self.objects(decode, item.element.numpy, Rows, "items")
         return parts.Result(at, word, item.element, item.rank, rows)
 
 

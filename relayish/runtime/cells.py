@@ -20,12 +20,17 @@ from relayish.runtime import abi
 
 def to_word(scalar: Any) -> int:
     scalar = np.asarray(scalar)
+    if scalar.itemsize == 2 and scalar.dtype.kind not in "iu":
+        scalar = scalar.astype(np.float32)
     return int(scalar.view(f"int{8 * scalar.itemsize}") if scalar.dtype.kind == "f" else scalar)
 
 
 def from_word(word: int, dtype: str) -> Any:
     if dtype == dt.BOOL:
         return np.bool_(word)
+    if dtype in dt.NARROW and dt.of(dtype).is_float:
+        with np.errstate(over="ignore"):
+            return from_word(word, dt.FLOAT32).astype(dt.of(dtype).numpy)
     return np.dtype(dtype.replace("float", "int")).type(word).view(dtype)
 
 

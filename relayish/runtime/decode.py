@@ -50,7 +50,7 @@ def decoder(type_: ty.Type, at: int = 0) -> Decoder:
     """Reads the value at word `at` of a result, given the result's words and the workspace."""
     end = at + len(cells.references(type_))
     if isinstance(type_, ty.TensorType) and type_.rank:
-        dtype = np.dtype(type_.element)
+        dtype = type_.element.numpy
         return lambda words, ws: _array(dtype, words[at + 1], words[at + 2 : end])
     if isinstance(type_, ty.TupleType):
         parts = []

@@ -64,7 +64,7 @@ class Outbox:
 
 
 def _array_encoder(type_: ty.TensorType, rows: bool) -> Callable[[Any, Outbox], np.ndarray]:
-    dtype, rank = np.dtype(type_.element), type_.rank + rows
+    dtype, rank = type_.element.numpy, type_.rank + rows
     fixed = [(axis + rows, d.value) for axis, d in enumerate(type_.shape) if d.value is not None]
     native = {dt.INT64: int, dt.FLOAT32: float, dt.BOOL: bool}.get(type_.element)
 

@@ -22,8 +22,8 @@ AGAIN = "copy or save it again"
 
 @dataclass(frozen=True)
 class Container:
-    """`version` is the newest. The last four fields are for reports: what such a file is called, what its text is, the
-    function that writes one, and what to do with a safetensors file of another kind."""
+    """`version` is the newest. The last four fields are for reports: what such a file is called,
+    what its text is, the function that writes one, and what to do with another safetensors file."""
 
     format: str
     version: int

@@ -13,7 +13,7 @@ from relayish.passes.quantization.narrow import SCHEMES, narrow
 
 
 def quantize(m: Any, scheme: str = "int8", *, skip: Iterable[str] = ()) -> Module:
-    """`m` with its large matrices, kernels and tables in fewer bits, but for those that `skip` names.
+    """`m` with its large matrices, kernels and tables in fewer bits, but for those in `skip`.
 
     "int8" also rounds the other operand of each product as the model runs, and multiplies integers.
     "int8-weights", "float16" and "bfloat16" only store the weights so.

@@ -7,8 +7,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from relayish.backend.kernels import heap, lists, pool
 from relayish.backend.kernels.code import Code, Int, Variable
 from relayish.backend.kernels.kernel import Kernel
@@ -190,7 +188,7 @@ class _Call:
         self.require(k.load(thing, _CLASS) == self.word(NDARRAY))
         # After the scalar class come three letters: the kind, the type and the byte order.
         letters = k.load(k.load(thing, _DTYPE), _HEAD + 1) >> 8 & 0xFFFF
-        dtype = np.dtype(part.dtype)
+        dtype = dt.of(part.dtype).numpy
         self.require(
             (letters == ord(dtype.char) | ord(dtype.byteorder) << 8)
             & (k.load(thing + 8 * _RANK, 0, dt.INT32) == part.rank)

@@ -97,14 +97,19 @@ class _Row:
         k.store(self.out, ROW_SUM, total.get().fold(Value.__add__))
 
     def on_grid(self, scale: Value, zero: Value) -> None:
-        def steps(x: Value) -> Value:
-            return (x if self.kernel.grid == "unit" else x / scale).clamp(-zero, STEPS - zero)
+        unordered = self.k.variable(self.k.number(0, dt.BOOL, self.lanes))
 
-        # No scale but that of a row with an infinity may be infinite.
-        self.write(steps, (scale == math.inf).select(scale.of(math.nan), scale), zero)
+        def steps(x: Value) -> Value:
+            x = x if self.kernel.grid == "unit" else x / scale
+            unordered.set(unordered.get() | (x != x))
+            return x.clamp(-zero, STEPS - zero)
+
+        self.write(steps, scale, zero)
+        with self.k.when(unordered.get().any() | (scale == math.inf), False):
+            self.k.store(self.out, ROW_SCALE, scale.of(math.nan))
 
     def on_its_own(self) -> None:
-        """As integers, the bits of a float order it among those of its sign, with NaN the largest."""
+        """As an integer, a float keeps its order among those of its sign, and NaN is largest."""
         k = self.k
         ends = [k.variable(k.number(0, dt.INT32, self.lanes)) for _ in range(2)]
         for _, x in self.vectors():

@@ -73,8 +73,8 @@ class Tile:
         padded: bool,
     ) -> None:
         """`depth` has the sizes and strides of a row of A. `operands` are A, B, C and S, each with
-        the step between its rows. S may be None, or at 0 if the sums start from it. `mask` is for the
-        last vector, though not of a B that is `padded`."""
+        the step between its rows. S may be None, or at 0 if the sums start from it. `mask` is for
+        the last vector, though not of a B that is `padded`."""
         (a, lda), (b, ldb), (c, ldc), (s, lds) = operands
         how, lanes, count = self.arithmetic, self.lanes, self.count
         dtype, size = how.dtype, dt.of(how.dtype).itemsize

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-from relayish import ops
 from relayish.diagnostics import error
 from relayish.formats.importing import Traced
+from relayish.formats.importing.narrow import narrowed
 from relayish.ir import dtypes as dt
 from relayish.ir.graph import here
 
-# The bits after the point, the least normal exponent, and the largest number.
-_HALVES = {"float16": (10, -14, 65504.0), "bfloat16": (7, -126, 3.3895313892515355e38)}
 _MOVES = (
     "getitem", "concat", "concatenate", "stack", "split", "expanddims", "squeeze", "flip",
     "reverse", "transpose", "swapaxes", "reshape", "broadcastto", "identity", "stopgradient",
@@ -27,21 +24,6 @@ _COMPUTING_LAYERS = ("Add", "Subtract", "Multiply")
 
 def is_narrow(dtype: Any) -> bool:
     return dtype in dt.RECORDS and dtype not in dt.COMPUTED and not dt.of(dtype).of_python
-
-
-def narrowed(x: Traced, dtype: str) -> Any:
-    """What is left of `x`, which is of the dtype's own kind, once it is stored so."""
-    if dtype not in _HALVES:
-        size, wide = 1 << dt.of(dtype).bits, ops.astype(x, dt.INT64)
-        low = size // 2 * dt.of(dtype).signed
-        return ops.astype((wide + low) % size - low, x.element)
-    digits, least, largest = _HALVES[dtype]
-    size = ops.maximum(ops.abs(wide := ops.astype(x, dt.FLOAT64)), 2.0**least)
-    near = 2.0 ** ops.rint(ops.log(size) / math.log(2))
-    step = ops.where(near > size, near / 2, near) / 2**digits
-    rounded = ops.rint(wide / step) * step
-    beyond = ops.isinf(wide) | (ops.abs(rounded) > largest)
-    return ops.astype(ops.where(beyond, wide * math.inf, rounded), x.element)
 
 
 def result_of(kind: str, y: Traced, operands: Sequence[tuple[str, str | None]]) -> tuple[Any, Any]:

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from relayish import ops
-from relayish.formats.from_onnx.file import DTYPES
+from relayish.formats.from_onnx.file import HELD, NARROW
 from relayish.formats.from_onnx.node import Node, converts
 from relayish.formats.importing import Traced
+from relayish.formats.importing.narrow import narrowed
 from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
 from relayish.nn.activations import ACTIVATIONS
@@ -46,7 +47,7 @@ _COMBINING: dict[str, Callable[[Any, Any], Any]] = {
     "BitwiseOr": ops.bitwise_or, "BitwiseXor": ops.bitwise_xor, "Equal": ops.equal,
     "Greater": ops.greater, "GreaterOrEqual": ops.greater_equal, "Less": ops.less,
     "LessOrEqual": ops.less_equal, "Max": ops.maximum, "Mean": ops.add, "Min": ops.minimum,
-    "Mul": ops.multiply, "Or": ops.logical_or, "Sub": ops.subtract, "Sum": ops.add,
+    "Or": ops.logical_or, "Sub": ops.subtract, "Sum": ops.add,
     "Xor": ops.logical_xor,
     "PRelu": ACTIVATIONS["leaky_relu"],
 }  # fmt: skip
@@ -110,14 +111,19 @@ def _where(n: Node, condition: Traced, x: Traced, y: Traced) -> Any:
 @converts("Cast")
 def _cast(n: Node, x: Traced, *, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
     """`saturate` and `round_mode` concern only 8-bit floats."""
-    return n.cast(x, DTYPES[to])
+    return _as_dtype(n, x, HELD[to], NARROW.get(to))
 
 
 @converts("CastLike")
 def _cast_like(
     n: Node, x: Traced, like: Traced, *, saturate: int = 1, round_mode: str = "up"
 ) -> Any:
-    return n.cast(x, like.element)
+    return _as_dtype(n, x, like.element, n.narrow(1))
+
+
+def _as_dtype(n: Node, x: Traced, held: str, narrow: dt.Element | None) -> Any:
+    x = n.cast(x, held)
+    return x if narrow in (None, n.narrow(0)) else narrowed(x, str(narrow))
 
 
 @converts("Clip")

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from relayish import limits
+from relayish.boundary.ports import held_in
 from relayish.diagnostics import Error
 from relayish.formats.importing import damaged
 from relayish.formats.reading import depends_on
@@ -26,18 +27,24 @@ DTYPES = {
     TensorProto.FLOAT: dt.FLOAT32, TensorProto.DOUBLE: dt.FLOAT64, TensorProto.INT32: dt.INT32,
     TensorProto.INT64: dt.INT64, TensorProto.BOOL: dt.BOOL,
 }  # fmt: skip
-WIDER = {
-    TensorProto.FLOAT16: dt.FLOAT32, TensorProto.BFLOAT16: dt.FLOAT32, TensorProto.INT8: dt.INT32,
-    TensorProto.UINT8: dt.INT32, TensorProto.INT16: dt.INT32, TensorProto.UINT16: dt.INT32,
-    TensorProto.UINT32: dt.INT64,
-}  # fmt: skip
-"""Holds every value of a dtype that relayish lacks. Right only for a constant that is then cast."""
+NARROW = {getattr(TensorProto, dtype.upper()): dtype for dtype in dt.NARROW}
+HELD = DTYPES | {code: held_in(dtype) for code, dtype in NARROW.items()}
+"""The dtype in the model."""
+WIDER = {TensorProto.UINT32: dt.INT64, TensorProto.INT4: dt.INT8, TensorProto.UINT4: dt.UINT8}
+"""Holds every value of a dtype that relayish lacks. Right only for a constant that is then cast or
+dequantized."""
 
 
 def dtype_name(code: int) -> str:
     if code not in TensorProto.DataType.values():
         return f"number {code}"
     return DTYPES.get(code) or str(TensorProto.DataType.Name(code)).lower()
+
+
+def narrow_dtype(tensor: Any) -> dt.Element | None:
+    """That of the array which `File.array` makes of a dense or a sparse tensor."""
+    code = getattr(tensor, "values", tensor).data_type
+    return NARROW.get(code) or (WIDER[code] if WIDER.get(code) in dt.NARROW else None)
 
 
 def required(type_: Any) -> Any:

@@ -73,5 +73,7 @@ def _by_definition(n: Node, *operands: Any, **attributes: Any) -> Any:
     n.scope.model.count_uses(graph)
     opset = next((e.version for e in function.opset_import if e.domain in STANDARD), n.opset)
     path = structure.inside(n.scope.path, n.proto, n.op)
-    results = dict(zip(wanted, run(Scope(n.scope.model, opset), graph, args, path), strict=True))
+    scope = Scope(n.scope.model, opset)
+    scope.narrow.update((name, n.narrow(i)) for i, name in enumerate(function.input))
+    results = dict(zip(wanted, run(scope, graph, args, path), strict=True))
     return [results.get(name) for name in function.output]

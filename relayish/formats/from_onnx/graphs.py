@@ -12,13 +12,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from relayish.diagnostics import Span
-from relayish.formats.from_onnx import structure
-from relayish.formats.from_onnx.file import File, shown
+from relayish.formats.from_onnx import narrow, structure
+from relayish.formats.from_onnx.file import File, narrow_dtype, shown
 from relayish.formats.from_onnx.lists import Listed, emitted
-from relayish.formats.from_onnx.node import CONVERTERS, Node, converts
+from relayish.formats.from_onnx.node import CONVERTERS, Narrowed, Node, converts
 from relayish.formats.from_onnx.survey import schema_of
 from relayish.formats.importing import Builder, RanksDiffer, Traced
 from relayish.ir import dtypes as dt
+from relayish.ir import nodes as ir
 
 Then = Callable[[list[Any]], list[Any]]
 """What is still to be done with a graph's outputs."""
@@ -31,6 +32,10 @@ class Model:
         self.file, self.b, self.narrowly = file, Builder(file.path), narrowly
         self.notices: list[str] = []
         self.uses: Counter[str] = Counter()
+        self.codes: dict[ir.Atom, tuple[Any, ...]] = {}
+        """For a value that was quantized here: what it was, its scale and its zero point."""
+        self.dynamic: set[ir.Atom] = set()
+        """The scales that the model finds as it runs."""
         self._prepared: dict[int, tuple[Any, list[Any], dict[str, Traced]]] = {}
         self.count_uses(file.model.graph)
 
@@ -44,7 +49,7 @@ class Model:
         """A graph's nodes in order, and its weights. A subgraph may be traced many times."""
         if id(graph) not in self._prepared:
             weights = {
-                name: self.b.constant(self.file.array(tensor), shown(name))
+                name: self.b.stored(self.file.array(tensor), shown(name))
                 for name, tensor in structure.initializers(graph).items()
                 if self.uses[name]
             }
@@ -58,6 +63,7 @@ class Scope:
     opset: int
     path: str = ""
     values: ChainMap[str, Any] = field(default_factory=ChainMap)
+    narrow: ChainMap[str, dt.Element | None] = field(default_factory=ChainMap)
     makers: dict[str, Node] = field(default_factory=dict)
 
     def read(self, name: str) -> Any:
@@ -67,13 +73,15 @@ class Scope:
         return self.values[name]
 
     def child(self, path: str) -> Scope:
-        return Scope(self.model, self.opset, path, self.values.new_child())
+        return Scope(self.model, self.opset, path, self.values.new_child(), self.narrow.new_child())
 
 
 def run(outer: Scope, graph: Any, args: dict[str, Any], path: str, then: Then = list) -> list[Any]:
     nodes, weights = outer.model.prepared(graph)
     scope = outer.child(path)
     scope.values.update(weights | args)
+    scope.narrow.update((k, narrow_dtype(x)) for k, x in structure.initializers(graph).items())
+    scope.narrow.update((v.name, narrow.declared(v)) for v in graph.input if v.name in args)
     return _run_nodes(scope, nodes, [value.name for value in graph.output], then)
 
 
@@ -115,8 +123,12 @@ def _describe(proto: Any, path: str) -> str:
 def _node(scope: Scope, proto: Any) -> Node:
     b, file = scope.model.b, scope.model.file
     schema, names = schema_of(proto.op_type, scope.opset), list(proto.input)
-    while len(names) > schema.min_input and not names[-1]:
+    while len(names) > (schema.min_input if schema else 0) and not names[-1]:
         names.pop()
+    attributes = {attribute.name: file.attribute(attribute) for attribute in proto.attribute}
+    if schema is None:
+        inputs = [scope.read(name) if name else None for name in names]
+        return Node(b, proto, scope.opset, scope, inputs, attributes)
     if not schema.min_input <= len(names) <= schema.max_input:
         raise b.error("arity", f"{proto.op_type} cannot take {len(names)} inputs")
     inputs = [scope.read(name) if name else None for name in names]
@@ -126,7 +138,6 @@ def _node(scope: Scope, proto: Any) -> Node:
             raise b.error("arity", f"the input `{formal.name}` of {proto.op_type} is missing")
         if isinstance(given, Listed) and not any("seq" in kind for kind in formal.types):
             raise b.error("type-mismatch", f"`{formal.name}` must be a tensor, not a sequence")
-    attributes = {attribute.name: file.attribute(attribute) for attribute in proto.attribute}
     for name, formal in schema.attributes.items():
         if formal.required and name not in attributes:
             raise b.error("bad-attribute", f"{proto.op_type} needs the attribute `{name}`")
@@ -134,17 +145,20 @@ def _node(scope: Scope, proto: Any) -> Node:
 
 
 def _bind(scope: Scope, n: Node, results: Any) -> None:
-    results = results if isinstance(results, list | tuple) else [results]
+    results = results if type(results) in (list, tuple) else [results]
     for position, name in enumerate(n.proto.output):
         if not n.wants(position):
             continue
         if position >= len(results):
             message = f"{n.op} gives {len(results)} outputs here, not {len(n.proto.output)}"
             raise n.b.error("arity", message)
-        result = results[position]
+        result, dtype = results[position], None
         if not isinstance(result, Listed):
-            result = n.b.name(n.b.value(result), shown(name))
-        scope.values[name], scope.makers[name] = result, n
+            if not isinstance(result, Narrowed):
+                result = Narrowed(result, narrow.of_output(n, schema_of(n.op, n.opset), position))
+            result, dtype = narrow.settled(n, n.b.value(result.value), result.dtype)
+            n.b.name(result, shown(name))
+        scope.values[name], scope.narrow[name], scope.makers[name] = result, dtype, n
 
 
 def _branch(n: Node, then: Then) -> list[Any]:

@@ -7,13 +7,17 @@ import functools
 from pathlib import Path
 from typing import Any
 
+from relayish.boundary.ports import held_in
 from relayish.diagnostics import Error
 from relayish.formats.from_onnx import (  # noqa: F401  (each registers its converters)
+    contributed,
     elementwise,
     functions,
     gathers,
     layers,
     loops,
+    narrow,
+    quantized,
     recurrent,
     reductions,
     resizing,
@@ -23,11 +27,12 @@ from relayish.formats.from_onnx import (  # noqa: F401  (each registers its conv
     structure,
     windows,
 )
-from relayish.formats.from_onnx.file import DTYPES, File, dtype_name, required, shown
+from relayish.formats.from_onnx.file import HELD, NARROW, File, dtype_name, required, shown
 from relayish.formats.from_onnx.graphs import Model, Scope, run
 from relayish.formats.from_onnx.lists import turned
 from relayish.formats.from_onnx.survey import survey
 from relayish.formats.importing import Builder, RanksDiffer, Traced, notice
+from relayish.formats.importing.narrow import narrowed
 from relayish.ir import types as ty
 from relayish.ir.lists import element_of, list_of
 from relayish.ir.module import Module
@@ -89,6 +94,11 @@ def _translate(
         for declared, output in zip(graph.output, outputs, strict=True)
         if (said := _contradiction(declared.type, output.type))
     ]
+    for position, (declared, output) in enumerate(zip(graph.output, outputs, strict=True)):
+        dtype = narrow.declared(declared)
+        if dtype and getattr(output.type, "element", None) == held_in(dtype):
+            b.narrow_outputs[position] = dtype
+            outputs[position] = b.value(narrowed(output, dtype)) if dtype.is_int else output
     names = [_text(value.name) for value in graph.output]
     return b.finish(outputs, identifier(file.path.stem), names), notices
 
@@ -115,14 +125,15 @@ def _is_rankless(type_: Any) -> bool:
 def _input(b: Builder, value: Any, item_rank: int | None) -> Traced:
     name, type_ = _text(value.name), required(value.type)
     if type_.HasField("tensor_type"):
-        return b.input(name, DTYPES[type_.tensor_type.elem_type], _sizes(type_.tensor_type))
+        code = type_.tensor_type.elem_type
+        return b.input(name, NARROW.get(code) or HELD[code], _sizes(type_.tensor_type))
     if _is_rankless(type_) and item_rank is None:
         return b.input(name, list_of(ty.TypeVar()))
     tensor = type_.sequence_type.elem_type.tensor_type
     # The items of a sequence may differ wherever a size is not a number.
     sizes = [size if isinstance(size, int) else None for size in _sizes(tensor)]
     sizes = sizes or [None] * (item_rank or 0)
-    return b.input(name, list_of(ty.Tensor[(*sizes, ty.DType(DTYPES[tensor.elem_type]))]))
+    return b.input(name, list_of(ty.Tensor[(*sizes, ty.DType(HELD[tensor.elem_type]))]))
 
 
 def _with_declared_ranks(b: Builder, graph: Any, outputs: list[Any]) -> list[Any]:
@@ -139,7 +150,7 @@ def _contradiction(declared: Any, found: ty.Type) -> str | None:
     tensor = declared.tensor_type
     if not declared.HasField("tensor_type") or not isinstance(found, ty.TensorType):
         return None
-    if tensor.elem_type and DTYPES.get(tensor.elem_type) != found.element:
+    if tensor.elem_type and HELD.get(tensor.elem_type) != found.element:
         return dtype_name(tensor.elem_type)
     sizes = _sizes(tensor)
     wrong = len(sizes) != found.rank or any(

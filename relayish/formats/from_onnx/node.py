@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,15 @@ Converter = TypeVar("Converter", bound=Callable[..., Any])
 CONVERTERS: dict[str, Callable[..., Any]] = {}
 CHOICES: dict[tuple[str, str], Sequence[Any]] = {}
 """For an operator and an attribute, the values that are supported."""
+CONTRIBUTED: set[str] = set()
+"""Those that are not ONNX's own, but onnxruntime's. They have no schema."""
+
+
+class Narrowed(NamedTuple):
+    """A converter's result, where no input has its dtype."""
+
+    value: Any
+    dtype: dt.Element | None
 
 
 def converts(*operators: str, **choices: Sequence[Any]) -> Callable[[Converter], Converter]:
@@ -59,6 +68,11 @@ class Node:
     def maker(self, position: int) -> Node | None:
         """The node of this graph that gives an input."""
         return self.scope.makers.get(self.proto.input[position])
+
+    def narrow(self, position: int) -> dt.Element | None:
+        """An input's dtype in the file, if the model holds it in a wider one."""
+        names = self.proto.input
+        return self.scope.narrow.get(names[position]) if position < len(names) else None
 
     def feeder(self) -> Node | None:
         """The node that gives the first input, if nothing else reads that."""

@@ -23,6 +23,10 @@ _GATES = {"LSTM": (0, 2, 3, 1), "GRU": (1, 0, 2), "RNN": (0,)}
 """Where ONNX keeps each of the composite's gates: i f g o among i o f g, and r z n among z r n."""
 _PEEPHOLES = (0, 2, 1)
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+CHOICES: dict[str, Any] = {
+    "activations": tuple(_ACTIVATIONS), "direction": tuple(_DIRECTIONS), "layout": (0, 1),
+    "input_forget": (0, 1),
+}  # fmt: skip
 Floats = list[float] | None
 
 
@@ -76,10 +80,7 @@ def _is_zero(x: Traced | None) -> bool:
     return x is None or (x.constant is not None and not x.constant.any())
 
 
-@converts(
-    "LSTM", "GRU", "RNN", activations=tuple(_ACTIVATIONS), direction=tuple(_DIRECTIONS),
-    layout=(0, 1), input_forget=(0, 1),
-)  # fmt: skip
+@converts("LSTM", "GRU", "RNN", **CHOICES)
 def _recurrent(
     n: Node, x: Traced, w: Traced, r: Traced, bias: Traced | None = None,
     lengths: Traced | None = None, h: Traced | None = None, c: Traced | None = None,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from relayish import ops
-from relayish.formats.from_onnx.file import DTYPES, shown
+from relayish.formats.from_onnx.file import HELD, shown
 from relayish.formats.from_onnx.node import Node, are_fixed, converts
 from relayish.formats.importing import Traced
 from relayish.ir import dtypes as dt
@@ -24,13 +24,13 @@ def _constant(
         raise n.invalid("a Constant needs exactly one value")
     ((name, given),) = n.attributes.items()
     dtype = np.float32 if "float" in name else np.int64 if "int" in name else None
-    return n.b.constant(np.asarray(given, dtype), shown(n.proto.output[0]))
+    return n.b.stored(np.asarray(given, dtype), shown(n.proto.output[0]))
 
 
 @converts("ConstantOfShape")
 def _constant_of_shape(n: Node, shape: Traced, *, value: Any = None) -> Any:
     fill = np.zeros((), np.float32) if value is None else value.reshape(())
-    return ops.broadcast_to(n.b.constant(fill), n.items(shape))
+    return ops.broadcast_to(n.b.stored(fill), n.items(shape))
 
 
 @converts("Range")
@@ -42,7 +42,7 @@ def _range(n: Node, start: Traced, limit: Traced, delta: Traced, *, stash_type: 
 @converts("EyeLike")
 def _eye_like(n: Node, x: Traced, *, dtype: int | None = None, k: int = 0) -> Any:
     rows, columns = n.b.sizes(x)
-    return ops.eye(rows, columns, k, np.dtype(x.element if dtype is None else DTYPES[dtype]))
+    return ops.eye(rows, columns, k, np.dtype(x.element if dtype is None else HELD[dtype]))
 
 
 @converts("Shape")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +12,7 @@ import onnx
 
 from relayish.formats.from_onnx import structure
 from relayish.formats.from_onnx.file import (
-    DTYPES,
+    HELD,
     NEWEST_OPSET,
     OLDEST_OPSET,
     STANDARD,
@@ -23,11 +22,13 @@ from relayish.formats.from_onnx.file import (
     required,
     shown,
 )
-from relayish.formats.from_onnx.node import CHOICES, CONVERTERS
+from relayish.formats.from_onnx.node import CHOICES, CONTRIBUTED, CONVERTERS
 from relayish.formats.importing import Unsupported
 
-_QUANTIZED = re.compile("Quantize|Dequantize|^QLinear|^Q(Gemm|Attention)|Integer|NBits")
-_FIVE = "the dtypes are float32, float64, int32, int64 and bool"
+_DTYPES = f"the dtypes that load are {', '.join(sorted(map(dtype_name, HELD)))}"
+_ONNXRUNTIME = "com.microsoft"
+_WIDEN = {"Cast", "DequantizeLinear"}
+_ALSO_ONNXRUNTIMES = ("QuantizeLinear", "DequantizeLinear")
 _OPSETS = (
     f"opsets {OLDEST_OPSET} to {NEWEST_OPSET} are read; onnx.version_converter changes a file's"
 )
@@ -50,7 +51,7 @@ def _takes(operator: str, attribute: str) -> bool:
 
 def survey(file: File) -> None:
     """Raise one error for all of it."""
-    lacking, quantized = Unsupported(file.path), False
+    lacking = Unsupported(file.path)
     graphs = list(structure.graphs(file.model.graph))
     readers = defaultdict(set)
     for _, graph in graphs:
@@ -61,29 +62,24 @@ def survey(file: File) -> None:
             readers[value.name].add("output")
 
     def check_dtype(code: int, name: str, where: str) -> None:
-        if code not in DTYPES and not (code in WIDER and readers[name] <= {"Cast"}):
-            lacking.add(f"the dtype {dtype_name(code)}", where, _FIVE)
+        if code not in HELD and not (code in WIDER and readers[name] <= _WIDEN):
+            lacking.add(f"the dtype {dtype_name(code)}", where, _DTYPES)
 
     for path, graph in graphs:
         suffix = f" in {path}" if path else ""
         for node in graph.node:
             where = f"node `{structure.title(node)}`{suffix}"
-            if _QUANTIZED.search(shown(node.op_type)):
-                quantized = True
-                hint = "use the float model that this one was quantized from"
-                lacking.add(f"integer-quantized {shown(node.op_type)}", where, hint)
-                continue
             for what in _lacking(file, node):
                 lacking.add(what, where, _OPSETS if " at opset " in what else None)
             for attribute in node.attribute if node.domain in STANDARD else ():
                 if attribute.HasField("t"):
                     stored = node.op_type == "Constant" and node.output
                     check_dtype(attribute.t.data_type, node.output[0] if stored else "", where)
-                elif attribute.name in _DTYPE_ATTRIBUTES and attribute.i not in DTYPES:
-                    lacking.add(f"the dtype {dtype_name(attribute.i)}", where, _FIVE)
+                elif attribute.name in _DTYPE_ATTRIBUTES and attribute.i not in HELD:
+                    lacking.add(f"the dtype {dtype_name(attribute.i)}", where, _DTYPES)
     for path, graph in graphs:
         for name, tensor in structure.initializers(graph).items():
-            if readers[name] and not quantized:
+            if readers[name]:
                 where = f"weight `{shown(name)}`" + f" in {path}" * bool(path)
                 check_dtype(getattr(tensor, "values", tensor).data_type, name, where)
     stored = structure.initializers(file.model.graph)
@@ -95,23 +91,25 @@ def survey(file: File) -> None:
 
 def _lacking(file: File, node: Any) -> Iterator[str]:
     operator = shown(node.op_type)
-    if node.domain not in STANDARD:
+    is_theirs = operator in (*CONTRIBUTED, *_ALSO_ONNXRUNTIMES) and node.domain == _ONNXRUNTIME
+    if node.domain not in STANDARD and not is_theirs:
         yield f"{shown(node.domain)}.{operator}"
         return
-    if operator not in CONVERTERS:
+    if operator not in CONVERTERS or (operator in CONTRIBUTED and not is_theirs):
         yield operator
         return
     schema = schema_of(operator, file.opset)
     # In an older file an operator is read only if it means what it does in the oldest opset.
     oldest = schema_of(operator, max(file.opset, OLDEST_OPSET))
-    if schema is None or not oldest.since_version <= schema.since_version <= NEWEST_OPSET:
+    known = schema and oldest.since_version <= schema.since_version <= NEWEST_OPSET
+    if not known and not is_theirs:
         yield f"{operator} at opset {file.opset}"
         return
     for attribute in node.attribute:
         name = shown(attribute.name)
-        if name not in schema.attributes or not _takes(operator, name):
+        if not (is_theirs or name in schema.attributes) or not _takes(operator, name):
             yield f"the attribute `{name}` of {operator}"
-        elif attribute.type != int(schema.attributes[name].type):
+        elif not is_theirs and attribute.type != int(schema.attributes[name].type):
             kind = onnx.AttributeProto.AttributeType.Name(attribute.type).lower()
             yield f"`{name}` of {operator} given as {kind}"
         elif choices := CHOICES.get((operator, name)):
@@ -128,8 +126,8 @@ def _lacking_in_input(type_: Any) -> tuple[str, str | None] | None:
     if not inner.HasField("tensor_type"):
         kind = (inner.WhichOneof("value") or "undeclared").removesuffix("_type")
         return f"an input of {kind} type", None
-    if inner.tensor_type.elem_type not in DTYPES:
-        return f"the dtype {dtype_name(inner.tensor_type.elem_type)}", _FIVE
+    if inner.tensor_type.elem_type not in HELD:
+        return f"the dtype {dtype_name(inner.tensor_type.elem_type)}", _DTYPES
     if not is_sequence and not inner.tensor_type.HasField("shape"):
         return "an input of unknown rank", "declare its shape; each size may be left open"
     return None

@@ -17,6 +17,7 @@ from relayish.ops.view import along
 from relayish.ops.windows import each_axis, node_windows, slides
 
 _AUTO = {"NOTSET": None, "": None, "VALID": 0, "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
+PADDINGS = tuple(_AUTO)
 Ints = list[int] | None
 
 
@@ -41,7 +42,7 @@ def _check_kernel(n: Node, weight: Traced, kernel_shape: Ints) -> None:
         raise n.b.error("shape-mismatch", message)
 
 
-@converts("Conv", auto_pad=tuple(_AUTO))
+@converts("Conv", auto_pad=PADDINGS)
 def _conv(
     n: Node, x: Traced, weight: Traced, bias: Traced | None = None, *, auto_pad: str = "NOTSET",
     dilations: Ints = None, group: int = 1, kernel_shape: Ints = None, pads: Ints = None,
@@ -53,7 +54,7 @@ def _conv(
     )
 
 
-@converts("ConvTranspose", auto_pad=tuple(_AUTO))
+@converts("ConvTranspose", auto_pad=PADDINGS)
 def _conv_transpose(
     n: Node, x: Traced, weight: Traced, bias: Traced | None = None, *, auto_pad: str = "NOTSET",
     dilations: Ints = None, group: int = 1, kernel_shape: Ints = None, output_padding: Ints = None,
@@ -102,7 +103,7 @@ def _positions_of_maxima(n: Node, x: Traced, options: dict[str, Any], column_maj
     return ops.take_along_axis(places, ops.argmax(best, -1, True), -1)[..., 0]
 
 
-@converts("MaxPool", auto_pad=tuple(_AUTO), storage_order=(0, 1))
+@converts("MaxPool", auto_pad=PADDINGS, storage_order=(0, 1))
 def _max_pool(
     n: Node, x: Traced, *, kernel_shape: list[int], auto_pad: str = "NOTSET", ceil_mode: int = 0,
     dilations: Ints = None, pads: Ints = None, storage_order: int = 0, strides: Ints = None,
@@ -113,7 +114,7 @@ def _max_pool(
     return (y, _positions_of_maxima(n, x, options, bool(storage_order))) if n.wants(1) else y
 
 
-@converts("AveragePool", auto_pad=tuple(_AUTO))
+@converts("AveragePool", auto_pad=PADDINGS)
 def _average_pool(
     n: Node, x: Traced, *, kernel_shape: list[int], auto_pad: str = "NOTSET", ceil_mode: int = 0,
     count_include_pad: int = 0, dilations: Ints = None, pads: Ints = None, strides: Ints = None,
@@ -122,7 +123,7 @@ def _average_pool(
     return ops.avg_pool(x, kernel_shape, count_include_pad=bool(count_include_pad), **options)
 
 
-@converts("LpPool", auto_pad=tuple(_AUTO))
+@converts("LpPool", auto_pad=PADDINGS)
 def _lp_pool(
     n: Node, x: Traced, *, kernel_shape: list[int], auto_pad: str = "NOTSET", ceil_mode: int = 0,
     dilations: Ints = None, p: int = 2, pads: Ints = None, strides: Ints = None,

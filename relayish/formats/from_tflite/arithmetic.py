@@ -9,6 +9,7 @@ from typing import Any
 
 from relayish import ops
 from relayish.formats.from_tflite.graphs import Node, Rule
+from relayish.formats.from_tflite.integers import cast
 from relayish.formats.importing import Traced
 from relayish.ir import dtypes as dt
 from relayish.nn.activations import ACTIVATIONS
@@ -115,7 +116,7 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
     "RELU_0_TO_1": lambda x: ops.clip(x, 0, 1),
     "HARD_SWISH": lambda x: x * ACTIVATIONS["hard_sigmoid"](x),
     "RSQRT": lambda x: 1 / ops.sqrt(x),
-    "DEQUANTIZE": lambda x: x,  # Weights are dequantized as they are read.
+    "DEQUANTIZE": lambda x: x, "QUANTIZE": lambda x: x,  # A rule reads and gives real values.
 }  # fmt: skip
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "SUB": ops.subtract, "MUL": ops.multiply, "DIV": _divide, "POW": ops.power,
@@ -139,7 +140,7 @@ RULES: dict[str, Rule] = {
     "ADD_N": lambda node: functools.reduce(ops.add, node.operands()),
     "ARG_MAX": _position(ops.argmax),
     "ARG_MIN": _position(ops.argmin),
-    "CAST": lambda node: ops.astype(node[0], node.dtype),
+    "CAST": cast,
     "CUMSUM": _cumsum,
     "GELU": _gelu,
     "LEAKY_RELU": lambda node: ACTIVATIONS["leaky_relu"](node[0], node.option("alpha", 0.0)),

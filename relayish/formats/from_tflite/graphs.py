@@ -13,6 +13,7 @@ from relayish.diagnostics import Error
 from relayish.formats import flatbuffer
 from relayish.formats.from_tflite.reading import File, Graph, Operator, Tensor
 from relayish.formats.importing import Builder, Traced
+from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.nn.activations import resolve
 
@@ -39,8 +40,10 @@ class Handle:
 class Importer:
     """Besides the builder, it holds what one rule leaves for another."""
 
-    def __init__(self, file: File, rules: Mapping[str, Rule]) -> None:
-        self.builder, self.rules = Builder(file.path), rules
+    def __init__(self, file: File, rule: Rule, coded: set[Tensor]) -> None:
+        self.builder, self.rule = Builder(file.path), rule
+        self.coded = coded
+        """The quantized activations. `integers` says how they are held."""
         self.variables: dict[Handle, Traced] = {}
         self.initialised: set[Graph] = set()
         self.counters: set[ir.Atom] = set()
@@ -65,7 +68,7 @@ class Importer:
             names = ", ".join(f"`{tensor.name}`" for tensor in operator.outputs)
             with builder.at(f"{operator.place}: {operator.kind}" + f" gives {names}" * bool(names)):
                 node = Node(self, operator, values)
-                results = self.rules[operator.kind](node)
+                results = self.rule(node)
                 results = results if isinstance(results, list | tuple) else [results]
                 if len(results) != len(operator.outputs):
                     raise node.invalid(f"gives {len(results)} values, not {len(operator.outputs)}")
@@ -78,10 +81,12 @@ class Importer:
             return values[tensor]
         if tensor.stored is not None:
             if tensor not in self._constants:
-                self._constants[tensor] = self.builder.constant(tensor.array(), tensor.name)
+                self._constants[tensor] = self.builder.constant(tensor.contents(), tensor.name)
             return self._constants[tensor]
         if tensor.variable:
-            return self.builder.value(ops.zeros(tensor.shape, tensor.dtype))
+            return self.builder.value(
+                ops.zeros(tensor.shape, dt.FLOAT32 if tensor.is_quantized else tensor.dtype)
+            )
         message = f"`{tensor.name}` is read, but has no contents and nothing has written it"
         raise self.builder.error("bad-file", message)
 
@@ -149,6 +154,10 @@ class Node:
 
     def activated(self, x: Any) -> Any:
         return resolve(self.activation)(x)
+
+    def factor(self, x: Any) -> Any:
+        """The operand of a product that is not its weight, just as the product reads it."""
+        return x
 
     def invalid(self, fault: str) -> Error:
         return self.builder.error("bad-file", f"this {self.operator.kind} {fault}")

@@ -19,13 +19,13 @@ def _fully_connected(node: Node) -> Any:
         x = ops.reshape(x, (-1, width))
     if bias is not None and bias.rank != 1:
         bias = ops.ravel(bias)
-    return node.activated(ops.dense(x, weight, bias))
+    return node.activated(ops.dense(node.factor(x), weight, bias))
 
 
 def _batch_matmul(node: Node) -> Any:
     a, b = node.builder.broadcast(node[0], node[1], skip=2)
     a = ops.swapaxes(a, -1, -2) if node.option("adjointLhs") else a
-    return a @ (ops.swapaxes(b, -1, -2) if node.option("adjointRhs") else b)
+    return node.factor(a) @ (ops.swapaxes(b, -1, -2) if node.option("adjointRhs") else b)
 
 
 def _window(node: Node, axes: str = "HW") -> dict[str, Any]:
@@ -39,7 +39,8 @@ def _window(node: Node, axes: str = "HW") -> dict[str, Any]:
 
 
 def _channels_first(node: Node, function: Callable[..., Any], x: Any, *args: Any, **kw: Any) -> Any:
-    return node.activated(ops.moveaxis(function(ops.moveaxis(x, -1, 1), *args, **kw), 1, -1))
+    x = node.factor(ops.moveaxis(x, -1, 1))
+    return node.activated(ops.moveaxis(function(x, *args, **kw), 1, -1))
 
 
 def _groups(node: Node, channels: Any, each: Any) -> int:
@@ -54,7 +55,7 @@ def _conv(node: Node) -> Any:
     x, weight, window = node[0], node[1], _window(node)
     groups = _groups(node, x.dims[-1], weight.dims[-1])
     if x.rank == 4 and (*weight.dims[1:-1], *window["stride"], groups) == (1,) * 5:
-        return node.activated(ops.dense(x, weight[:, 0, 0], node.get(2)))
+        return node.activated(ops.dense(node.factor(x), weight[:, 0, 0], node.get(2)))
     weight = ops.moveaxis(weight, -1, 1)
     return _channels_first(node, ops.conv, x, weight, node.get(2), groups=groups, **window)
 
@@ -74,7 +75,7 @@ def _transpose_conv(node: Node) -> Any:
     """The full result is cut to the given size, where the forward convolution would pad."""
     sizes, weight, x, window = node.items(0), node[1], node[2], _window(node)
     kernels = ops.transpose(weight, (3, 0, 1, 2))
-    full = ops.conv_transpose(ops.moveaxis(x, -1, 1), kernels, stride=window["stride"])
+    full = ops.conv_transpose(node.factor(ops.moveaxis(x, -1, 1)), kernels, stride=window["stride"])
     # Positions past the last window receive nothing but the bias.
     full = ops.pad(
         ops.moveaxis(full, 1, -1), ((0, 0), *((0, n - 1) for n in window["stride"]), (0, 0))

@@ -14,6 +14,7 @@ import numpy as np
 from relayish.formats import flatbuffer
 from relayish.formats.importing import damaged, identify
 from relayish.ir import dtypes as dt
+from relayish.ir.quantized import Stored, fault_in_scale, quantized
 from relayish.storage.files import unreadable
 
 T = TypeVar("T")
@@ -48,16 +49,21 @@ class Tensor:
     zero: np.ndarray | None = None
     encoding: str | None = None
     """How the contents are packed, if in a way that is not read."""
+    fault: str | None = None
+    """What is wrong with its scale, which matters only if the tensor is used."""
 
-    def array(self) -> np.ndarray:
-        """The contents, as float32 if they are quantized or of half precision."""
+    @property
+    def is_quantized(self) -> bool:
+        return self.scale is not None and self.dtype in QUANTIZED
+
+    def contents(self) -> Stored:
+        """A matrix stays as narrow as it is."""
         assert self.stored is not None
-        if self.dtype == "bfloat16":
-            return (self.stored.astype(np.uint32) << 16).view(np.float32)
-        if self.scale is not None and self.dtype in QUANTIZED:
-            with np.errstate(all="ignore"):
-                return np.asarray((self.stored - self.zero).astype(np.float32) * self.scale)
-        return self.stored.astype(dt.FLOAT32 if self.dtype == "float16" else self.dtype)
+        if self.dtype not in (*QUANTIZED, *HALVES):
+            return self.stored.astype(self.dtype)
+        codes = self.stored.view(dt.BFLOAT16.numpy) if self.dtype == dt.BFLOAT16 else self.stored
+        made = quantized(codes, *([self.scale, self.zero] if self.is_quantized else []))
+        return made if made.ndim > 1 and made.size else made.widened()
 
 
 @dataclass(eq=False)
@@ -70,6 +76,7 @@ class Operator:
     outputs: list[Tensor]
     options: Any
     calls: list[Graph]
+    intermediates: list[Tensor]
 
 
 @dataclass(eq=False)
@@ -189,6 +196,7 @@ class _Reader:
             [_item(tensors, i, "tensor") for i in _numbers(table.outputs)],
             options,
             [self.graph(getattr(options, name)) for name in _CALLS.get(kind, ())],
+            [_item(tensors, i, "tensor") for i in _numbers(table.intermediates)],
         )
 
     def tensor(self, table: Any, number: int) -> Tensor:
@@ -254,5 +262,15 @@ def _add_scale(tensor: Tensor, table: Any) -> None:
         raise _Damage(f"the {scale.size} scales of `{tensor.name}` fit none of its axes")
     if zero.size not in (1, scale.size):
         raise _Damage(f"`{tensor.name}` has {scale.size} scales, but {zero.size} zero points")
+    if tensor.dtype in QUANTIZED:
+        # A converter gives a channel of zeros the scale 0, which is as good as any.
+        if tensor.stored is not None and scale.size > 1:
+            lines = np.moveaxis(tensor.stored, axis, 0).reshape(scale.size, -1)
+            scale = np.where((scale == 0) & (lines == zero[:, None]).all(1), np.float32(1), scale)
+        elif tensor.stored is not None and (tensor.stored == zero[0]).all() and scale[0] == 0:
+            scale = np.ones(1, np.float32)
+        if not dt.holds(dt.of(tensor.dtype.replace("4", "8")), zero):
+            raise _Damage(f"a zero point of `{tensor.name}` does not fit in {tensor.dtype}")
+        tensor.fault = fault_in_scale(scale)
     along = [-1 if i == axis else 1 for i in range(rank)] if scale.size > 1 else []
     tensor.scale, tensor.zero = scale.reshape(along), zero.reshape(along if zero.size > 1 else [])

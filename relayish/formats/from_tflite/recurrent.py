@@ -12,6 +12,7 @@ from typing import Any
 from relayish import ops
 from relayish.formats.from_tflite.graphs import Node, Rule
 from relayish.formats.importing import Traced, notice
+from relayish.ir import nodes as ir
 from relayish.nn import composites
 
 Direction = Callable[[Any, bool, Any], Any]
@@ -47,7 +48,8 @@ def _gates(node: Node, first: int, count: int = 4, each: Callable[[Any], Any] | 
     parts = [node.get(first), *(node[first + i] for i in range(1, count))]
     parts[0] = ops.zeros_like(parts[1]) if parts[0] is None else parts[0]
     joined = node.builder.value(ops.concatenate([each(p) if each else p for p in parts]))
-    return joined if joined.constant is None else node.builder.constant(joined.constant)
+    stays = joined.constant is None or isinstance(joined.atom, ir.Weight)
+    return joined if stays else node.builder.constant(joined.constant)
 
 
 def _limit(node: Node, name: str) -> float | None:

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
+import numpy as np
+
 from relayish.formats import flatbuffer
+from relayish.formats.from_tflite import integer_lstm
 from relayish.formats.from_tflite.graphs import ACTIVATIONS, activation_name
-from relayish.formats.from_tflite.reading import HALVES, QUANTIZED, File, Graph, Operator, Tensor
-from relayish.formats.importing import Unsupported
+from relayish.formats.from_tflite.reading import HALVES, File, Graph, Operator, Tensor
+from relayish.formats.importing import Unsupported, damaged
 from relayish.ir import dtypes as dt
 
 _MOVES = {"GATHER", "EMBEDDING_LOOKUP", "RESHAPE", "TRANSPOSE"}
 """Their result is quantized as their weights are, so it is still only weights."""
 _APPLY_TANH = ("LSTM", "RNN", "GRU", "FULLY_CONNECTED")
-_INTEGER_HINT = "convert the model to float32, to float16 or with dynamic-range quantization"
+_INTEGERS = (dt.INT8, dt.UINT8, dt.INT16)
 _FLEX_HINT = "Flex operators need TensorFlow: load the .keras file, or convert with a fixed batch"
 
 
-def check_support(file: File, known: Collection[str]) -> list[str]:
-    """The kinds of weights that loading dequantizes."""
-    missing, stored = Unsupported(file.path), set[str]()
+def check_support(file: File, known: Collection[str]) -> set[Tensor]:
+    """Gives the quantized activations: the tensors with a scale that are not just weights."""
+    missing, coded = Unsupported(file.path), set[Tensor]()
     for graph in file.graphs:
         weights = {tensor for tensor in graph.tensors if tensor.stored is not None}
         ends = [(tensor, f"`{tensor.name}`") for tensor in graph.inputs]
@@ -34,28 +37,31 @@ def check_support(file: File, known: Collection[str]) -> list[str]:
         ends += [(tensor, f"`{tensor.name}`") for tensor in graph.outputs]
         found: dict[tuple[str, str], None] = {}
         for tensor, place in ends:
+            if tensor.fault:
+                raise damaged(file.path, f"in `{tensor.name}`, {tensor.fault}")
             if tensor in weights and _is_packed(tensor):
-                stored.add(tensor.dtype)
-            elif kind := _unusable(tensor):
+                continue
+            if kind := _unusable(tensor):
                 found[kind, place] = None
+            coded.update([tensor] * tensor.is_quantized)
         for what, place in found:
-            missing.add(what, place, _INTEGER_HINT if "integer" in what else None)
+            missing.add(what, place)
     for operator in _stateful_in_blocks(file.entry.graph):
         missing.add(f"{operator.kind} with a variable, inside a WHILE or an IF", operator.place)
     missing.raise_any()
-    return sorted(stored)
+    return coded
 
 
 def _is_packed(tensor: Tensor) -> bool:
-    return tensor.dtype in HALVES or (tensor.dtype in QUANTIZED and tensor.scale is not None)
+    return tensor.dtype in HALVES or tensor.is_quantized
 
 
 def _unusable(tensor: Tensor) -> str | None:
     if tensor.encoding:
         return f"{tensor.encoding} tensors"
-    if tensor.dtype in QUANTIZED and tensor.scale is not None:
-        return f"fully integer quantization ({tensor.dtype} activations)"
-    usable = tensor.dtype in (*flatbuffer.DTYPES.values(), "resource")
+    if tensor.is_quantized and np.size(tensor.scale) > 1:
+        return "activations with a scale for each channel"
+    usable = tensor.dtype in (*flatbuffer.DTYPES.values(), *_INTEGERS, "resource")
     return None if usable else f"{tensor.dtype} tensors"
 
 
@@ -70,6 +76,12 @@ def _lacks(operator: Operator, known: Collection[str], is_circle: bool) -> Itera
         name == "TANH" and not (is_circle or kind.endswith(_APPLY_TANH))
     ):
         yield f"{kind} with the fused activation {name}"
+    if any(t.is_quantized for t in operator.outputs) and kind.endswith(_APPLY_TANH):
+        if kind in integer_lstm.KINDS:
+            if variant := integer_lstm.lacks(operator.inputs, operator.intermediates):
+                yield f"{kind} with {variant}"
+        elif name == "TANH" or kind != "FULLY_CONNECTED":
+            yield f"{kind} on integers" + " with the fused activation TANH" * (name == "TANH")
     if getattr(options, "weightsFormat", 0):
         yield f"{kind} with shuffled weights"
     # Early hybrid kernels read such bytes as signed, whatever the tensor's type says.

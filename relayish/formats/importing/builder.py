@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from relayish import ops
+from relayish.boundary import ports
 from relayish.diagnostics import Error, Span, error
 from relayish.diagnostics.spans import Source
 from relayish.formats.importing.folding import MOST_ITEMS, Folder
@@ -26,6 +27,7 @@ from relayish.ir.dims import Dim, Symbol
 from relayish.ir.lists import CONS, NIL
 from relayish.ir.module import Module
 from relayish.ir.prune import prune
+from relayish.ir.quantized import Quantized, quantized
 from relayish.ir.spelling import identifier
 from relayish.ops.broadcasting import stretch
 from relayish.typeinfer.entry import Typed
@@ -54,6 +56,9 @@ class Builder:
         self._symbols: dict[object, str] = {}
         self._names: dict[ir.Atom, str] = {}
         self._traces = 0
+        self.narrow_inputs: dict[str, str] = {}
+        self.narrow_outputs: dict[int, str] = {}
+        """By position. Each must hold only values of that dtype."""
 
     def _line(self, number: int) -> Span:
         text = self._listing.line(number)
@@ -98,14 +103,16 @@ class Builder:
         return Dim.of(Symbol(self._symbols[key]))
 
     def input(self, name: str, dtype: Any, shape: Sequence[int | str | None] = ()) -> Traced:
-        """The next parameter. `dtype` may be a whole type."""
-        type_ = dtype
+        """The next parameter. `dtype` may be a whole type, or narrow."""
+        narrow = dtype if isinstance(dtype, str) and dtype in dt.NARROW else None
+        type_ = dtype = ports.held_in(narrow) if narrow else dtype
         if not isinstance(dtype, ty.Type):
             sizes = [self.size(n) if n is None or isinstance(n, str) else n for n in shape]
             type_ = ty.Tensor[(*sizes, ty.as_dtype(dtype) or str(dtype) + "?")]
         for size in ty.dims_in(type_):
             self._symbols.update({v.name: v.name for v in size.variables() if not self._has(v)})
         name = walk.unique(name or "input", {param.name for param in self._params})
+        self.narrow_inputs |= {name: narrow} if narrow else {}
         self._params.append(ir.Var(name, type_, self._place(f"input `{name}`: {type_}")))
         return self._wrap(self._folder.declare(self._params[-1]))
 
@@ -113,10 +120,19 @@ class Builder:
         return symbol.name in self._symbols.values()
 
     def constant(self, array: Any, name: str = "constant") -> Traced:
-        array, span = as_array(array, self.span), self.span
+        array, span = array if type(array) is Quantized else as_array(array, self.span), self.span
         if span is self._whole and array.ndim:
             span = self._place(f"weight `{name}`: {ty.tensor(array.shape, array.dtype.name)}")
         return self._wrap(ir.constant(array, name or "constant", span))
+
+    def stored(self, array: np.ndarray, name: str = "constant") -> Traced:
+        """A constant as a file holds it. A narrow matrix stays so."""
+        if (dtype := dt.RECORDS.get(array.dtype.name)) is None or dtype not in dt.NARROW:
+            return self.constant(array, name)
+        is_matrix = array.ndim > 1 and array.size
+        return self.constant(
+            quantized(array) if is_matrix else array.astype(ports.held_in(dtype)), name
+        )
 
     def value(self, node: Any) -> Traced:
         """Emit an expression, or make a constant of a number or an array."""
@@ -410,7 +426,9 @@ class Builder:
             renamed[weight] = replace(weight, name=own)
         functions = self._folder.linker.finish("").functions
         entry = walk.unique(name, functions)
-        attrs = {} if names is None else {"outputs": tuple(names)}
+        attrs: dict[str, Any] = {} if names is None else {"outputs": tuple(names)}
+        narrow = {ports.INPUTS: self.narrow_inputs, ports.OUTPUTS: self.narrow_outputs}
+        attrs |= {key: tuple((k, str(v)) for k, v in x.items()) for key, x in narrow.items() if x}
         main = ir.Function(entry, tuple(self._params), body, None, attrs, self._whole, None, name)
 
         def finished(constants: bool) -> ir.Program:

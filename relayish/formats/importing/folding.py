@@ -24,6 +24,7 @@ from relayish.ir.arrays import as_array, is_array
 from relayish.ir.dims import Dim
 from relayish.ir.linker import Linker
 from relayish.ir.lowering import Lowering
+from relayish.ir.quantized import Quantized, widened
 from relayish.ops.folding import IN_A_FILE, OF_INDICES, elements, fold
 from relayish.ops.record import REGISTRY, Family
 from relayish.ops.structure import MEASURES
@@ -86,7 +87,7 @@ class Folder(Lowering):
             return None if any(part is None for part in parts) else parts
         if isinstance(atom, ir.Var):
             return self._filled.get(atom)
-        return np.asarray(atom.value)[()]
+        return ir.quantized_of(atom) or np.asarray(atom.value)[()]
 
     def emit(self, expr: ir.Expr, span: Span, annotation: ty.Type | None = None) -> ir.Let:
         if len(self._depths) > MOST_BINDINGS:
@@ -136,7 +137,7 @@ class Folder(Lowering):
         if first in self.fields and expr.op == "getitem" and expr.attrs["index"] == ("i",):
             return self.fields[first][self.typer.static(expr.args[1]).value or 0]
         if expr.op == "split" and isinstance(first, ir.Weight):
-            parts = REGISTRY["split"].evaluate(first.value, **expr.attrs)
+            parts = fold("split", [first.stored], expr.attrs)
             pieces = tuple(ir.constant(part, first.name, let.span) for part in parts)
             self.derived.update(pieces)
             return self.bind(ir.Pack(pieces), let.span)
@@ -168,8 +169,8 @@ class Folder(Lowering):
 
     def _constants(self, let: ir.Let) -> list[Any]:
         def typed(value: Any, type_: ty.Type) -> Any:
-            if value is None:
-                return None
+            if value is None or isinstance(value, Quantized):
+                return value
             if isinstance(type_, ty.TupleType):
                 return tuple(map(typed, value, type_.fields))
             dtype = getattr(type_, "dtype", None)
@@ -188,7 +189,7 @@ class Folder(Lowering):
             return None
         operands = [part for arg in expr.args for part in self.fields.get(arg, (arg,))]
         weights = [a for a in operands if isinstance(a, ir.Weight)]
-        source = max(weights, key=lambda w: (w.name != "constant", w.value.size), default=None)
+        source = max(weights, key=lambda w: (w.name != "constant", w.stored.size), default=None)
         if type_.rank and type_.element in ty.FLOATS:
             if source is None or count > elements(tuple(args)):
                 # Zeros for a state, or a repeated row, are not something to store or to train.
@@ -246,7 +247,8 @@ class Folder(Lowering):
         known = self.constant(atom)
         if known is None or known.size > MOST_ITEMS:
             return None
-        return np.array([ir.Const(n, atom.span) for n in known.flat], object).reshape(known.shape)
+        items = [ir.Const(number, atom.span) for number in widened(known).flat]
+        return np.array(items, object).reshape(known.shape)
 
     def _follow(
         self, let: ir.Let, expr: ir.Prim, args: Sequence[Any], type_: ty.TensorType

@@ -12,6 +12,7 @@ from relayish.ir import graph
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.dims import Dim
+from relayish.ir.quantized import widened
 
 if TYPE_CHECKING:
     from relayish.formats.importing.folding import Folder
@@ -51,5 +52,5 @@ class Traced(graph.Known):
 
     @property
     def constant(self) -> np.ndarray | None:
-        found = self._folder.constant(self.atom)
+        found = widened(self._folder.constant(self.atom))
         return None if found is None or isinstance(found, tuple) else np.asarray(found)

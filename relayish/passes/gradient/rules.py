@@ -177,6 +177,7 @@ _ELEMENTWISE: dict[str, Sequence[Callable[..., Any] | None]] = {
     ],
     "astype": [lambda g, y, x: ops.astype(g, x.atom.type.dtype)],
     "negative": [lambda g, y, x: -g],
+    **dict.fromkeys(("round_to_float16", "round_to_bfloat16"), [lambda g, y, x: g]),
     "abs": [lambda g, y, x: times(g, ops.sign(x))],
     "relu": [lambda g, y, x: ops.where(y <= 0, 0, g)],
     "sigmoid": [lambda g, y, x: times(g, y * (1 - y))],

@@ -1,7 +1,7 @@
 """Follows weights to the operators that read them, through calls, tuples, data and views.
 
 It needs no types. A function is walked, and copied, once for each way in which weights reach it.
-What it finds may be incomplete, so it only chooses how to round: no value is put in another's place.
+What it finds may be incomplete, so it only chooses how to round, and never replaces a value.
 """
 
 from __future__ import annotations

@@ -71,7 +71,7 @@ class _Legaliser:
         self.widened: dict[ir.Atom, ir.Atom] = {}
         self.made: dict[ir.Atom, ir.Let] = {}
         self.codes: dict[ir.Atom, ir.Var] = {}
-        """For a rounded value, the variable that products of integers read. Its rows' size is fixed."""
+        """For a rounded value, what products of integers read. Its last size is fixed."""
 
     def function(self, function: ir.Function) -> ir.Function:
         self.made = traits.definitions(function.body)

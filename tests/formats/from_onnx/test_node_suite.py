@@ -10,7 +10,7 @@ from onnx.backend.test.loader import load_model_tests
 
 import relayish as ry
 from relayish.formats.from_onnx import model  # noqa: F401  (registers the converters)
-from relayish.formats.from_onnx.file import DTYPES
+from relayish.formats.from_onnx.file import HELD
 from relayish.formats.from_onnx.node import CONVERTERS
 from relayish.formats.from_onnx.structure import graphs
 from tests.conftest import ROOT
@@ -56,7 +56,7 @@ def cases():
         for case in found
         if operators(case) <= CONVERTERS.keys()
         and all(
-            element_type(v) in DTYPES for v in (*case.model.graph.input, *case.model.graph.output)
+            element_type(v) in HELD for v in (*case.model.graph.input, *case.model.graph.output)
         )
         # The expanded forms only repeat the simple operators.
         and (THOROUGH or "_expanded" not in case.name)

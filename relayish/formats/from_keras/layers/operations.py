@@ -14,9 +14,10 @@ import numpy as np
 from relayish import ops
 from relayish.formats.from_keras.description import flatten
 from relayish.formats.from_keras.layers import activations
-from relayish.formats.from_keras.narrow import is_narrow, narrowed
+from relayish.formats.from_keras.narrow import is_narrow
 from relayish.formats.from_keras.rules import DTYPES, Call, Masked, narrow_of, rule
 from relayish.formats.importing import Traced
+from relayish.formats.importing.narrow import narrowed
 from relayish.ir import dtypes as dt
 
 _WIDTHS = (dt.BOOL, dt.INT32, dt.INT64, dt.FLOAT32, dt.FLOAT64)

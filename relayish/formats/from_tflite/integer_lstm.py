@@ -1,0 +1,151 @@
+"""The LSTM with int8 activations and an int16 cell, bit for bit as LiteRT computes it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from relayish import ops
+from relayish.formats.from_tflite.graphs import Node
+from relayish.formats.from_tflite.integers import clamped, grid, held
+from relayish.formats.from_tflite.reading import Tensor
+from relayish.formats.importing import Traced
+from relayish.ir import dtypes as dt
+from relayish.ir import types as ty
+from relayish.ir.quantized import quantized
+from relayish.ops import fixed_point
+from relayish.ops.fixed_point import rescale
+from relayish.ops.quantization import fake_quantize
+
+KINDS = ("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+_INPUT, _RECURRENT, _PEEPHOLE, _BIAS, _PROJECTION, _STATE, _CELL = 1, 5, 9, 12, 16, 18, 19
+_GATE_SCALE = np.float32(2**-12)
+
+
+def lacks(inputs: Sequence[Tensor | None], intermediates: Sequence[Tensor]) -> str | None:
+    """The variant that this is, if it is not the one that is read."""
+    if inputs and inputs[0] and inputs[0].dtype != dt.INT8:
+        return f"{inputs[0].dtype} activations"
+    if any(inputs[_CELL + 1 :]):
+        return "integer layer norm"
+    return None if len(intermediates) == 5 else "8-bit gates"
+
+
+def _short(x: Any) -> Any:
+    return ops.clip(x, *dt.INT16.limits)
+
+
+def _shifted(x: Any, bits: int) -> Any:
+    """Ties go away from zero."""
+    return (ops.where(x < 0, x - 1, x) + 2 ** (bits - 1)) // 2**bits
+
+
+class _Layer:
+    def __init__(self, node: Node) -> None:
+        self.node, self.b = node, node.builder
+        self.coupled = node.tensor(_INPUT) is None
+        self.x, self.h, self.c = (self.tensor(at) for at in (0, _STATE, _CELL))
+        self.hidden = node.operator.intermediates[-1]
+        if not self.hidden.is_quantized:
+            raise node.invalid("has no scale for its hidden state")
+        self.whole_bits = 15 + round(math.log2(grid(self.c)[0]))
+        if not 0 <= self.whole_bits <= fixed_point.MOST_WHOLE_BITS or self.c.dtype != dt.INT16:
+            raise node.invalid("needs an int16 cell with a scale from 2^-15 to 2^-9")
+
+    def tensor(self, position: int, constant: bool = False) -> Tensor:
+        tensor = self.node.tensor(position)
+        if tensor is None or not tensor.is_quantized or (constant and tensor.stored is None):
+            raise self.node.invalid(
+                f"needs quantized {'weights' if constant else 'values'} as its operand {position}"
+            )
+        return tensor
+
+    def product(
+        self, rows: Any, source: Tensor, positions: Sequence[int], bias: Any, to: Any
+    ) -> Any:
+        """With the matrices at `positions` side by side, in steps of the scale `to`."""
+        matrices, (scale, zero) = [self.tensor(at, True) for at in positions], grid(source)
+        codes: Any = [matrix.stored for matrix in matrices]
+        weight = self.b.constant(quantized(np.concatenate(codes), 1), matrices[0].name)
+        rounded = fake_quantize(rows, np.float32(1), np.float32(zero + 128))
+        total = ops.astype(ops.dense(rounded, weight), ty.int32)
+        factors = [np.float32(grid(x)[0]) * np.float32(scale) / np.float32(to) for x in matrices]
+        return rescale(total if bias is None else total + bias, np.repeat(factors, len(codes[0])))
+
+    def gates(self, first: int) -> range:
+        return range(first + self.coupled, first + 4)
+
+    def from_input(self, xs: Traced) -> Traced:
+        bias = ops.concatenate([self.node[at] for at in self.gates(_BIAS)])
+        return self.b.value(_short(self.product(xs, self.x, self.gates(_INPUT), bias, _GATE_SCALE)))
+
+    def gate(self, total: Any, peephole: int, c: Any) -> Any:
+        if self.node.tensor(peephole) is not None:
+            weights = self.tensor(peephole, True)
+            factor = 2.0 ** (self.whole_bits - 15) * grid(weights)[0] / _GATE_SCALE
+            total = _short(total + rescale(c * np.asarray(weights.stored, np.int32), factor))
+        return fixed_point.sigmoid(total)
+
+    def step(self, given: Any, h: Traced, c: Traced) -> tuple[Traced, Traced]:
+        b, node, places = self.b, self.node, self.gates(_RECURRENT)
+        totals = _short(given + self.product(h, self.h, places, None, _GATE_SCALE))
+        *i, f, g, o = b.values(ops.split(totals, len(places), -1))
+        forget = b.value(self.gate(f, _PEEPHOLE + 1, c))
+        admit = self.gate(i[0], _PEEPHOLE, c) if i else fixed_point.ONE - forget
+        new = _shifted(admit * fixed_point.tanh(g), 15 + self.whole_bits)
+        cell = _short(_shifted(forget * c, 15) + new)
+        if (limit := node.option("cellClip")) > 0:
+            limit = int(min(np.float32(limit) / np.float32(grid(self.c)[0]), fixed_point.ONE))
+            cell = ops.clip(cell, -limit, limit) if limit else cell
+        c = b.value(cell)
+        out = self.gate(o, _PEEPHOLE + 2, c) * fixed_point.tanh(c, self.whole_bits)
+        steps = rescale(out, np.float32(2.0**-30 / grid(self.hidden)[0]))
+        return b.value(self.projected(clamped(self.hidden, steps))), c
+
+    def projected(self, hidden: Any) -> Any:
+        node, (scale, zero) = self.node, grid(self.h)
+        if node.tensor(_PROJECTION) is None:
+            return _regridded(hidden, self.hidden, self.h)
+        bias = node.get(_PROJECTION + 1)
+        h = clamped(self.h, self.product(hidden, self.hidden, [_PROJECTION], bias, scale))
+        limit = int(min(np.float32(node.option("projClip")) / np.float32(scale), 127))
+        return ops.clip(h, -limit - zero, limit - zero) if limit > 0 else h
+
+
+def _regridded(x: Any, source: Tensor, target: Tensor) -> Any:
+    """The same codes."""
+    shift = grid(source)[1] - grid(target)[1]
+    return x + shift if shift else x
+
+
+def lstm(node: Node) -> Any:
+    layer, b, one_step = _Layer(node), node.builder, node.operator.kind == "LSTM"
+    xs, time = held(node, layer.x), int(not node.option("timeMajor"))
+    if xs.rank != 3 - one_step:
+        raise node.invalid(f"needs an input of rank {3 - one_step}, not {xs.type}")
+    given = layer.from_input(b.value(xs[None] if one_step else ops.moveaxis(xs, time, 0)))
+    steps, batch, _ = b.sizes(given)
+
+    def first(tensor: Tensor, width: int) -> Traced:
+        if tensor in node.values or tensor.stored is not None:
+            return b.value(ops.reshape(held(node, tensor), (batch, width)))
+        return b.value(ops.zeros((batch, width)))
+
+    size, width = layer.tensor(_RECURRENT + 1).shape
+    state = first(layer.h, width), b.value(ops.astype(first(layer.c, size), ty.int32))
+    if isinstance(steps, int) and steps == 1:
+        h, c = layer.step(given[0], *state)
+        ys = h[None]
+    else:
+
+        def body(t: Traced, h: Traced, c: Traced) -> list[Any]:
+            h, c = layer.step(given[t], h, c)
+            return [t + 1, h, c, h]
+
+        _, h, c, ys = b.loop([np.int64(0), *state], lambda t, *_: t < steps, body, steps)
+    node.values[layer.h], node.values[layer.c] = h, b.value(ops.astype(c, ty.float32))
+    ys = _regridded(ys, layer.h, node.operator.outputs[0])
+    return ys[0] if one_step else ops.moveaxis(ys, 0, time)
