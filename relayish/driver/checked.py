@@ -109,6 +109,7 @@ def attempts(
             pass
         else:
             yield from _choices(other, again, order, earlier(other), site)
+    model.check_narrow(inputs)
     model.raise_problems(model.infer(arguments, site))
     model.raise_problems(model.general)
     raise AssertionError("a call that has no mistake was refused")

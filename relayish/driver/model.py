@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from relayish.boundary import ports
 from relayish.boundary.convert import convert
 from relayish.boundary.describe import Misfit, as_declared, describe
 from relayish.diagnostics import Diagnostic, Error, Label, Origin, Span, error
@@ -214,6 +215,14 @@ class Model:
 
         structural = self._analysed().structural
         entry.raise_problems(self._unread, typed.problems, structural)
+
+    def check_narrow(self, inputs: Sequence[Any]) -> None:
+        """Inference would name the dtype that such an input has inside the model."""
+        inner = [self.outline.wanted[name] for name in self.inputs]
+        outer = ports.outer_inputs(self.program, self.inputs, inner)
+        for name, value, type_ in zip(self.inputs, inputs, outer, strict=True):
+            if ports.narrow_dtype(type_) and isinstance(value, np.ndarray):
+                self.convert(name, value, type_)
 
     def convert(self, name: str, value: Any, type_: ty.Type) -> Any:
         try:

@@ -111,19 +111,15 @@ for _bits in range(MOST_WHOLE_BITS + 1):
     _define(f"fixed_tanh_{_bits}", functools.partial(_tanh, whole_bits=_bits))
 
 
-def rescale(x: Any, factor: Any) -> Any:
-    """`x` times a constant, as TFLite rounds it: to a 31-bit multiplier, then twice."""
+def rescale(x: Any, factor: Any, divisor: int = 1) -> Any:
+    """`x * factor / divisor`, as TFLite rounds it: to a 31-bit multiplier, then twice."""
     fraction, exponent = np.frexp(np.asarray(factor, np.float64))
     multiplier = np.floor(fraction * 2**31 + 0.5) * (exponent > -32)
     exponent = np.clip(exponent + (is_one := multiplier == 2**31), -31, 30)
-    up, down, multiplier = (
-        part.astype(np.int32)[()]
-        for part in (
-            2 ** np.maximum(exponent, 0),
-            np.maximum(-exponent, 0),
-            multiplier / (1 + is_one),
-        )
-    )
+    finer = np.minimum(divisor.bit_length() - 1, 31 + exponent)
+    multiplier = (multiplier.astype(np.int64) >> is_one << finer) // divisor
+    parts = 2 ** np.maximum(exponent - finer, 0), np.maximum(finer - exponent, 0), multiplier
+    up, down, multiplier = (part.astype(np.int32)[()] for part in parts)
     return prim("rescale", x * up if np.any(up > 1) else x, multiplier, down)
 
 

@@ -56,7 +56,7 @@ class Panels:
             if not self.grouped:
                 body.reshape(depth, self.width)[:, :columns] = codes
                 continue
-            header[_SUMS] = codes.sum(0, np.int32) - depth * zero[own]
+            header[_SUMS] = codes.sum(0, np.int32)
             for at in range(GROUP):
                 rows = codes[at::GROUP]
                 body.reshape(-1, self.width, GROUP)[: len(rows), :columns, at] = rows

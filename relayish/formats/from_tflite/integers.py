@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from relayish import ops
+from relayish.formats.from_tflite import interpolated
 from relayish.formats.from_tflite.graphs import Handle, Importer, Node, Rule
 from relayish.formats.from_tflite.reading import Tensor
 from relayish.formats.importing import Traced
@@ -42,6 +43,9 @@ _RANGES = {
     "linear": (-math.inf, math.inf), "relu": (0, math.inf), "relu6": (0, 6),
     ("clip", -1.0, 1.0): (-1, 1),
 }  # fmt: skip
+_INTERPOLATED = {
+    "LOGISTIC": interpolated.logistic, "SOFTMAX": interpolated.softmax, "TANH": interpolated.tanh,
+}  # fmt: skip
 _AS_ACTIVATIONS = {"QUANTIZE": "linear", "RELU": "relu", "RELU6": "relu6"}
 
 
@@ -59,7 +63,7 @@ def to_codes(tensor: Tensor, held: Any) -> Any:
     return ops.astype(held, ty.int32) + grid(tensor)[1] if tensor.is_quantized else held
 
 
-def _nearest(x: Any, dtype: Any = np.float32) -> Any:
+def nearest(x: Any, dtype: Any = np.float32) -> Any:
     """Ties go away from zero."""
     size = ops.floor(ops.abs(x) + np.nextafter(dtype(0.5), dtype(0)))
     return ops.where(x < 0, -size, size)
@@ -133,13 +137,19 @@ def convert(node: Node, rule: Rule) -> Any:
         return results if plain else clamped(operator.outputs[0], results, node.activation)
     if kind in _ON_CODES or (kind in _MOVES and None in grids):
         return _on_codes(node, rule)
-    if kind in _EXACT and all(
-        t is None or t.is_quantized for t in (*operator.inputs[:2], *operator.outputs)
-    ):
+    ends = (*operator.inputs[: 1 + (kind == "MUL")], *operator.outputs)
+    if kind in _EXACT and all(t is None or t.is_quantized for t in ends):
         return _EXACT[kind](node, rule)
+    if kind in _INTERPOLATED and all(found and found[0] == dt.INT16 for found in grids):
+        if node.dtype == dt.INT16 and grid(out := operator.outputs[0]) == (2.0**-15, 0):
+            x, scale = _operand(node, 0)
+            return clamped(out, _INTERPOLATED[kind](x, scale * node.option("beta", 1)))
     if kind in _PRODUCTS and None not in grids and operator.outputs[0].is_quantized:
         return _product(node, rule)
+    return _on_real_values(node, rule)
 
+
+def _on_real_values(node: Node, rule: Rule) -> Any:
     def real(tensor: Tensor) -> Any:
         value = node.importer.read(tensor, node.values)
         return value * np.float32(grid(tensor)[0]) if tensor in node.importer.coded else value
@@ -147,7 +157,7 @@ def convert(node: Node, rule: Rule) -> Any:
     def rounded(tensor: Tensor, value: Traced) -> Any:
         if not tensor.is_quantized:
             return value
-        return clamped(tensor, _nearest(value / np.float32(grid(tensor)[0])))
+        return clamped(tensor, nearest(value / np.float32(grid(tensor)[0])))
 
     return _each(node, rule(_given(node, real, Node)), rounded)
 
@@ -198,7 +208,7 @@ def _product(node: Node, rule: Rule) -> Any:
         total = ops.astype(halves[0], ty.float64) * 256 + ops.astype(halves[1], ty.float64)
         total = total if offset is None else total + ops.astype(offset, ty.float64)
     if operator.kind == "FULLY_CONNECTED":
-        steps = _nearest(ops.astype(total, ty.float64) * factor, np.float64)
+        steps = nearest(ops.astype(total, ty.float64) * factor, np.float64)
         return clamped(out, steps, node.activation)
     if x.dtype != dt.INT16:
         return clamped(out, rescale(total, factor), node.activation)
@@ -236,11 +246,23 @@ def _average(node: Node, rule: Rule) -> Any:
     """It is the mean of the codes that is rounded away from zero."""
     (out,) = node.operator.outputs
     mean, zero = rule(_given(node, lambda tensor: held(node, tensor))), grid(out)[1]
-    return clamped(out, _nearest(mean + zero) - zero, node.activation)
+    return clamped(out, nearest(mean + zero) - zero, node.activation)
+
+
+def _total(node: Node, rule: Rule) -> Any:
+    (x, scale), (out,) = _operand(node, 0), node.operator.outputs
+    axes = {node.axis(axis, x.rank) for axis in node.ints(1, "axes")}
+    sizes = [x.dims[axis].value for axis in axes if node.operator.kind == "MEAN"]
+    if None in sizes or 0 in sizes:
+        return _on_real_values(node, rule)
+    total = ops.astype(ops.sum(x, tuple(axes), keepdims=bool(node.option("keepDims"))), ty.int32)
+    return clamped(out, rescale(total, scale / grid(out)[0], math.prod(filter(None, sizes))))
 
 
 _EXACT: dict[str, Callable[[Node, Rule], Any]] = {
     **dict.fromkeys((*_AS_ACTIVATIONS, "LEAKY_RELU"), _requantize),
     "AVERAGE_POOL_2D": _average,
+    "MEAN": _total,
     "MUL": _multiply,
+    "SUM": _total,
 }

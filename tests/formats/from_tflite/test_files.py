@@ -74,12 +74,12 @@ STORED = {
 
 
 @pytest.mark.parametrize("dtype", STORED)
-def test_weights_are_dequantized_with_one_notice(tmp_path, dtype):
+@pytest.mark.filterwarnings("error")
+def test_weights_stay_as_narrow_as_they_are_stored(tmp_path, dtype):
     stored, weight = STORED[dtype]
     path = dense(lambda g: g.op("DEQUANTIZE", stored(g))).save(tmp_path)
-    with pytest.warns(UserWarning, match=f"has {dtype} weights, which are dequantized") as seen:
-        result = ry.interpret(ry.load(path))(X)
-    assert len(seen) == 1 and seen[0].filename == __file__
+    result = ry.interpret(module := ry.load(path))(X)
+    assert dtype.replace("4", "8") in {str(array.dtype) for array in module.weights.values()}
     assert_same(result, X @ weight.astype(np.float32).T)
     assert_same(result, litert(path, X))
 
@@ -91,8 +91,7 @@ def test_a_quantized_embedding_is_only_weights(tmp_path):
     weight = quantized(g, STEPS, "int8", 0.5)
     g.op("GATHER", weight, g.input((2,), "int32"), options="Gather", gives=rows)
     path = g.returns(g.op("DEQUANTIZE", rows)).save(tmp_path)
-    with pytest.warns(UserWarning, match="int8 weights"):
-        assert_same(ry.interpret(ry.load(path))(tokens), litert(path, tokens))
+    assert_same(ry.interpret(ry.load(path))(tokens), litert(path, tokens))
 
 
 def test_weights_that_follow_the_flatbuffer(tmp_path):
@@ -112,14 +111,14 @@ def test_all_that_is_unsupported_is_named_at_once(tmp_path):
     unused.returns(unused.op("Unreached", unused.input()))
     x = g.op("MyOp", g.op("UNIQUE", g.input(dtype="string")))
     x = g.op("ADD", x, x, options="Add", fusedActivationFunction=SIGN_BIT)
-    x = g.op("QUANTIZE", x, gives=quantized(g, STEPS, "int8", 0.5))
+    x = g.op("QUANTIZE", x, gives=quantized(g, STEPS, "int8", SCALES))
     g.table.tensors[x].buffer = 0
     calls = {"thenSubgraphIndex": 1, "elseSubgraphIndex": 1}
     g.returns(g.op("IF", g.input((), "bool"), x, options="If", **calls))
     with pytest.raises(ry.Error) as caught:
         ry.load(g.save(tmp_path))
     (found,) = caught.value.diagnostics
-    names = "`MyOp`", "`FlexTensorListStack`", "UNIQUE", "SIGN_BIT", "string", "fully integer"
+    names = "`MyOp`", "`FlexTensorListStack`", "UNIQUE", "SIGN_BIT", "string", "each channel"
     assert all(name in found.message for name in names) and "Unreached" not in found.message
     assert "operator 0 of subgraph 1" in str(caught.value)
 

@@ -89,9 +89,20 @@ def test_mnist_lstm_reads_all_ten_digits(assets, run):
     assert_within(probs, arrays["probs"].reshape(10, 10))
 
 
-def test_the_integer_mnist_is_refused(assets):
-    with pytest.raises(ry.Error, match="fully integer"):
-        ry.load(assets / "models" / "mnist_lstm" / "trained_lstm_int8.tflite")
+@pytest.mark.parametrize(
+    "name", ["dtln_int8", "micro_speech_lstm", "mnist_lstm", "microwakeword", "mlperf_kws"]
+)
+def test_a_fully_integer_model_gives_the_bits_of_the_reference_kernels(assets, tmp_path, name):
+    paths = sorted((assets / "models" / name).glob("*.tflite"))
+    ry.save(ry.load(paths[-1]), tmp_path / "m.rly")
+    module, rng = ry.load(tmp_path / "m.rly"), np.random.default_rng(0)
+    assert any(weight.dtype == np.int8 for weight in module.weights.values())
+    graph = schema("ModelT").InitFromPackedBuf(paths[-1].read_bytes(), 0).subgraphs[0]
+    shape, compiled = graph.tensors[graph.inputs[0]].shape, ry.compile(module)
+    for run, spread in ((ry.interpret(module), 30), *((compiled, n) for n in (3, 10, 30, 80))):
+        x = rng.normal(0, spread, shape).clip(-128, 127).astype(np.int8)
+        expected = litert(paths[-1], x, kernels="BUILTIN_REF")
+        np.testing.assert_array_equal(run(x), expected, strict=True)
 
 
 @pytest.mark.parametrize(("number", "width"), [(1, 257), (2, 512)])
@@ -113,5 +124,5 @@ def test_dtln_with_int8_weights_is_the_float_model_of_those_weights(assets, tmp_
             tensor.type, tensor.quantization = 0, None
     (floats := tmp_path / "floats.tflite").write_bytes(packed(model, ".tflite"))
     args = np.abs(normal(1, 1, 257)), normal(1, 2, 128, 2)
-    with pytest.warns(UserWarning, match="int8 weights"):
+    with pytest.warns(UserWarning, match="integer weights"):
         assert_same(ry.interpret(ry.load(path))(*args), litert(floats, *args))

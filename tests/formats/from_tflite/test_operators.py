@@ -173,7 +173,7 @@ def test_an_operator_gives_what_litert_gives(tmp_path, kind, operands, fields):
 
 
 def test_every_plain_operator_has_a_case():
-    elsewhere = {*control.RULES, *recurrent.RULES, "DEQUANTIZE", "RMS_NORM"}
+    elsewhere = {*control.RULES, *recurrent.RULES, "DEQUANTIZE", "QUANTIZE", "RMS_NORM"}
     assert {found.id for found in CASES} == RULES.keys() - elsewhere
 
 

@@ -91,10 +91,10 @@ class Graph:
         return path
 
 
-def litert(path, *args):
+def litert(path, *args, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"):
     """One call on a fresh interpreter, with inputs and outputs in the subgraph's order."""
-    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    interpreter = Interpreter(model_content=path.read_bytes(), experimental_op_resolver_type=plain)
+    kind = OpResolverType[kernels]
+    interpreter = Interpreter(model_content=path.read_bytes(), experimental_op_resolver_type=kind)
     inputs = [found["index"] for found in interpreter.get_input_details()]
     for index, arg in zip(inputs, args, strict=True):
         interpreter.resize_tensor_input(index, np.shape(arg))
