@@ -20,13 +20,16 @@ import numpy as np
 import torch
 
 from relayish import ops
+from relayish.formats.from_torch.quantized import stored_of
 from relayish.formats.importing import Builder, Traced
 from relayish.ir import dtypes as dt
 
 DTYPES = {
     torch.float32: dt.FLOAT32, torch.float64: dt.FLOAT64, torch.int32: dt.INT32,
-    torch.int64: dt.INT64, torch.bool: dt.BOOL,
+    torch.int64: dt.INT64, torch.bool: dt.BOOL, torch.float16: dt.FLOAT32,
+    torch.bfloat16: dt.FLOAT32,
 }  # fmt: skip
+HALVES = {torch.float16: dt.FLOAT16, torch.bfloat16: dt.BFLOAT16}
 
 
 class Refused(Exception):
@@ -46,9 +49,7 @@ def element_of(tensor: Any) -> str:
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
         raise Refused("sparse, nested and meta tensors are not supported")
     if tensor.dtype not in DTYPES:
-        hint = "the dtypes are float32, float64, int32, int64 and bool"
-        if tensor.is_floating_point():
-            hint = "convert the module and the example with .float()"
+        hint = "the dtypes are float16, bfloat16, float32, float64, int32, int64 and bool"
         raise Refused(f"{tensor.dtype} is not supported", hint, "dtype-mismatch")
     return DTYPES[tensor.dtype]
 
@@ -166,13 +167,19 @@ class Aliases:
         if not slot.traced:
             if slot.copy is None or slot.copy[0] != writes:
                 element_of(tensor := slot.contents())
-                array = np.array(tensor.numpy(force=True), order="C")
-                slot.copy = writes, self.b.constant(array, slot.name)
+                slot.copy = writes, self._constant(tensor, slot.name)
             return slot.copy[1]
         if slot.value is not None and slot.writes == writes:
             return slot.value
         assert slot.parent is not None
         return _derive(slot, self.read(slot.parent))
+
+    def _constant(self, tensor: Any, name: str) -> Traced:
+        if stored := stored_of(tensor):
+            return self.b.constant(stored, name)
+        bits = tensor.detach().view(torch.int16) if tensor.dtype in HALVES else tensor
+        array = np.array(bits.numpy(force=True), order="C")
+        return self.b.stored(array if bits is tensor else array.view(HALVES[tensor.dtype].numpy), name)
 
     def write(self, slot: Slot, new: Traced, before: Traced) -> None:
         """`before` is what the owner of the memory held."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,8 +16,11 @@ from relayish.formats.from_torch.aliases import Refused, element_of
 from relayish.formats.from_torch.nesting import fields_of
 from relayish.formats.from_torch.scalars import DTYPES, Scalar, as_dtype, scalar
 from relayish.formats.from_torch.tracer import Tracer
+from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
+from relayish.ir.arrays import as_array
 from relayish.ir.data import Record
+from relayish.ops.quantization import rounded_to
 
 
 def bind(forward: Any, example: Any) -> inspect.BoundArguments:
@@ -87,7 +91,7 @@ def for_model(bound: inspect.BoundArguments, floats: Any) -> list[Any]:
         if (parts := _parts(name, example)) is not None:
             items = {key: converted(*part) for key, part in parts.items()}
             return tuple(items.values()) if fields_of(example) is None else Record(**items)
-        return example if type(example) in DTYPES else _tensor(example, floats).numpy(force=True)
+        return example if type(example) in DTYPES else as_array(_tensor(example, floats))
 
     inputs: list[Any] = []
     _each(bound, lambda name, x: None if _is_baked(x) else inputs.append(converted(name, x)))
@@ -179,15 +183,24 @@ def _rebuilt(container: Any, changed: dict[Any, Any]) -> Any:
 
 def result_of(tracer: Tracer, returned: Any) -> Any:
     """A record leaves None out. In a tuple it becomes `()`, so that the rest keep their places."""
-    if (fields := fields_of(returned)) is not None:
-        return Record(**{k: result_of(tracer, v) for k, v in fields.items() if v is not None})
-    if isinstance(returned, tuple | list) or returned is None:
-        return tuple(result_of(tracer, item) for item in returned or ())
-    if isinstance(returned, torch.Tensor | Scalar):
-        return tracer.operand(returned)
-    if type(returned) in DTYPES:
-        return as_dtype(tracer.b, returned, DTYPES[type(returned)])
-    raise _not_a_result(f"a {type(returned).__name__}")
+    positions = itertools.count()
+
+    def result(part: Any) -> Any:
+        if (fields := fields_of(part)) is not None:
+            return Record(**{k: result(v) for k, v in fields.items() if v is not None})
+        if isinstance(part, tuple | list) or part is None:
+            return tuple(map(result, part or ()))
+        position = next(positions)
+        if isinstance(part, torch.Tensor) and part.dtype == torch.float16:
+            tracer.b.narrow_outputs[position] = dt.FLOAT16
+            return rounded_to(tracer.operand(part), dt.FLOAT16)
+        if isinstance(part, torch.Tensor | Scalar):
+            return tracer.operand(part)
+        if type(part) in DTYPES:
+            return as_dtype(tracer.b, part, DTYPES[type(part)])
+        raise _not_a_result(f"a {type(part).__name__}")
+
+    return result(returned)
 
 
 def _not_a_result(what: str) -> Error:

@@ -22,7 +22,7 @@ Results = dict[str, np.ndarray]
 """Each tensor and number in a result, by its path."""
 
 _RELATIVE, _ABSOLUTE = 1e-4, 1e-6
-_NUDGE = 32
+_NUDGES = {torch.float16: 2, torch.bfloat16: 2, torch.float32: 32, torch.float64: 32}
 """In units of the last place."""
 _TRIALS = 12
 _MARGIN = 16
@@ -113,14 +113,13 @@ class _Nudged(TorchDispatchMode):
         return False
 
     def _nudged(self, x: Any) -> Any:
-        if not isinstance(x, torch.Tensor) or x.dtype not in (torch.float32, torch.float64):
+        if not isinstance(x, torch.Tensor) or x.dtype not in _NUDGES:
             return x
         if x.layout != torch.strided:
             return x
         noise = torch.empty_like(x, device="cpu").uniform_(-1, 1, generator=self.chance)
-        return (
-            noise.to(x.device).mul_(self.sign * _NUDGE * torch.finfo(x.dtype).eps).add_(1).mul_(x)
-        )
+        size = self.sign * _NUDGES[x.dtype] * torch.finfo(x.dtype).eps
+        return noise.to(x.device).mul_(size).add_(1).mul_(x)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.overloadpacket.__name__, kwargs or {}

@@ -19,11 +19,15 @@ from relayish.driver.interpreted import Interpreted
 from relayish.formats.from_torch import arguments, comparison, control, places, state, syntax
 from relayish.formats.from_torch.guards import Findings
 from relayish.formats.from_torch.nesting import leaves
+from relayish.formats.from_torch.quantized import standing_in
 from relayish.formats.from_torch.scalars import Scalar
 from relayish.formats.from_torch.tracer import Tracer
 from relayish.formats.importing import Builder, notice
+from relayish.ir import dtypes as dt
+from relayish.ir import walk
 from relayish.ir.module import Module, program_in
 from relayish.ir.spelling import identifier
+from relayish.passes.quantization.narrow import narrow
 
 _ONE_AT_A_TIME = threading.RLock()  # A trace sets flags on the module, and on torch.
 
@@ -40,8 +44,13 @@ class _Trace:
 def convert(module: Any, example: Any) -> Module:
     module = getattr(module, "_orig_mod", module)  # what torch.compile wrapped
     _check(module)
-    bound = arguments.bind(module.forward, example)
-    with _ONE_AT_A_TIME, _evaluating(module), control.uncompiled():
+    with (
+        _ONE_AT_A_TIME,
+        standing_in(module) as module,
+        _evaluating(module),
+        control.uncompiled(),
+    ):
+        bound = arguments.bind(module.forward, example)
         with _shadowed_builtins(module):
             try:
                 trace, run = _settled(module, bound, named=True)
@@ -59,7 +68,14 @@ def convert(module: Any, example: Any) -> Module:
             f"`forward` assigns {', '.join(f'`self.{name}`' for name in kept)}, but an imported "
             "model keeps nothing between calls: each starts from the module as it is now"
         )
-    return trace.model
+    return _rounding(trace.model)
+
+
+def _rounding(model: Module) -> Module:
+    """Products with a dynamically quantized weight round their other operand, as torch's do."""
+    weights = list(walk.weights(program := program_in(model)))
+    others = {x for x in weights if not x.quantized or x.quantized.stored != dt.INT8}
+    return model if len(others) == len(weights) else Module(narrow(program, "int8", others))
 
 
 def _settled(module: Any, bound: inspect.BoundArguments, named: bool) -> tuple[_Trace, Interpreted]:
@@ -124,9 +140,6 @@ def _check(module: Any) -> None:
         if isinstance(part, torch.jit.ScriptModule):
             hint = "import the Python module that it came from, or export it to ONNX"
             raise error("bad-argument", f"{what} is TorchScript, which cannot be traced", hint=hint)
-        if type(part).__module__.startswith("torch.ao.nn.quantized"):
-            hint = "import the module from before it was quantized"
-            raise error("unsupported-operator", f"{what} is quantized", hint=hint)
         if any(map(torch.nn.parameter.is_lazy, part.parameters(recurse=False))):
             raise error("bad-argument", f"{what} has no weights yet", hint="call the module once")
 
@@ -250,5 +263,5 @@ def _trace(module: Any, bound: inspect.BoundArguments, known: Findings, named: b
 def _with_examples(model: Module, shapes: list[tuple[int, ...]]) -> Module:
     """An exporter that needs fixed sizes takes the example's, unless it is given others."""
     program = program_in(model)
-    main = replace(program.main, attrs={"examples": tuple(shapes)})
+    main = replace(program.main, attrs={**program.main.attrs, "examples": tuple(shapes)})
     return Module(replace(program, functions={**program.functions, program.entry: main}))

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 
 from relayish import ops
-from relayish.formats.from_torch.aliases import DTYPES
+from relayish.formats.from_torch.aliases import DTYPES, HALVES
 from relayish.formats.from_torch.rules.call import RULES, Call, Operand, rule
 from relayish.formats.from_torch.scalars import Scalar
 from relayish.formats.importing import Traced
 from relayish.ir import dtypes as dt
+from relayish.ops.quantization import rounded_to
 from relayish.nn.activations import ACTIVATIONS
 from relayish.ops.differential import clamp, root
 
@@ -296,8 +297,11 @@ def _glu(c: Call, x: Traced, dim: int = -1) -> Any:
 
 
 @rule("to type type_as float double int long bool half bfloat16 byte char short")
-def _to(c: Call, x: Traced, *target: Any, **named: Any) -> Any:
-    """The tracer casts each result to the dtype that torch gave it."""
+def _to(c: Call, x: Operand, *target: Any, **named: Any) -> Any:
+    """The tracer casts each result to the dtype that torch gave it, as the model holds that."""
+    half = HALVES.get(getattr(c.result, "dtype", None))
+    if half and c.result.dtype != x.example.dtype:
+        return rounded_to(c.cast(x), half)
     return x if isinstance(c.result, torch.Tensor) else ()
 
 
