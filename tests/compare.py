@@ -13,6 +13,7 @@ from relayish.interp.machine import Machine
 from relayish.ir.data import fields_of
 from relayish.passes import manager, pipeline
 from relayish.passes.notes import Notes
+from relayish.runtime.artefact import Interface
 from relayish.runtime.native import Native
 from relayish.typeinfer.entry import check
 
@@ -42,9 +43,9 @@ def unoptimised(f, *args):
     """Native code after only the passes that the backend needs."""
     general = attempts(*Binding(f).bind_types(args, {}), GENERAL)
     model, _ = checked = next(filter(None, (one._replace(to_run=True).check() for one in general)))
-    native = Native(
-        Lowered(manager.run(checked.core(), pipeline.required()), None, "", host(), 1).artefact()
-    )
+    program = manager.run(checked.core(), pipeline.required())
+    interface = Interface(checked.signature(), None, tuple(model.names), ())
+    native = Native(Lowered(program, interface, "", host(), 1).artefact())
     return native_runners(native, model, model.names)(native.artefact.result)(args)
 
 

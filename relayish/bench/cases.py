@@ -12,11 +12,15 @@ import numpy as np
 
 import relayish as ry
 from relayish.bench.peers import Job
+from relayish.boundary import ports
 from relayish.diagnostics import error
 from relayish.driver.model import is_type
+from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
+from relayish.ir import walk
 from relayish.ir.data import fields_of, record_items
 from relayish.ir.lists import element_of
+from relayish.ir.module import program_in
 from relayish.loading.models import Subject, given_inputs
 from relayish.typeinfer.solver import default_dtype
 from relayish.workloads import Workload
@@ -24,6 +28,8 @@ from relayish.workloads.create import Values, with_options
 from relayish.workloads.samples import sample_inputs
 
 _FILE_TOLERANCE = 1e-4
+_NARROW_TOLERANCES = {8: 1e-1, 16: 1e-2}
+"""By the bits of the weights. Engines round activations at different places."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,8 @@ class Case:
     variants: Mapping[str, Workload] = field(default_factory=dict)
     """The same computation, written in other ways."""
     tolerance: float = 1e-5
+    wide: Case | None = None
+    """The model before it was quantized. It gives the right answers, and is the default peer."""
 
 
 def plain(value: Any) -> Any:
@@ -95,22 +103,47 @@ def of_model(
     if path and not params and path.suffix.lower() != ".rly":
         return of_file(model.name, path, module, examples)
     build = functools.partial(ry.parse, str(module), module.weights)
-    return Case(model.name, _shapes(names, examples[0]), module, params, examples, build)
+    shapes, tolerance = _shapes(names, examples[0]), _tolerance(module, Case.tolerance)
+    return Case(model.name, shapes, module, params, examples, build, tolerance=tolerance)
+
+
+def _tolerance(module: ry.Module, usual: float) -> float:
+    stored = (x.quantized.stored for x in walk.weights(program_in(module)) if x.quantized)
+    return _NARROW_TOLERANCES.get(min((dtype.bits for dtype in stored), default=0), usual)
+
+
+def quantized(wide: Case, scheme: str) -> Case:
+    module = ry.quantize(
+        ry.Module(wide.module, wide.params) if wide.params else wide.module, scheme
+    )
+    build = functools.partial(ry.parse, str(module), module.weights)
+    name, tolerance = f"{wide.name}, {scheme}", _tolerance(module, wide.tolerance)
+    return Case(name, wide.sizes, module, {}, wide.examples, build, tolerance=tolerance, wide=wide)
 
 
 def of_file(name: str, path: Path, module: ry.Module, examples: Sequence[tuple[Any, ...]]) -> Case:
     """An imported file. Every engine starts from the file, and takes the dtypes that it names."""
-    types = ry.infer(module, *examples[0]).params
+    inner = ry.infer(module, *examples[0]).params
+    types = ports.outer_inputs(program_in(module), module.inputs, inner)
     examples = [tuple(map(_exactly, example, types)) for example in examples]
     path = path.resolve()
     job = {"model": "file", "path": str(path), "format": path.suffix.lower(), "examples": examples}
     shapes, build = _shapes(module.inputs, examples[0]), functools.partial(ry.load, path)
-    return Case(name, shapes, module, {}, examples, build, job, tolerance=_FILE_TOLERANCE)
+    return Case(
+        name,
+        shapes,
+        module,
+        {},
+        examples,
+        build,
+        job,
+        tolerance=_tolerance(module, _FILE_TOLERANCE),
+    )
 
 
 def _exactly(value: Any, type_: ty.Type) -> Any:
     if isinstance(type_, ty.TensorType):
-        return np.asarray(value, default_dtype(type_.dtype).dtype, order="C")
+        return np.asarray(value, dt.of(default_dtype(type_.dtype).name).numpy, order="C")
     element = element_of(type_)
     return value if element is None else [_exactly(item, element) for item in value]
 

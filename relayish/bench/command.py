@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import math
+import os
 import sys
 import zipfile
 from collections.abc import Callable, Sequence
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from relayish.bench.results import Report
 
 Resolve = Callable[[str], Any]
+_SUITES = ("layers", "spellings", "threads", "published", "quantized", "start", "growth")
 _SHORTCUTS = ("steps", "batch", "input", "hidden")
 
 
@@ -56,6 +59,13 @@ def add_seeding(parser: Any, seed: int | None) -> None:
     add("--seed", type=at_least(0), default=seed, metavar="N", help="for what is seeded")
 
 
+def add_quantize(parser: Any) -> None:
+    from relayish.passes.quantization.narrow import SCHEMES
+
+    purpose = f"narrow the weights first: {', '.join(SCHEMES)}"
+    parser.add_argument("--quantize", choices=SCHEMES, metavar="SCHEME", help=purpose)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "models", nargs="*", metavar="MODEL",
@@ -63,10 +73,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "then any inputs of your own model, as NAME=INPUT",
     )  # fmt: skip
     parser.add_argument(
-        "--suite", choices=["layers", "spellings", "threads", "published", "start", "growth"],
+        "--suite", choices=_SUITES,
         help="an LSTM at many sizes, and softmax; an LSTM written in six ways, and an invented "
-        "cell; several threads against one; published model files; start-up and memory; "
-        "ten times the work",
+        "cell; several threads against one; published model files; int8 and float16; start-up and "
+        "memory; ten times the work",
     )  # fmt: skip
     parser.add_argument(
         "--train", action="store_true",
@@ -82,6 +92,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--assets", type=as_path, metavar="FOLDER", help="the published models (or RELAYISH_ASSETS)"
     )
     add("--treebank", type=as_path, metavar="FILE", help="s-expression trees for tree_lstm")
+    add_quantize(group)
     add("--args", type=as_path, metavar="FILE.npz", help="your own model's arguments, by name")
 
     add = parser.add_argument_group("how to measure").add_argument
@@ -192,8 +203,10 @@ def _cases(args: argparse.Namespace, resolve: Resolve) -> list[Case]:
         raise error("bad-argument", "--train times models or workloads, and not a --suite")
     if args.treebank and "tree_lstm" not in names:
         raise error("bad-argument", "--treebank is for the tree_lstm workload")
-    if args.assets and args.suite not in ("published", "start"):
-        raise error("bad-argument", "--assets is for --suite published, or start")
+    if args.assets and args.suite not in ("published", "quantized", "start"):
+        raise error("bad-argument", "--assets is for --suite published, quantized or start")
+    if args.quantize and (args.train or args.suite):
+        raise error("bad-argument", "--quantize is for models and workloads, as they infer")
     if args.args and not own_model:
         raise error("bad-argument", "--args is for a model of your own: a workload has its inputs")
 
@@ -209,12 +222,14 @@ def _cases(args: argparse.Namespace, resolve: Resolve) -> list[Case]:
             its = {size: value for size, value in sizes.items() if size not in known}
             model, arrays = resolve(spec), _arrays(args.args)
             found.append(cases.of_model(model, its, arrays, args.seed, "--args FILE.npz"))
+    found = [cases.quantized(case, args.quantize) for case in found] if args.quantize else found
     return list(map(training.of_case, found)) if args.train else found + _suite(args)
 
 
 def _suite(args: argparse.Namespace) -> list[Case]:
-    from relayish.bench import cases, published, spellings, starting, suite
+    from relayish.bench import cases, published, quantized, spellings, starting, suite
 
+    say = functools.partial(print, file=sys.stderr)
     match args.suite:
         case "layers" | "threads":
             return list(map(cases.of_workload, getattr(suite, args.suite)(args.seed)))
@@ -224,8 +239,13 @@ def _suite(args: argparse.Namespace) -> list[Case]:
             return list(starting.growth(args.seed))
         case "published" | "start":
             make = published.published if args.suite == "published" else starting.start
-            folder = published.folder_of(args.assets)
-            return list(make(folder, args.seed, lambda s: print(s, file=sys.stderr)))
+            return list(make(published.folder_of(args.assets), args.seed, say))
+        case "quantized":
+            if not args.assets and not os.environ.get("RELAYISH_ASSETS"):
+                say("skipped: the model files, which need --assets FOLDER")
+                return list(quantized.cells(args.seed))
+            folder = published.folder_of(args.assets, [name for name, _ in quantized.FILES])
+            return [*quantized.cells(args.seed), *quantized.files(folder, args.seed, say)]
     return []
 
 

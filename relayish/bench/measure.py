@@ -52,10 +52,21 @@ def measure(
                 progress(done, f"{name}: {doing}")
 
             run.report.results.append(run.case(case, say))
+        if any(map(_multiplies_bytes, cases)):
+            from relayish.backend.kernels.dot import instructions
+            from relayish.backend.target import host
+
+            run.report.instructions = instructions(host())
         if any(result.flops and result.own.median for result in run.report.results):
             progress(len(cases), "measuring the machine's peak")
             run.report.peak_flops = _peak(settings.threads)
         return run.report
+
+
+def _multiplies_bytes(case: Case) -> bool:
+    return any(
+        array.dtype.itemsize == 1 and array.ndim > 1 for array in case.module.weights.values()
+    )
 
 
 def processor() -> str:
@@ -112,7 +123,8 @@ class Run:
 
     def case(self, case: Case, say: Callable[[str], None]) -> Result:
         say("interpreting")
-        expected, flops = reference.interpret(case.module, case.params, case.examples)
+        exact = case.wide or case
+        expected, flops = reference.interpret(exact.module, exact.params, case.examples)
         result = Result(case.name, case.sizes, flops, [])
         tolerance = self.settings.tolerance or case.tolerance
         with contextlib.ExitStack() as cleanup:
@@ -124,7 +136,9 @@ class Run:
                 with _recording(entry):
                     worker = self.loaded(engine, job, entry, cleanup)
                     outputs = worker.ask("outputs")
-                    entry.error, problem = reference.compare(outputs, expected, tolerance)
+                    entry.error, problem = reference.compare(
+                        outputs, expected, tolerance, bool(case.wide)
+                    )
                     if problem:
                         raise Refused("wrong", problem)
                     ready.append((worker, entry))
@@ -135,6 +149,9 @@ class Run:
             self.rounds(ready)
         if case.variants:
             result.note = _spread_of_spellings(result)
+        elif case.wide:
+            errors = (f"{e.engine} {e.error:.1e}" for e in result.entries if e.median and e.error)
+            result.note = f"Largest error against float32: {'; '.join(errors) or 'none'}."
         elif result.fastest_peer is None:
             result.note = _NO_PEER_RAN if case.peer_job else _NO_PEER
         return result
@@ -145,6 +162,9 @@ class Run:
         if self.settings.scaling:
             yield own.ONE_THREAD, job, Entry(own.ONE_THREAD.name)
             return
+        if case.wide and not case.peer_job:
+            job = own.make_job(case.wide.build, case.wide.params, case.examples)
+            yield own.FLOAT32, job, Entry(own.FLOAT32.name)
         for name, variant in case.variants.items():
             assert variant._build is not None
             engine = replace(own.ENGINE, name=f"{own.ENGINE.name}: {name}")

@@ -17,6 +17,7 @@ from relayish.ir.data import fields_of
 
 ENGINE = Engine(OWN, __name__, caches=True)
 ONE_THREAD = Engine(f"{OWN}, 1 thread", __name__, caches=True, threads=1)
+FLOAT32 = Engine(f"{OWN}, float32", __name__, caches=True)
 RUNS_ON_LOAD = True
 """`load` has to see a result, so the worker need not make a first call of its own."""
 

@@ -34,15 +34,15 @@ ROWS: tuple[tuple[str, Shape, Sequence[Shape], Sequence[np.ndarray]], ...] = (
 )
 
 
-def folder_of(given: Path | None) -> Path:
+def folder_of(given: Path | None, names: Sequence[str] = tuple(row[0] for row in ROWS)) -> Path:
     """The folder that holds `silero`, `dtln` and the rest, itself or under `models`."""
     named = given or os.environ.get("RELAYISH_ASSETS")
-    notes = [f"the files are {', '.join(row[0] for row in ROWS)}"]
+    notes = [f"the files are {', '.join(dict.fromkeys(names))}"]
     if not named:
         message, hint = "this suite needs a folder of models", "pass --assets FOLDER"
         raise error("bad-argument", message, hint=f"{hint}, or set RELAYISH_ASSETS", notes=notes)
     for folder in (Path(named, "models"), Path(named)):
-        if any((folder / row[0]).is_file() for row in ROWS):
+        if any((folder / name).is_file() for name in names):
             return folder
     raise error("bad-file", f"{named} holds none of the published models", notes=notes)
 

@@ -11,6 +11,7 @@ import numpy as np
 from relayish.bench.own import arrays
 from relayish.driver.interpreted import Interpreted
 from relayish.interp.machine import Machine, Observer
+from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.ops.record import REGISTRY, Family
 
@@ -47,11 +48,13 @@ def interpret(module: Any, params: Any, examples: Sequence[Any]) -> tuple[Output
     return outputs, run.counter.flops / len(examples)
 
 
-def compare(got: Outputs, expected: Outputs, tolerance: float) -> tuple[float | None, str]:
+def compare(
+    got: Outputs, expected: Outputs, tolerance: float, floats_only: bool = False
+) -> tuple[float | None, str]:
     """The largest difference, and what is wrong, if anything is.
 
     A difference is absolute, or relative to an output's largest magnitude where that is above 1.
-    Integers must be equal, and so must NaNs and infinities.
+    Integers must be equal, or if narrow a step apart, and NaNs and infinities must be equal too.
     """
     worst = 0.0
     for ours, theirs in zip(got, expected, strict=True):
@@ -60,7 +63,12 @@ def compare(got: Outputs, expected: Outputs, tolerance: float) -> tuple[float | 
         for number, (actual, right) in enumerate(zip(map(np.asarray, ours), theirs, strict=True)):
             if actual.shape != right.shape:
                 return None, f"output {number} has shape {actual.shape}, not {right.shape}"
-            close = np.isfinite(right) & (right.dtype.kind == "f")
+            is_float = dt.of(right.dtype).is_float
+            if not is_float and floats_only:
+                continue
+            if not is_float and right.dtype.name in dt.NARROW:
+                actual = np.where(abs(actual.astype(np.int64) - right) <= 1, right, actual)
+            close = np.isfinite(right) & is_float
             if not np.array_equal(actual[~close], right[~close], equal_nan=True):
                 return None, f"output {number} differs where it must be equal"
             wanted = right[close].astype(np.float64)

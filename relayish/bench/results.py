@@ -82,6 +82,8 @@ class Report:
     threads: int
     rounds: int
     peak_flops: float | None = None
+    instructions: str | None = None
+    """Those of relayish's integer products, if any model has them."""
     versions: dict[str, str] = field(default_factory=dict)
     results: list[Result] = field(default_factory=list)
 

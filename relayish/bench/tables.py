@@ -50,6 +50,7 @@ def _has_starts(report: Report) -> bool:
 
 def conditions(report: Report) -> str:
     peak = f"; measured peak {report.peak_flops / 1e9:.0f} GFLOP/s" if report.peak_flops else ""
+    peak += f"; integer products by {report.instructions}" if report.instructions else ""
     versions = ", ".join(f"{name} {version}" for name, version in report.versions.items())
     return (
         f"{report.processor}, {report.threads} thread{'s' * (report.threads != 1)}, "

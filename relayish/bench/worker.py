@@ -5,7 +5,8 @@ memory are its own. Requests and replies are pickles of plain values, on standar
 
 An engine is a module with `version()`, `load(job, threads, cache)`, which gives a function and the
 argument tuples to call it on, and optionally `export(job)`, for work that a user would do once,
-ahead of time, and `arrays(result)`, which flattens a result.
+ahead of time, and `arrays(result)`, which flattens a result. If the function has an attribute
+`checked`, that gives the outputs to compare.
 """
 
 from __future__ import annotations
@@ -50,7 +51,8 @@ class Session:
 
     def outputs(self) -> list[list[Any]]:
         flatten = getattr(self._engine, "arrays", lambda r: r if isinstance(r, tuple) else (r,))
-        return [list(flatten(self._function(*example))) for example in self._examples]
+        function = getattr(self._function, "checked", self._function)
+        return [list(flatten(function(*example))) for example in self._examples]
 
     def time(self, passes: int) -> tuple[float, float]:
         """Seconds a call, by the clock and of processor time, over `passes` of the examples."""

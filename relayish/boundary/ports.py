@@ -47,9 +47,13 @@ def outer_result(source: ir.Program, type_: ty.Type) -> ty.Type:
 
 
 def narrow_dtype(type_: ty.Type) -> dt.Element | None:
-    return (
-        type_.element if isinstance(type_, ty.TensorType) and type_.element in dt.NARROW else None
-    )
+    return _element(type_) if _element(type_) in dt.NARROW else None
+
+
+def _element(type_: ty.Type) -> dt.Element | None:
+    if isinstance(type_, ty.TensorType) and isinstance(type_.dtype, ty.DType):
+        return type_.element
+    return None
 
 
 def _listed(source: ir.Program, attribute: str) -> dict[Any, Any]:
@@ -62,6 +66,10 @@ def _listed(source: ir.Program, attribute: str) -> dict[Any, Any]:
 
 def narrowed(type_: ty.Type, dtype: Any) -> ty.Type:
     """The type with this dtype, if that is a narrow one which it would hold."""
-    if isinstance(type_, ty.TensorType) and dtype in dt.NARROW and held_in(dtype) == type_.element:
-        return ty.tensor(type_.shape, dt.of(dtype))
+    if (
+        isinstance(type_, ty.TensorType)
+        and dtype in dt.NARROW
+        and held_in(dtype) == _element(type_)
+    ):
+        return ty.TensorType(type_.extent, ty.tensor((), dt.of(dtype)).dtype)
     return type_

@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import relayish as ry
+from relayish.bench.command import add_quantize
 from relayish.cli.arrays import read_arrays
 from relayish.diagnostics import error
 from relayish.ir import types as ty
 from relayish.ir.data import as_type
-from relayish.loading.models import Subject
+from relayish.loading.models import Subject, quantized
 from relayish.storage.files import as_path
 
 Resolve = Callable[[str], Subject]
@@ -46,6 +47,7 @@ def add_inputs(parser: argparse.ArgumentParser, types: bool) -> None:
     parser.add_argument(
         "--params", metavar="FILE", help="weights to bind by name: a .npz or .safetensors file"
     )
+    add_quantize(parser)
 
 
 def find_model(args: argparse.Namespace, resolve: Resolve, types: bool) -> Subject:
@@ -57,7 +59,8 @@ def find_model(args: argparse.Namespace, resolve: Resolve, types: bool) -> Subje
         if not isinstance(weights, dict):
             raise error("bad-file", f"{args.params} has no names", hint="write it with np.savez")
         subject = replace(subject, params={**subject.params, **_nested(subject, weights)})
-    return with_inputs(subject, args.inputs, types) if args.inputs else subject
+    subject = with_inputs(subject, args.inputs, types) if args.inputs else subject
+    return quantized(subject, args.quantize) if args.quantize else subject
 
 
 def with_inputs(subject: Subject, words: Sequence[str], types: bool) -> Subject:

@@ -54,7 +54,7 @@ def run(args: argparse.Namespace, resolve: Resolve) -> int:
 def _subjects(args: argparse.Namespace, resolve: Resolve) -> list[models.Subject]:
     """A Python file by itself stands for all the models that it defines."""
     found = models.python_file(args.model)
-    if found is None or found[1] or args.inputs or args.params:
+    if found is None or found[1] or args.inputs or args.params or args.quantize:
         return [find_model(args, resolve, types=True)]
     with contextlib.redirect_stdout(sys.stderr):
         space = run_file(found[0])

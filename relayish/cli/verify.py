@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 from dataclasses import asdict
 from typing import Any
 
@@ -13,7 +14,7 @@ from relayish.bench.tables import duration
 from relayish.cli.arguments import Resolve, add_model, find_model
 from relayish.display.values import summary
 from relayish.loading.models import given_inputs
-from relayish.verify.verdict import Verdict, verify
+from relayish.verify.verdict import Verdict, verify, verify_quantized
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,10 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, resolve: Resolve) -> int:
+    scheme, args.quantize = args.quantize, None
     subject = find_model(args, resolve, types=True)
     case = cases.of_model(subject, dict(args.size or ()), {}, args.seed)
     settings = Settings(args.threads, args.rounds, tolerance=args.tolerance, startup=False)
-    verdict = verify(case, subject.output_names, settings)
+    if scheme:
+        verdict = verify_quantized(cases.quantized(case, scheme), subject.output_names, settings)
+    else:
+        verdict = verify(case, subject.output_names, settings)
     if args.json:
         print(json.dumps(_as_json(verdict), indent=2))
         return int(not verdict.ok)
@@ -54,7 +59,13 @@ def _lines(verdict: Verdict, threads: int) -> list[str]:
         times = ", ".join(f"{entry.engine} {duration(entry.median)}" for entry in verdict.entries)
         ratio = f": {verdict.ratio:.2f}x as fast" if verdict.ratio else ""
         lines.append(f"speed, on {threads} thread{'s' * (threads != 1)}: {times}{ratio}")
+    if verdict.weight_bytes:
+        before, after = verdict.weight_bytes
+        share = f"{after / max(before, 1):.0%} of the size"
+        lines.append(f"weights: {after:,} bytes, from {before:,}: {share}")
     lines += [f"note: {note}" for note in verdict.notes]
+    if verdict.ok and math.isinf(verdict.tolerance):
+        return [*lines, f"ok: errors are against {verdict.against}; --tolerance sets a limit"]
     outcome = "ok: relayish matches" if verdict.ok else "failed: relayish does not match"
     return [*lines, f"{outcome} {verdict.against} to {verdict.tolerance:g}"]
 
@@ -63,9 +74,9 @@ def _as_json(verdict: Verdict) -> dict[str, Any]:
     return {
         "ok": verdict.ok,
         "against": verdict.against,
-        "tolerance": verdict.tolerance,
+        "tolerance": None if math.isinf(verdict.tolerance) else verdict.tolerance,
         "outputs": [asdict(output) for output in verdict.outputs],
         "seconds": {entry.engine: entry.median for entry in verdict.entries},
         "ratio": verdict.ratio,
         "notes": verdict.notes,
-    }
+    } | ({"weight_bytes": verdict.weight_bytes} if verdict.weight_bytes else {})

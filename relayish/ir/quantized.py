@@ -18,7 +18,7 @@ from relayish.ir import dtypes as dt
 from relayish.ir import frozen
 
 PARTS = ("scale", "zero")
-_FEWEST_PER_SCALE = 4  # with more scales than this allows, float32 is no larger
+FEWEST_PER_SCALE = 4  # with more scales than this allows, float32 is no larger
 
 
 @immutable(slots=True, eq=False)
@@ -153,7 +153,7 @@ def rearranged(move: Callable[[Any], Any], source: Any) -> Any:
     def made(codes: Any, scale: Any, zero: Any) -> Any:
         result = quantized(codes, scale, zero, given[0].rounds)
         most = max((part.size for part in result.parts.values()), default=1)
-        small = result.ndim and most * _FEWEST_PER_SCALE <= result.size
+        small = result.ndim and most * FEWEST_PER_SCALE <= result.size
         return result if small else replace(result, codes=np.asarray(codes)).widened()[()]
 
     codes, *others = moved("codes"), moved("scale"), moved("zero", np.int32(0))

@@ -60,6 +60,18 @@ def seeded(subject: Subject, sizes: Mapping[str, int] | None = None, seed: int =
     return replace(subject, module=module, params=params, inputs=(*values.values(),), keywords={})
 
 
+def quantized(subject: Subject, scheme: str) -> Subject:
+    from relayish.transforms.quantization import quantize
+    from relayish.workloads.create import with_options
+
+    module, given = with_options(subject.module, {**subject.params, **given_inputs(subject)})
+    params = {name: given.pop(name) for name in subject.params if name in given}
+    module = quantize(Module(module, params) if params else module, scheme)
+    whole = list(given) == list(module.inputs)
+    inputs = None if subject.inputs is None else tuple(given.values()) * whole
+    return Subject(subject.name, module, {}, inputs, {} if whole else given, subject.path)
+
+
 def is_model(value: Any) -> bool:
     return isinstance(value, Definition | Runnable) or _is_workload(value)
 

@@ -114,9 +114,9 @@ for _bits in range(MOST_WHOLE_BITS + 1):
 def rescale(x: Any, factor: Any, divisor: int = 1) -> Any:
     """`x * factor / divisor`, as TFLite rounds it: to a 31-bit multiplier, then twice."""
     fraction, exponent = np.frexp(np.asarray(factor, np.float64))
-    multiplier = np.floor(fraction * 2**31 + 0.5) * (exponent > -32)
-    exponent = np.clip(exponent + (is_one := multiplier == 2**31), -31, 30)
-    finer = np.minimum(divisor.bit_length() - 1, 31 + exponent)
+    multiplier = np.floor(fraction * 2**31 + 0.5) * (exponent > -31)
+    exponent = np.clip(exponent + (is_one := multiplier == 2**31), -30, 30)
+    finer = np.minimum(divisor.bit_length() - 1, 30 + exponent)
     multiplier = (multiplier.astype(np.int64) >> is_one << finer) // divisor
     parts = 2 ** np.maximum(exponent - finer, 0), np.maximum(finer - exponent, 0), multiplier
     up, down, multiplier = (part.astype(np.int32)[()] for part in parts)

@@ -7,8 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
-from relayish.ir.quantized import rearranged, widened
+from relayish.ir.quantized import (
+    FEWEST_PER_SCALE,
+    Quantized,
+    fault_in,
+    quantized,
+    rearranged,
+    widened,
+)
 from relayish.ops.record import REGISTRY, Fault
 
 # The elements that a result may have beyond those of its operands.
@@ -50,6 +58,25 @@ def fold(
         with np.errstate(all="ignore"):
             if moves or op in _MOVES:
                 return rearranged(lambda x: evaluate(x, *widened(tuple(rest)), **attrs), first)
+            if isinstance(first, Quantized) and (kept := _dequantizing(op, first, rest, attrs)):
+                return kept
             return evaluate(*widened(tuple(args)), **attrs)
     except (Fault, ValueError, IndexError, MemoryError):
         return None
+
+
+def _dequantizing(op: Any, x: Quantized, others: Sequence[Any], attrs: Any) -> Quantized | None:
+    """A cast of codes, less a zero point, times a scale: each step leaves them narrow."""
+    if op == "astype" and getattr(attrs["dtype"], "name", None) == dt.FLOAT32:
+        return x if x.dtype == dt.FLOAT32 else quantized(x.codes, 1)
+    if op not in ("subtract", "multiply") or x.scale is None or np.any(x.scale != 1):
+        return None
+    given = np.asarray(widened(others[0]))
+    if op == "multiply":
+        scale, zero = given, x.zero
+    elif x.zero is None and np.all(given == np.rint(given)):
+        scale, zero = x.scale, given
+    else:
+        return None
+    few = given.size * FEWEST_PER_SCALE <= x.size
+    return quantized(x.codes, scale, zero) if few and not fault_in(x.codes, scale, zero) else None

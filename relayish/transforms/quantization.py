@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
 from relayish import limits
 from relayish.diagnostics import error, suggest
+from relayish.ir import walk
 from relayish.ir.module import Module, program_in
 from relayish.ir.weights import by_name
 from relayish.passes.quantization.narrow import SCHEMES, narrow
@@ -25,6 +27,9 @@ def quantize(m: Any, scheme: str = "int8", *, skip: Iterable[str] = ()) -> Modul
     if not isinstance(skip, Iterable):
         raise error("bad-argument", f"`skip` takes the names of weights, not {skip!r}")
     program = program_in(m if isinstance(m, Module) else Module(m))
+    if not any(weight.type.rank > 1 for weight in walk.weights(program)):
+        message = f"`{program.main.title or program.entry}` has no matrix among its weights, so nothing is quantized"
+        warnings.warn(f"{message}; bind them first, with ry.Module(f, params)", stacklevel=2)
     skipped = by_name(program, [skip] if isinstance(skip, str) else skip).values()
     with limits.reporting_memory("to quantize this model"):
         return Module(narrow(program, scheme, set(skipped)))

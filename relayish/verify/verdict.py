@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from relayish.bench.peers import PEERS, Engine
 from relayish.bench.processes import Refused, Worker
 from relayish.bench.results import Entry
 from relayish.diagnostics import error
+from relayish.ir.module import Module
 
 INTERPRETER = "relayish's interpreter"
 _RUNTIMES = {
@@ -44,6 +46,8 @@ class Verdict:
     outputs: list[Output] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    weight_bytes: tuple[int, int] | None = None
+    """Before and after quantizing."""
 
     @property
     def ok(self) -> bool:
@@ -87,6 +91,39 @@ def verify(case: Case, names: Sequence[str], settings: Settings) -> Verdict:
             run.rounds(ready := [(worker, entry), *ready])
             verdict.entries = [entry for _, entry in ready]
     return verdict
+
+
+def verify_quantized(case: Case, names: Sequence[str], settings: Settings) -> Verdict:
+    """Against the compiled model as it was. The error is for the user to judge, by a tolerance."""
+    assert case.wide is not None
+    verdict = Verdict("its float32 form", settings.tolerance or math.inf)
+    reference.interpret(case.module, case.params, case.examples[:1])
+    with contextlib.closing(Run(settings)) as run, contextlib.ExitStack() as cleanup:
+        ready, outputs = [], []
+        for engine, job, entry in run.engines(case):
+            try:
+                ready.append((run.loaded(engine, job, entry, cleanup), entry))
+                outputs.append(ready[-1][0].ask("outputs")[0])
+            except Refused as refusal:
+                raise error("wrong-result", f"{engine.name} fails: {refusal}") from None
+        verdict.outputs = _compared(outputs[0], outputs[1], names, verdict.tolerance)
+        if settings.tolerance is None:
+            verdict.notes += [f"{x.name}: {x.problem}" for x in verdict.outputs if _is_a_choice(x)]
+            verdict.outputs = [
+                replace(x, problem="") if _is_a_choice(x) else x for x in verdict.outputs
+            ]
+        if settings.rounds:
+            run.rounds(ready)
+            verdict.entries = [entry for _, entry in ready]
+    before, after = Module(case.wide.module, case.wide.params), case.module
+    sizes = [sum(x.nbytes for x in module.weights.values()) for module in (before, after)]
+    verdict.weight_bytes = sizes[0], sizes[1]
+    return verdict
+
+
+def _is_a_choice(output: Output) -> bool:
+    """Whether it differs as a token or a length may, after a near tie."""
+    return bool(output.problem) and "not finite" not in output.problem
 
 
 def _runtime(case: Case, verdict: Verdict) -> Engine | None:

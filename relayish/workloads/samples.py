@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from relayish.boundary import ports
 from relayish.diagnostics import Error, error, suggest
 from relayish.driver.interpreted import Interpreted
 from relayish.driver.model import is_type
@@ -65,6 +66,8 @@ class _Search:
         self.dtypes = {name: default_dtype(type_.dtype).dtype for name, type_ in types.items()}
         self.ids = {name for name, d in self.dtypes.items() if d.kind == "i"}
         self.ids |= {n for n, d in self.dtypes.items() if d.kind == "f" and _cast(module, n)}
+        outer = ports.outer_inputs(program_in(module), list(types), list(types.values()))
+        self.narrow = dict(zip(types, map(ports.narrow_dtype, outer), strict=True))
         self.model = Interpreted(module, None)
 
     def run(self) -> dict[str, Any]:
@@ -149,8 +152,11 @@ class _Search:
         """Integer tensors are from 1, since 0 is often padding, to below `limit`."""
         random, found = Seeded(self.seed), dict(self.values)
         for name, shape in shapes.items():
-            dtype = self.dtypes[name]
-            if dtype.kind == "f" and name not in self.ids:
+            dtype = narrow.numpy if (narrow := self.narrow[name]) else self.dtypes[name]
+            if narrow and narrow.is_int and limit == _ID_LIMITS[0]:
+                low, high = narrow.limits
+                value = random.tokens(high - low + 1, *shape) + low
+            elif self.dtypes[name].kind == "f" and name not in self.ids:
                 value = random.normal(*shape)
             elif dtype.kind == "b":
                 value = random.tokens(4, *shape) > 0 if shape else np.array(True)

@@ -103,7 +103,9 @@ def of_rly(data, rng):
     if tensors and rng.random() < 0.2:
         name = rng.choice(sorted(tensors))
         old = tensors[name]
-        tensors[name] = rng.choice([old[:0], old.ravel()[0, ...], old.astype("int32"), old[None]])
+        tensors[name] = rng.choice(
+            [old[:0], old.ravel()[0, ...], old.astype("int32"), old[None], -old]
+        )
     else:
         metadata["text"] = of_text(metadata["text"].encode(), rng).decode()
     metadata["checksum"] = container.checksum(metadata["text"], tensors)
@@ -117,6 +119,10 @@ def of_onnx(data, rng):
             if value.DESCRIPTOR.name == "TensorProto" and value.data_type == value.INT64:
                 fields.pop("raw_data", None)
                 fields["int64_data"] = onnx.numpy_helper.to_array(value).ravel().tolist()
+            elif value.DESCRIPTOR.name == "TensorProto" and value.data_type == value.FLOAT:
+                if (numbers := onnx.numpy_helper.to_array(value)).size <= 8:  # such as scales
+                    fields.pop("raw_data", None)
+                    fields["float_data"] = numbers.ravel().tolist()
             return fields
         return value if isinstance(value, int | float | str | bytes) else list(map(opened, value))
 

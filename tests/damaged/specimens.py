@@ -9,6 +9,8 @@ import numpy as np
 
 import relayish as ry
 from relayish import Tensor, nn, ops, workloads
+from tests.formats.from_onnx import test_quantized
+from tests.formats.from_tflite import test_integers
 
 TESTS = Path(__file__).parents[1]
 _IMPORTS = """\
@@ -42,6 +44,19 @@ def layers(x: Tensor[1, 5, 8]):
     return ops.softmax(ops.concatenate([a[1:, :4], b[:2, 2:]]) @ U.T), ops.top_k(a.mean(0), 2)[1]
 
 
+TABLE = _rng.standard_normal((128, 32)).astype(np.float32)
+WIDE_LSTM = {"weight_ih": TABLE, "weight_hh": TABLE[::-1].copy()}
+_INTEGER_GRAPHS = [
+    getattr(test_integers, name)
+    for name in ("lstm", "convolution", "dense", "depthwise", "transposed", "between_floats")
+]
+
+
+@ry.function
+def narrow(tokens: Tensor[5, 1, ry.int64]):
+    return nn.lstm(TABLE[tokens], WIDE_LSTM)[0] @ TABLE.T
+
+
 def write(folder):
     """Fills `folder`."""
     for function in (recurrent, control, layers):
@@ -49,6 +64,15 @@ def write(folder):
             ry.save(function, folder / f"{function.name}{suffix}")
     for suffix in (".onnx", ".tflite"):
         ry.save(recurrent, folder / f"looped{suffix}", recurrence="loop")
+    for suffix in (".rly", ".onnx", ".tflite"):
+        for scheme in ("int8", "float16"):
+            ry.save(ry.quantize(narrow, scheme), folder / f"{scheme}{suffix}")
+    for dtype, build in zip(test_integers.DTYPES * 2, _INTEGER_GRAPHS, strict=True):
+        g = test_integers.Integers(dtype)
+        g.returns(build(g)).save(folder).rename(folder / f"{dtype}_{build.__name__}.tflite")
+    for form in ("QDQ", "QOperator"):
+        test_quantized.statically(test_quantized.small(), folder / f"{form}.onnx", form)
+    (folder / "version2.rly").write_bytes((TESTS / "formats/version2.rly").read_bytes())
     (folder / "trees.py").write_text(str(workloads.tree_lstm().module))
     (folder / "version1.rly").write_bytes((TESTS / "formats/version1.rly").read_bytes())
     source = (TESTS / "dsl/programs.py").read_text()

@@ -149,6 +149,23 @@ def test_a_file_of_version_1_still_loads():
     assert count == 1
 
 
+def test_a_file_of_version_2_still_loads():
+    """Nor must this one. It has each kind of narrow weight, input and output, and of rounding."""
+    loaded = ry.load(Path(__file__).with_name("version2.rly"))
+    assert {str(x.dtype) for x in loaded.weights.values()} >= {
+        "int8",
+        "uint8",
+        "float16",
+        "bfloat16",
+    }
+    codes, w = np.int8([[-128, 0, 5, 127]]), np.arange(16).reshape(4, 4) - 8
+    products, fixed = loaded(codes)
+    assert (products.dtype, fixed.dtype) == (np.float16, np.int16)
+    np.testing.assert_array_equal(products, np.float16(codes @ (w * 0.5 + (w + 1) * 0.25 + w + w)))
+    x = np.rint(codes * 40.25) / 2**12
+    np.testing.assert_allclose(fixed / 2**15, np.tanh(x) - 1 / (1 + np.exp(-x)) + 0.5, atol=1e-3)
+
+
 def test_the_file_is_plain_safetensors(module, saved):
     with safetensors.safe_open(saved, "np") as file:
         assert file.metadata()["version"] == "1" and file.metadata()["text"] == str(module)
@@ -188,7 +205,7 @@ def test_foreign_files(content, cause, tmp_path):
 
 
 def test_a_newer_file_says_to_upgrade(saved):
-    rewrite(saved, version="2")
+    rewrite(saved, version="3")
     assert "upgrade relayish" in refusal(ry.load, saved)
 
 

@@ -117,7 +117,11 @@ def elementwise_body(dtype):
     chosen = [
         op
         for op in REGISTRY.values()
-        if op.family is Family.ELEMENTWISE and dtype in op.allowed and not op.attrs and op.arity < 3
+        if op.family is Family.ELEMENTWISE
+        and dtype in op.allowed
+        and not op.attrs
+        and op.arity < 3
+        and not op.name.startswith(("round_to_", "fixed_"))  # see test_quantization.py
     ]
 
     def body(m, a, b):

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import relayish as ry
 from relayish import List
 from relayish.driver.binding import Binding
 from relayish.ir.printer import Printer
@@ -28,6 +29,7 @@ class Node(Tree):
     right: Tree
 """
 WEIGHTS = {name: np.full((256, 256), i, np.float32) for i, name in enumerate(("w", "u"), 1)}
+WEIGHTS["row"] = ry.quantize(ry.Function([i := ry.var("i")], ry.ops.take(WEIGHTS["w"], i, 0)))
 
 
 def printed(program):

@@ -35,6 +35,8 @@ class Engine:
     def suits(self, job: Job) -> bool:
         if job["model"] == "file":
             return job["format"] in self.formats
+        if job.get("int8"):
+            return self.name == "onnxruntime"
         return not self.only or job["model"] in self.only
 
     @property

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from . import Job
 
@@ -19,7 +19,7 @@ def version() -> str:
 
 def export(job: Job) -> Job:
     """Adds the tensors of the first signature, in the file's order, which LiteRT does not keep."""
-    from ai_edge_litert.schema_py_generated import Model
+    from ai_edge_litert.schema_py_generated import Model, TensorType
 
     model = Model.GetRootAs(Path(job["path"]).read_bytes())
     signature = model.SignatureDefs(0) if model.SignatureDefsLength() else None
@@ -33,13 +33,28 @@ def export(job: Job) -> Job:
         inputs = [signature.Inputs(i).TensorIndex() for i in range(signature.InputsLength())]
         outputs = [signature.Outputs(i).TensorIndex() for i in range(signature.OutputsLength())]
     variables = any(graph.Tensors(i).IsVariable() for i in range(graph.TensorsLength()))
-    return {**job, "inputs": inputs, "outputs": outputs, "variables": variables}
+    made = (
+        graph.Tensors(graph.Operators(i).Outputs(0))
+        for i in range(graph.OperatorsLength())
+        if graph.Operators(i).OutputsLength()
+    )
+    integer = any(x.Type() in (TensorType.INT8, TensorType.UINT8, TensorType.INT16) for x in made)
+    return {**job, "inputs": inputs, "outputs": outputs, "variables": variables, "integer": integer}
 
 
 def load(job: Job, threads: int, cache: str | None) -> tuple[Callable[..., Any], list[Any]]:
     if "inputs" not in job:
         raise NotImplementedError("it runs only .tflite files")
-    interpreter = Interpreter(job["path"], num_threads=threads)
+    call: Any = _caller(job, num_threads=threads)
+    if job["integer"]:
+        # XNNPACK rounds in its own way, which can end many steps from the reference kernels.
+        kernels = OpResolverType.BUILTIN_REF
+        call.checked = lambda *args: _caller(job, experimental_op_resolver_type=kernels)(*args)
+    return call, job["examples"]
+
+
+def _caller(job: Job, **options: Any) -> Callable[..., Any]:
+    interpreter = Interpreter(job["path"], **options)
     inputs, outputs, variables = job["inputs"], job["outputs"], job["variables"]
     shapes = {found["index"]: tuple(found["shape"]) for found in interpreter.get_input_details()}
     for index, example in zip(inputs, job["examples"][0], strict=True):
@@ -56,4 +71,4 @@ def load(job: Job, threads: int, cache: str | None) -> tuple[Callable[..., Any],
         interpreter.invoke()
         return tuple([interpreter.get_tensor(index) for index in outputs])
 
-    return call, job["examples"]
+    return call

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,18 @@ def export(job: Job) -> Job:
         return {**job, "onnx": job["path"]}
     from .onnx_models import export
 
-    return export(job)
+    job = export(job)
+    return {**job, "onnx": _int8(job["onnx"])} if job.get("int8") else job
+
+
+def _int8(model: bytes) -> bytes:
+    """With `quantize_dynamic`'s defaults."""
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    with tempfile.TemporaryDirectory() as folder:
+        quantize_dynamic(onnx.load_from_string(model), path := Path(folder, "int8.onnx"))
+        return path.read_bytes()
 
 
 def arrays(result: Any) -> list[np.ndarray]:

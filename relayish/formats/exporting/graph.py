@@ -16,6 +16,8 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from relayish.ir.quantized import Quantized
+
 Shape: TypeAlias = tuple[int | None, ...]
 T = TypeVar("T")
 next_serial = itertools.count().__next__
@@ -44,6 +46,8 @@ class Tensor:
     name: str = ""
     made: Made | None = field(default=None, repr=False)
     serial: int = field(default_factory=next_serial)
+    stored: Quantized | None = field(default=None, repr=False)
+    """For a constant, its narrow form. `value` is that widened, or in a narrow tensor its codes."""
 
     @property
     def rank(self) -> int:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from relayish.boundary import ports
 from relayish.diagnostics import Error, error
 from relayish.driver.model import is_type
 from relayish.formats.exporting import lists, signature, values
@@ -62,7 +63,7 @@ def lower(
     g: Tensors, module: Module, request: Request, opens: Literal["all", "lengths", "none"]
 ) -> Lowered:
     """Fill `g.main`. `opens` says which sizes stay open although an example has them."""
-    made, attrs = Lowered(module.name), program_in(module).main.attrs
+    made, attrs = Lowered(module.name), (source := program_in(module)).main.attrs
     program, guessed = signature.typed(module, request.inputs)
     examples = _shapes(tuple(request.inputs)) if request.inputs else attrs.get("examples", ())
     if guessed:
@@ -94,11 +95,17 @@ def lower(
     shapes, args = iter(examples), []
     for position, (name, param) in enumerate(zip(module.inputs, main.params, strict=True)):
         g.span, count = param.span, counts.get(position)
-        args.append(_argument(g, made, name, ir.type_of(param), (), shapes, count))
+        (outer,) = ports.outer_inputs(source, [name], [ir.type_of(param)])
+        value = _argument(g, made, name, outer, (), shapes, count)
+        args.append(
+            g.cast(value, ir.tensor_of(param).element) if ports.narrow_dtype(outer) else value
+        )
     g.span = main.span
     if isinstance(result := walker.run(args), Failure):
         raise error("cannot-export", f"this model always fails: {result.message}", main.span)
-    found = list(_results(g, "output", result, main.result or ty.UNIT, ()))
+    found = list(
+        _results(g, "output", result, ports.outer_result(source, main.result or ty.UNIT), ())
+    )
     declared = attrs.get("outputs", ())
     taken = {port.name for port in made.inputs}
     for k, (name, tensor, dims) in enumerate(found):
@@ -241,6 +248,7 @@ def _results(
     g: Tensors, name: str, value: Value, type_: ty.Type, lead: tuple[Dim, ...]
 ) -> Iterator[tuple[str, Tensor, Sequence[Dim]]]:
     if isinstance(value, Tensor):
+        value = g.cast(value, ports.narrow_dtype(type_) or value.dtype)
         yield name, value, (*lead, *getattr(type_, "shape", ()))
     elif (item := element_of(type_)) is not None and not lead:
         yield from _results(g, name, lists.stacked(g, value, item), item, (UNKNOWN,))

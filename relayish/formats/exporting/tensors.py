@@ -14,6 +14,7 @@ import numpy as np
 from relayish.formats.exporting.graph import Shape, Size, Spec, Tensor
 from relayish.formats.exporting.writer import Writer, sharpest
 from relayish.ir import dtypes as dt
+from relayish.ir.quantized import Quantized
 
 Cut: TypeAlias = tuple[Size | None, Size | None, int]
 """A slice of one axis, as in Python but with a positive step."""
@@ -222,9 +223,28 @@ class Tensors(Writer):
             if made and made.attrs["axis"] == axis and {p.shape[axis] for p in made.inputs} == {1}:
                 if -len(made.inputs) <= at.value < len(made.inputs):
                     return self.squeeze(made.inputs[int(at.value)], axis)
+        if x.stored and x.stored.scale is not None and at.value is None:
+            return self._looked_up(x.stored, x.name, at, axis, wraps)
         spec = Spec(x.dtype, with_size(x.shape, axis, *at.shape))
         wraps = wraps if at.value is None else bool(np.any(at.value < 0))
         return self._tensor("take", spec, x, at, axis=axis, wraps=wraps)
+
+    def _looked_up(self, table: Quantized, name: str, at: Tensor, axis: int, wraps: bool) -> Tensor:
+        """Only the rows that are read become floats."""
+
+        def rows(part: np.ndarray, suffix: str) -> Tensor:
+            whole = self.main.seen.setdefault(
+                (table, suffix), self.constant(part, name=name + suffix)
+            )
+            if part.shape[axis] > 1 or not suffix:
+                return self.cast(self.take(whole, at, axis, wraps), dt.FLOAT32)
+            shape = with_size(part.shape, axis, *[1] * at.rank)
+            return self.constant(part.reshape([n or 0 for n in shape]), dt.FLOAT32)
+
+        codes = rows(table.codes, "")
+        if table.zero is not None:
+            codes = self.each("subtract", codes, rows(table.zero, ".zero"))
+        return self.each("multiply", codes, rows(table.parts["scale"], ".scale"))
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         columns = b.shape[-1:] if b.rank > 1 else ()

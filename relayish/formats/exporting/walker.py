@@ -55,7 +55,7 @@ class Walker:
 
     def _value(self, atom: ir.Atom) -> Value:
         if atom not in self._env and not isinstance(atom, ir.Var):
-            self._env[atom] = self.g.constant(atom.value, name=getattr(atom, "name", ""))
+            self._env[atom] = self.g.constant(ir.stored_of(atom), name=getattr(atom, "name", ""))
         return self._env[atom]
 
     def _bind(self, targets: Sequence[ir.Var], given: Sequence[Value]) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from relayish.diagnostics import NOWHERE, Error, Span, error
 from relayish.formats.exporting.graph import Body, Made, Node, Spec, Tensor, next_serial
+from relayish.ir.quantized import Quantized
 from relayish.ops.folding import IN_A_FILE, fold
 from relayish.ops.record import REGISTRY
 
@@ -19,13 +20,14 @@ _SMALL = 16
 _EVALUATE: dict[str, Callable[..., Any]] = {
     "reshape": lambda x, sizes: x.reshape(sizes),
     "broadcast_to": lambda x, sizes: np.broadcast_to(x, sizes),
-    "concatenate": lambda *parts, axis: np.concatenate(parts, axis),
+    "concatenate": np.concatenate,
     "split": lambda x, parts, axis: np.split(x, parts, axis),
     "slice": lambda x, cuts: x[tuple(slice(*cut) for cut in cuts)],
     "take": lambda x, at, axis, wraps: np.take(x, at, axis),
     "astype": lambda x, dtype: REGISTRY["astype"].evaluate(x, np.dtype(dtype)),
 }
 """The operations whose operands or attributes differ from those of the operator of that name."""
+_MOVES = ("reshape", "concatenate", "split", "slice", "take")
 
 
 class Declined(Exception):
@@ -94,6 +96,8 @@ class Writer:
         self.bodies[-1].seen.update(body.seen)
 
     def constant(self, value: Any, dtype: str | None = None, name: str = "") -> Tensor:
+        if isinstance(value, Quantized):
+            return Tensor(value.dtype.name, value.shape, value.widened(), name, stored=value)
         array = np.asarray(value, dtype)
         fresh = Tensor(array.dtype.name, array.shape, array, name)
         if array.size > _SMALL:
@@ -137,7 +141,10 @@ class Writer:
         if (op not in _EVALUATE and op not in REGISTRY) or _holds_tensor(tuple(attrs.values())):
             return None
         count = math.prod(n or 1 for n in result.shape)
-        value = fold(_EVALUATE.get(op, op), [x.value for x in inputs], attrs, count, IN_A_FILE)
+        given: list[Any] = [x.stored or x.value for x in inputs]
+        if op == "concatenate" and all(x is not None for x in given):
+            given = [tuple(given)]
+        value = fold(_EVALUATE.get(op, op), given, attrs, count, IN_A_FILE, moves=op in _MOVES)
         if value is None:
             return None
         name = next((x.name for x in inputs if x.name), "")

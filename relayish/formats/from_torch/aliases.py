@@ -179,7 +179,9 @@ class Aliases:
             return self.b.constant(stored, name)
         bits = tensor.detach().view(torch.int16) if tensor.dtype in HALVES else tensor
         array = np.array(bits.numpy(force=True), order="C")
-        return self.b.stored(array if bits is tensor else array.view(HALVES[tensor.dtype].numpy), name)
+        return self.b.stored(
+            array if bits is tensor else array.view(HALVES[tensor.dtype].numpy), name
+        )
 
     def write(self, slot: Slot, new: Traced, before: Traced) -> None:
         """`before` is what the owner of the memory held."""

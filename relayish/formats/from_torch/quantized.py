@@ -107,8 +107,12 @@ def _stand_in(part: Any, name: str) -> Any:
         bag = _EmbeddingBag(part.weight())
         bag.ends = part.include_last_offset
         return bag
-    message = f"{name} is a quantized {kind.__name__}, which is not one of `quantize_dynamic`'s layers"
-    hint = "import the module from before it was quantized and use ry.quantize, or export it to ONNX"
+    message = (
+        f"{name} is a quantized {kind.__name__}, which is not one of `quantize_dynamic`'s layers"
+    )
+    hint = (
+        "import the module from before it was quantized and use ry.quantize, or export it to ONNX"
+    )
     raise error("unsupported-operator", message, hint=hint)
 
 

@@ -9,9 +9,10 @@ from relayish.formats import exporting
 from relayish.formats.exporting import Report, Request
 from relayish.formats.exporting.graph import all_nodes
 from relayish.formats.exporting.lowering import lower
+from relayish.formats.exporting.quantized import Narrower
 from relayish.formats.exporting.tensors import Tensors
 from relayish.formats.importing import require
-from relayish.formats.to_onnx import layers, recurrent
+from relayish.formats.to_onnx import layers, quantized, recurrent
 from relayish.formats.to_onnx.operators import ONNX
 from relayish.formats.to_onnx.protos import serialised
 from relayish.ir.module import Module
@@ -28,6 +29,7 @@ def write(module: Module, path: Path, request: Request) -> Report:
     g = Tensors(ONNX)
     lowered = lower(g, module, request, opens="all")
     recurrent.pair_directions(g, g.main)
+    Narrower(g, quantized.on_integers, quantized.widen, at_start=True).run(g.main)
     exporting.store(serialised(onnx, g.main, lowered), path)
     lowered.report.operators = Counter(node.op for node in all_nodes(g.main))
     return lowered.report

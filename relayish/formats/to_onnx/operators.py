@@ -16,12 +16,9 @@ from relayish.ir import dtypes as dt
 
 ONNX = Target("ONNX", loop="Loop", counter=dt.INT64, stacks=True, rules=dict(derived.RULES))
 ELEMENT_TYPES: dict[str, int] = {
-    dt.FLOAT32: 1,
-    dt.INT32: 6,
-    dt.INT64: 7,
-    dt.BOOL: 9,
-    dt.FLOAT64: 11,
-}
+    dt.FLOAT32: 1, dt.UINT8: 2, dt.INT8: 3, dt.UINT16: 4, dt.INT16: 5, dt.INT32: 6, dt.INT64: 7,
+    dt.BOOL: 9, dt.FLOAT16: 10, dt.FLOAT64: 11, dt.BFLOAT16: 16,
+}  # fmt: skip
 _FAR = 2**63 - 1
 _SAME = {
     "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow",

@@ -10,6 +10,7 @@ import numpy as np
 from relayish.diagnostics import error
 from relayish.formats.exporting.graph import Body, Node, Tensor, all_nodes, reads
 from relayish.formats.exporting.lowering import Lowered, Port
+from relayish.formats.to_onnx import quantized
 from relayish.formats.to_onnx.operators import ELEMENT_TYPES
 from relayish.ir import dtypes as dt
 from relayish.ir import walk
@@ -17,6 +18,7 @@ from relayish.ir.dims import Dim
 
 OPSET = 18
 _IR_VERSION = 8
+_DOMAINS = {quantized.LSTM: "com.microsoft"}
 _MOST_BYTES = 2**31 - 2**24  # what protobuf can hold, less room for the nodes
 
 
@@ -27,11 +29,15 @@ def serialised(onnx: Any, main: Body, lowered: Lowered) -> bytes:
     protos = _Protos(onnx, main, lowered)
     graph = protos.graph(main, lowered.name, lowered.inputs, lowered.outputs)
     for x in constants:
-        graph.initializer.append(onnx.numpy_helper.from_array(x.value, protos.name(x)))
+        assert x.value is not None
+        plain = x.value.view(np.uint16) if x.dtype == dt.BFLOAT16 else x.value
+        graph.initializer.append(onnx.numpy_helper.from_array(plain, protos.name(x)))
+        graph.initializer[-1].data_type = ELEMENT_TYPES[x.dtype]
+    versions = {"": OPSET} | {_DOMAINS[n.op]: 1 for n in all_nodes(main) if n.op in _DOMAINS}
     model = onnx.helper.make_model(
         graph,
         ir_version=_IR_VERSION,
-        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
+        opset_imports=[onnx.helper.make_opsetid(*pair) for pair in versions.items()],
         producer_name="relayish",
     )
     return bytes(model.SerializeToString())
@@ -108,4 +114,5 @@ class _Protos:
             while names and not names[-1]:
                 names.pop()
         self.node_names.add(name := walk.unique(node.check or node.op, self.node_names))
-        return self.helper.make_node(node.op, inputs, outputs, name, **attrs)
+        domain = _DOMAINS.get(node.op)
+        return self.helper.make_node(node.op, inputs, outputs, name, domain=domain, **attrs)

@@ -6,14 +6,13 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from relayish.formats.exporting.calls import Call
 from relayish.formats.exporting.graph import Body, Node, Spec, Tensor, captured, prune
 from relayish.formats.exporting.tensors import Tensors, with_size
 from relayish.formats.exporting.values import Value
 from relayish.formats.exporting.writer import Declined
 from relayish.ir import dtypes as dt
+from relayish.ir.quantized import joined
 from relayish.nn.activations import ACTIVATIONS
 
 _GATES = {"lstm": "iofg", "gru": "zrn", "rnn": "h"}
@@ -169,5 +168,5 @@ def _merge(g: Tensors, body: Body, ahead: Node, back: Node) -> None:
 
 def _joined(g: Tensors, a: Tensor, b: Tensor) -> Tensor:
     if a.value is not None and b.value is not None:
-        return g.constant(np.concatenate([a.value, b.value]), name=a.name)
+        return g.constant(joined([a.stored or a.value, b.stored or b.value], 0), name=a.name)
     return g.node("Concat", [a, b], Spec(a.dtype, with_size(a.shape, 0, 2)), axis=0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -10,8 +11,17 @@ from relayish.formats import exporting, flatbuffer
 from relayish.formats.exporting import Report, Request
 from relayish.formats.exporting.graph import all_nodes
 from relayish.formats.exporting.lowering import lower
+from relayish.formats.exporting.quantized import Narrower
 from relayish.formats.exporting.tensors import Tensors
-from relayish.formats.to_tflite import arithmetic, control, layers, recurrent, structure, tables
+from relayish.formats.to_tflite import (
+    arithmetic,
+    control,
+    layers,
+    quantized,
+    recurrent,
+    structure,
+    tables,
+)
 from relayish.ir.module import Module
 
 _TFLITE = replace(
@@ -36,6 +46,8 @@ def write(module: Module, path: Path, request: Request) -> Report:
     flatbuffer.schema("ModelT")  # A missing package shows before any work is done.
     g = Tensors(_CIRCLE if extension == ".circle" else _TFLITE)
     lowered = lower(g, module, request, opens="none" if extension == ".circle" else "lengths")
+    hybrid = functools.partial(quantized.on_integers, lowered.report.notes)
+    Narrower(g, hybrid, quantized.widen, at_start=False).run(g.main)
     control.close(g, g.main)
     exporting.store(flatbuffer.packed(tables.model(g.main, lowered, extension), extension), path)
     lowered.report.operators = Counter(node.op for node in all_nodes(g.main))

@@ -14,7 +14,9 @@ from relayish.formats.exporting.lowering import Lowered, Port
 from relayish.formats.flatbuffer import schema
 from relayish.formats.to_tflite.arithmetic import tensor_type
 from relayish.formats.to_tflite.recurrent import VARIABLE
+from relayish.ir import dtypes as dt
 from relayish.ir import walk
+from relayish.ir.quantized import Quantized
 
 _MOST_BYTES = 2**31 - 2**24  # what a flatbuffer can hold, less room for the operators
 _ALIGNMENT = 16
@@ -34,6 +36,10 @@ _OPTIONS = {
     "RESHAPE": "",
 }
 """The options tables that are not named after their operator, or that operands make needless."""
+_NARROW_VERSIONS = {
+    "CAST": 3, "CONV_2D": 5, "DEQUANTIZE": 5, "FULLY_CONNECTED": 12, "GATHER": 2,
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": 3, "UNIDIRECTIONAL_SEQUENCE_RNN": 3,
+}  # fmt: skip
 
 
 def model(main: Body, lowered: Lowered, extension: str) -> Any:
@@ -83,11 +89,21 @@ def _tensor_maps(ports: Sequence[Port], indices: Sequence[int]) -> list[Any]:
 
 def _version(node: Node) -> int:
     """The oldest version of the operator that has the features in use, where that is not 1."""
+    if node.op in _NARROW_VERSIONS and any(x and x.dtype in dt.NARROW for x in node.inputs):
+        return _NARROW_VERSIONS[node.op]
     if node.op == "FULLY_CONNECTED":
         return 5 if node.attrs["keepNumDims"] else 1
     if node.op == "DEPTHWISE_CONV_2D":
         return 1 + (node.attrs["dilationHFactor"] * node.attrs["dilationWFactor"] > 1)
     return 2 if node.op == "BROADCAST_TO" else 1
+
+
+def _quantization(stored: Quantized) -> Any:
+    if stored.scale is None:
+        return None
+    scale, zero = map(np.ravel, np.broadcast_arrays(stored.scale, stored.parts.get("zero", 0)))
+    fields = {"zeroPoint": zero.astype(np.int64), "quantizedDimension": min(stored.channels or [0])}
+    return _table("QuantizationParameters", scale=scale, **fields)
 
 
 def _pack_aligned(table: Any, builder: Any) -> Any:
@@ -142,6 +158,7 @@ class _Tables:
             hasRank=True,
             isVariable=x.made is VARIABLE,
             buffer=self._buffer(x),
+            quantization=_quantization(x.stored) if x.stored and x.dtype in dt.NARROW else None,
         )
 
     def _buffer(self, x: Tensor) -> int:

@@ -94,7 +94,7 @@ def test_without_the_onnx_package(tmp_path, monkeypatch):
 
 
 def test_all_that_is_unsupported_comes_in_one_error(load):
-    model = parse("""(float[2, 2] x, bool c, uint8[2] bytes) => (y) {
+    model = parse("""(float[2, 2] x, bool c, uint32[2] bytes) => (y) {
         [first] d = Det(x)
         [choice] y = If(c) <then_branch = a () => (p) {
             [repeat] p = Loop("", c, x) <body = b (int64 i, bool k, float[2, 2] v) => (k, u) {
@@ -112,16 +112,8 @@ def test_all_that_is_unsupported_comes_in_one_error(load):
         "Det: node `first`, node `second` in choice/else_branch",
         "own.Twirl: node `deep` in choice/then_branch/repeat/body",
         "the attribute `leak` of Relu: node `odd` in choice/else_branch",
-        "the dtype uint8: input `bytes`",
+        "the dtype uint32: input `bytes`",
     ]
-
-
-def test_an_integer_quantized_model(load):
-    model = parse(
-        "(float[2, 3] x) => (y) { real = DequantizeLinear(w, scale) y = MatMul(x, real) }",
-        w=W.astype(np.int8), scale=np.float32(0.1),
-    )  # fmt: skip
-    assert "integer-quantized DequantizeLinear: node `real`" in refusal(load, model)
 
 
 def test_an_old_opset_is_read_where_it_means_the_same(load):

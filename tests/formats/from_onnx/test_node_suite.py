@@ -22,7 +22,7 @@ NAMES = """Add And ArgMax BatchNormalization Cast Concat Constant ConstantOfShap
     Sigmoid Size Slice Softmax Split Sqrt Squeeze Sub Tanh TopK Transpose Unsqueeze Where"""
 CORE = set(NAMES.split())
 FAILING = {
-    r"logsoftmax_small_log_probability_.*|sce_small_loss_.*": "wants 3e-8 where log(1 + x) is 0",
+    r"(logsoftmax_small_log_probability|sce_small_loss)_(?!b?float16).*": "wants 3e-8 where log(1 + x) is 0",
     r"resize_.*(cubic|tf_crop|antialias|not_larger|not_smaller).*": "is a refused form of Resize",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "counts the overhang of a window, which onnxruntime does not"
@@ -71,6 +71,11 @@ def compare(actual, expected, case):
     if isinstance(expected, list):
         for pair in zip(actual, expected, strict=True):
             compare(*pair, case)
+    elif plain(expected).dtype.name == "bfloat16":
+        # ONNX's own runner allows this, since the case's tolerance is less than one step.
+        assert actual.dtype == plain(expected).dtype
+        wide = (x.astype(np.float32) for x in (actual, plain(expected)))
+        np.testing.assert_allclose(*wide, 2**-6, case.atol, strict=True)
     else:
         np.testing.assert_allclose(actual, plain(expected), case.rtol, case.atol, strict=True)
 
@@ -110,6 +115,7 @@ def test_the_manual_lists_every_operator():
 def test_natively(cases, load):
     """Sizes that come from data are what the native code of an import has of its own."""
     some = {"test_reshape_negative_dim", "test_slice_neg_steps", "test_loop11"}
+    some |= {"test_qlinearconv", "test_dynamicquantizelinear", "test_cast_FLOAT_to_FLOAT16"}
     chosen = [c for c in cases if not is_listed(c) and (THOROUGH or c.name in some)]
     assert len(chosen) >= len(some)
     assert not {c.name: why for c in chosen if (why := failure(c, load, ry.compile))}

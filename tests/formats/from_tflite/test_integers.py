@@ -74,9 +74,8 @@ def depthwise(g, times=1):
 def transposed(g):
     weight, bias = g.weights(4, 3, 3, 5)
     operands = [1, 8, 6, 4], weight, g.given(1, 4, 3, 5), bias
-    return g.op(
-        "TRANSPOSE_CONV", *operands, options="TransposeConv", gives=g.result(8), strideH=2, strideW=2
-    )  # fmt: skip
+    window = {"strideH": 2, "strideW": 2}
+    return g.op("TRANSPOSE_CONV", *operands, options="TransposeConv", gives=g.result(8), **window)
 
 
 def pool(kind):
@@ -121,7 +120,8 @@ CASES = {
     "depthwise_twice": lambda g: depthwise(g, 2),
     "transposed": transposed,
     "product_of_two": lambda g: g.op(
-        "BATCH_MATMUL", g.given(2, 5, 9), g.given(2, 9, 6), options="BatchMatMul", gives=g.result(64)
+        "BATCH_MATMUL", g.given(2, 5, 9), g.given(2, 9, 6), options="BatchMatMul",
+        gives=g.result(64),
     ),
     "average": pool("AVERAGE_POOL_2D"),
     "largest": pool("MAX_POOL_2D"),

@@ -173,6 +173,7 @@ def test_second_derivatives(name):
 
 def test_every_primitive_that_can_give_floats_has_a_rule_and_a_case():
     met = {"astype"}  # below
+    met |= {"fake_quantize", "round_to_float16", "round_to_bfloat16"}  # with ry.quantize's tests
     for name in CASES:
         _, typed = Binding(loss_of(name)).check(arguments(name, (3, 4, 2), 0))
         for function in manager.run(monomorphise(typed), prepare.PRIMITIVE).functions.values():

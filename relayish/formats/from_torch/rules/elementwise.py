@@ -14,9 +14,9 @@ from relayish.formats.from_torch.rules.call import RULES, Call, Operand, rule
 from relayish.formats.from_torch.scalars import Scalar
 from relayish.formats.importing import Traced
 from relayish.ir import dtypes as dt
-from relayish.ops.quantization import rounded_to
 from relayish.nn.activations import ACTIVATIONS
 from relayish.ops.differential import clamp, root
+from relayish.ops.quantization import rounded_to
 
 
 def _trunc(x: Any) -> Any:
