@@ -32,9 +32,10 @@ ROWS: tuple[tuple[str, Shape, Sequence[Shape], Sequence[np.ndarray]], ...] = (
     ("dtln/model_1.tflite", (1, 1, 257), _DTLN, []),
     ("dtln/model_2.tflite", (1, 1, 512), _DTLN, []),
 )
+_FILES = [row[0] for row in ROWS]
 
 
-def folder_of(given: Path | None, names: Sequence[str] = tuple(row[0] for row in ROWS)) -> Path:
+def folder_of(given: Path | None, names: Sequence[str] = _FILES) -> Path:
     """The folder that holds `silero`, `dtln` and the rest, itself or under `models`."""
     named = given or os.environ.get("RELAYISH_ASSETS")
     notes = [f"the files are {', '.join(dict.fromkeys(names))}"]

@@ -183,8 +183,12 @@ def _weight(name: str, value: Stored, span: Any) -> ir.Atom:
     return ir.constant(value, name, span)
 
 
+def _reduce_weight(weight: ir.Weight) -> Any:
+    return _weight, (weight.name, weight.stored, weight.span)
+
+
 copyreg.pickle(ty.DataDef, _reduce_data)
 copyreg.pickle(ty.Constructor, lambda c: (_constructor, (c.data, c.tag)))
 copyreg.pickle(ir.Program, _reduce_program)
-copyreg.pickle(ir.Weight, lambda w: (_weight, (w.name, w.stored, w.span)))
+copyreg.pickle(ir.Weight, _reduce_weight)
 copyreg.pickle(Origin, lambda origin: (Origin, (origin.span, origin.what)))

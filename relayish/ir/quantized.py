@@ -105,9 +105,10 @@ def fault_in(codes: np.ndarray, scale: np.ndarray | None, zero: np.ndarray | Non
     if (stored.is_float and scale is not None) or (scale is None and zero is not None):
         return "only integers take a scale, and only those with a scale a zero point"
     for name, part in zip(("scale", "zero point"), (scale, zero), strict=True):
-        sizes = zip(np.shape(part)[::-1], codes.shape[::-1], strict=False)
-        if np.ndim(part) > codes.ndim or any(own not in (1, size) for own, size in sizes):
-            return f"a {name} of shape {list(np.shape(part))} does not fit {list(codes.shape)}"
+        shape = () if part is None else np.shape(part)
+        sizes = zip(shape[::-1], codes.shape[::-1], strict=False)
+        if len(shape) > codes.ndim or any(own not in (1, size) for own, size in sizes):
+            return f"a {name} of shape {list(shape)} does not fit {list(codes.shape)}"
     if zero is not None and not dt.holds(stored, zero):
         return f"a zero point does not fit in {stored}"
     return None if scale is None else fault_in_scale(scale)

@@ -6,7 +6,6 @@ convolutions copies whole runs of channels and never transposes in memory.
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import operator
@@ -21,7 +20,7 @@ from relayish.ir.graph import prim
 from relayish.ops.create import typed
 from relayish.ops.indexing import scatter
 from relayish.ops.padding import pad_axis, sizes
-from relayish.ops.record import Context, Family, Fault, define, is_int, public, shaped
+from relayish.ops.record import Context, Family, Fault, broadcast, define, is_int, public, shaped
 from relayish.ops.view import along, broadcast_to, moveaxis, reshape, transpose
 from relayish.ops.windows import (
     Slide,
@@ -102,6 +101,19 @@ def _grouped_product(rows: Any, matrices: Any, groups: int) -> Any:
     return transpose(transpose(rows, (1, 0, 2)) @ matrices, (1, 0, 2))
 
 
+def _term_rule(c: Context) -> ty.Type:
+    c.gives(dtype := c.dtype(0, 1, 2, allowed=ty.NUMBERS))
+    return shaped(broadcast(c, *(c.tensor(i).shape for i in range(3))), dtype)
+
+
+# A term of a sum of products, which may be rounded once or twice.
+define(
+    "multiply_add", Family.ELEMENTWISE, _term_rule, lambda a, b, c: a * b + c, arity=3,
+    allowed=ty.NUMBERS, native=True, lanes=lambda a, b, c: a.fma(b, c),
+    expand=lambda a, b, c, types: a * b + c,
+)  # fmt: skip
+
+
 def _expand_conv(x: Any, weight: Any, *bias: Any, types: Any, groups: int, **attrs: Any) -> Any:
     batch, channels, *lengths = sizes(x, types[0])
     out, inner, *taps = sizes(weight, types[1])
@@ -116,8 +128,11 @@ def _expand_conv(x: Any, weight: Any, *bias: Any, types: Any, groups: int, **att
     if depthwise and isinstance(area, int) and area <= _MOST_TAPS:
         # A matrix for each channel would be a single column; shifted products fill the vectors.
         kernels = moveaxis(weight, 0, -1)[0]
-        terms = (x[..., *at] * kernels[at] for at in itertools.product(*map(range, taps)))
-        return moveaxis(functools.reduce(operator.add, [*terms, *bias]), -1, 1)
+        first, *terms = ((x[..., *at], kernels[at]) for at in itertools.product(*map(range, taps)))
+        result = prim("multiply_add", *first, *bias) if bias else operator.mul(*first)
+        for term in terms:
+            result = prim("multiply_add", *term, result)
+        return moveaxis(result, -1, 1)
     total, kernel_axes = batch * math.prod(counts), range(rank + 3, 2 * rank + 3)
     if groups == 1:
         rows = reshape(moveaxis(x, rank + 1, -1), (total, area * inner))

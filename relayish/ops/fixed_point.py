@@ -29,23 +29,26 @@ class _Dialect(NamedTuple):
     where: Callable[..., Any]
     minimum: Callable[..., Any]
     shift: Callable[..., Any]
-    astype: Callable[..., Any]
+    high: Callable[..., Any]
+    """A product over 2^31, rounded."""
 
 
-_ARRAYS = _Dialect(np.where, np.minimum, operator.rshift, lambda x, dtype: x.astype(dtype))
+def _high(a: Any, b: Any) -> Any:
+    return ((a.astype(dt.INT64) * b.astype(dt.INT64) + 2**30) // 2**31).astype(dt.INT32)
+
+
+_ARRAYS = _Dialect(np.where, np.minimum, operator.rshift, _high)
 _VECTORS = _Dialect(
     lambda test, a, b: test.select(a, b), lambda a, b: a.minimum(b), operator.rshift,
-    lambda x, dtype: x.astype(dtype),
+    lambda a, b: a.high_product(b),
 )  # fmt: skip
-_OPERATORS = _Dialect(each.where, each.minimum, lambda x, bits: x // 2**bits, each.astype)
+_OPERATORS = _Dialect(each.where, each.minimum, lambda x, bits: x // 2**bits, _high)
 
 
 def _rescale(of: _Dialect, x: Any, multiplier: Any, shift: Any) -> Any:
-    wide = of.astype(x, dt.INT64) * of.astype(multiplier, dt.INT64)
-    high = of.astype(of.shift(wide + 2**30, 31), dt.INT32)
-    shift = shift & 31
-    half = of.shift(shift * 0 + 2**30, 31 - shift) * of.minimum(shift, 1)
-    return of.shift(of.where(high < 0, high - of.minimum(shift, 1), high) + half, shift)
+    high, shift = of.high(x, multiplier), of.minimum(shift & 31, 30)
+    half = of.shift(shift * 0 + 2**29, 30 - shift)
+    return of.shift(high + of.where(high < 0, half - of.minimum(half, 1), half), shift)
 
 
 def _times(of: _Dialect, a: Any, b: Any) -> Any:

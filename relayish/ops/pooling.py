@@ -63,6 +63,8 @@ def _avg_pool(x: Any, count_include_pad: bool, **attrs: Any) -> Any:
 
 
 def _pooled(x: Any, axis: int, move: Slide, pair: Any, whole: Any) -> Any:
+    if move.taps > _MOST_TAPS and move.dilation == 1 and is_zero(move.padded - move.taps):
+        return whole(x, axis, keepdims=True)
     windows = node_windows(x, axis, move)
     if move.taps > _MOST_TAPS:
         return whole(windows, -1)

@@ -28,7 +28,7 @@ def quantize(m: Any, scheme: str = "int8", *, skip: Iterable[str] = ()) -> Modul
         raise error("bad-argument", f"`skip` takes the names of weights, not {skip!r}")
     program = program_in(m if isinstance(m, Module) else Module(m))
     if not any(weight.type.rank > 1 for weight in walk.weights(program)):
-        message = f"`{program.main.title or program.entry}` has no matrix among its weights, so nothing is quantized"
+        message = "this model has no matrix among its weights, so nothing is quantized"
         warnings.warn(f"{message}; bind them first, with ry.Module(f, params)", stacklevel=2)
     skipped = by_name(program, [skip] if isinstance(skip, str) else skip).values()
     with limits.reporting_memory("to quantize this model"):

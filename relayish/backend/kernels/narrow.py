@@ -111,6 +111,10 @@ class Integers(_Narrow):
     def spare(self) -> int:
         return dot.SPARE_REGISTERS[self.method]
 
+    @property
+    def written_out(self) -> int:
+        return 0 if self.spare else 128
+
     def multiply_add(self, factor: Value, row: Value, total: Value) -> Value:
         return dot.multiply_add(self.method, factor, row, total)
 

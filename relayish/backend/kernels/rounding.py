@@ -17,6 +17,7 @@ ROW_SCALE, ROW_ZERO, ROW_SUM = -4, -3, -2
 HEADER = 16
 _SLACK = 16  # whole vectors are stored, so a row has room past its end
 _ROUNDER = 1.5 * 2**23  # adding it leaves a whole number in the low bits
+_SHORT = 8  # vectors
 _SIGN = -(2**31)
 
 
@@ -73,13 +74,22 @@ class _Row:
         k, (*runs, length), (*steps, stride) = self.k, self.sizes, self.strides
         done = k.variable(0)
         with k.nest(runs) as outer:
-            for at, mask in k.chunks(length, self.lanes):
+            for at, mask in self.chunks(length):
                 offset = offset_of([*outer, at], [*steps, stride])
                 yield (
                     done.get() + at,
                     k.load(self.start, offset, dt.FLOAT32, self.lanes, mask, stride),
                 )
             done.set(done.get() + length)
+
+    def chunks(self, length: Int) -> Iterator[tuple[Value, Value | None]]:
+        """A short run is written out, since its loop would cost as much as its work."""
+        k, lanes = self.k, self.lanes
+        if not isinstance(length, int) or length > _SHORT * lanes:
+            yield from k.chunks(length, lanes)
+            return
+        for at in range(0, length, lanes):
+            yield k.number(at), k.first(length - at, lanes) if at + lanes > length else None
 
     def write(self, steps: Callable[[Value], Value], scale: Value, zero: Value) -> None:
         """`steps` gives what is to be rounded, within the codes' range."""

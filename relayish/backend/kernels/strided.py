@@ -6,6 +6,7 @@ argument: first the sizes, then for each operand its address and its strides.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,7 @@ from relayish.ir.types import DType
 from relayish.ops.record import REGISTRY
 
 Sizes = tuple[int | None, ...]
+_IN_CACHE = 1 << 14  # elements, which can be walked in any order
 _SLOW = {"exp", "tanh", "sigmoid", "log", "log1p", "expm1", "erf", "sin", "cos", "power"}
 
 
@@ -102,36 +104,51 @@ class Map(Strided):
         count = len(self.operands) - len(self.results)
         failed = k.variable(k.number(0, dt.BOOL))
         start, stop = k.portion(sizes[0], 4 * lanes) if len(sizes) == 1 else (0, 0)
-        with k.nest(sizes[:-1], shared=True) as outer:
-            length = sizes[-1] if outer else stop
+        split, steady = self._interchange()
+
+        def read(number: int, at: Sequence[Any], mask: Value | None) -> Value:
+            operand, (address, strides) = self.operands[number], places[number]
+            if operand.strides is None:
+                return address.from_word(operand.dtype).splat(lanes)
+            step = strides[-1] if strides else 1
+            return k.load(address, offset_of(at, strides), operand.dtype, lanes, mask, step)
+
+        def compute(at: Sequence[Value], mask: Value | None, held: Mapping[int, Value]) -> None:
+            values = [held[n] if n in held else read(n, at, mask) for n in range(count)]
+            for operator in self.steps:
+                values.append(operator.apply(k, values, lanes))
+            outputs = zip(self.results, self.operands[count:], places[count:], strict=True)
+            for result, output, (address, strides) in outputs:
+                value, step = values[result].astype(output.dtype), strides[-1] if strides else 1
+                k.store(address, offset_of(at, strides), value, mask, step)
+            while k.faults:
+                fault = k.faults.pop()
+                failed.set(failed.get() | (fault if mask is None else fault & mask).any())
+
+        with k.nest(sizes[:split], shared=True) as outer:
+            length, middle = sizes[-1] if sizes[1:] else stop, sizes[split:-1]
             for index, mask in k.chunks(length, lanes, start) if sizes else [(None, None)]:
-                at = outer if index is None else [*outer, index]
-                values = []
-                for operand, (address, strides) in zip(self.operands[:count], places, strict=False):
-                    if operand.strides is None:
-                        values.append(address.from_word(operand.dtype).splat(lanes))
-                    else:
-                        step = strides[-1] if strides else 1
-                        values.append(
-                            k.load(
-                                address, offset_of(at, strides), operand.dtype, lanes, mask, step
-                            )
-                        )
-                for operator in self.steps:
-                    values.append(operator.apply(k, values, lanes))
-                outputs = zip(self.results, self.operands[count:], places[count:], strict=True)
-                for result, output, (address, strides) in outputs:
-                    k.store(
-                        address,
-                        offset_of(at, strides),
-                        values[result].astype(output.dtype),
-                        mask,
-                        strides[-1] if strides else 1,
-                    )
-                while k.faults:
-                    fault = k.faults.pop()
-                    failed.set(failed.get() | (fault if mask is None else fault & mask).any())
+                last = [] if index is None else [index]
+                held = {n: read(n, [*outer, *[0] * len(middle), *last], mask) for n in steady}
+                with k.nest(middle, shared=not outer) as inner:
+                    compute([*outer, *inner, *last], mask, held)
         k.give(failed.get().to_word())
+
+    def _interchange(self) -> tuple[int, list[int]]:
+        """How many axes loop outside the last one, and the operands that the others leave alone.
+
+        Where several operands hold one number for each channel, they then stay in registers.
+        """
+        for split in range(len(self.sizes) - 1):
+            steady = [
+                number
+                for number, operand in enumerate(self.operands)
+                if operand.strides and set(operand.strides[split:-1]) == {0}
+            ]
+            small = math.prod(size or math.inf for size in self.sizes[split:]) <= _IN_CACHE
+            if small and len(steady) > 2:
+                return split, steady
+        return max(len(self.sizes) - 1, 0), []
 
 
 @dataclass(frozen=True)

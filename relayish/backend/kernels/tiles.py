@@ -44,6 +44,11 @@ class Arithmetic:
         """The registers that a multiply-add needs for itself."""
         return 0
 
+    @property
+    def written_out(self) -> int:
+        """Up to this depth, a product of one row is quicker with no loop."""
+        return 0
+
     def widened(self, k: Code, row: Value, panel: Value, column: int) -> Value:
         return row
 
@@ -63,6 +68,8 @@ class Tile:
     lanes: int
     height: int
     count: int
+    alone: bool = False
+    """Whether its one row is all that A has."""
 
     def emit(
         self,
@@ -88,6 +95,8 @@ class Tile:
                     sums[0][m, v].set(k.load(s, lds * m + v * lanes, dtype, lanes, masks[v]))
         *outer, (length, stride) = depth
         unroll = max(sets, 2 if mask is None or padded else 1)
+        if self.alone and not outer and isinstance(length, int) and 0 < length <= how.written_out:
+            unroll = length
         whole = k.number(length) - k.number(length).truncated_remainder(unroll)
         rows = k.variable(b + how.header)
         with k.nest([size for size, _ in outer]) as indices:
@@ -187,7 +196,8 @@ class Tiles(Strided):
                         (c + ((row + before) * self.columns + column) * size, self.columns),
                         (given, lds),
                     )
-                    Tile(how, lanes, height, count).emit(k, depth, operands, mask, True)
+                    tile = Tile(how, lanes, height, count, self.sizes[:split] == (1,))
+                    tile.emit(k, depth, operands, mask, True)
 
         with k.loop(high - low) as index:
             number = first + index * step

@@ -186,6 +186,20 @@ class Value:
             self.intrinsic("fmuladd", factor, addend) if self.is_float else self * factor + addend
         )
 
+    def high_product(self, other: Value) -> Value:
+        """Of int32s, over 2^31 and rounded. Even and odd lanes are widened where they lie."""
+        if self.lanes < 2:
+            wide = self.astype(dt.INT64) * other.astype(dt.INT64)
+            return (wide + 2**30 >> 31).astype(dt.INT32)
+        b, pairs = self.builder, llvm_type(dt.INT64, self.lanes // 2)
+        x, y = (Value(b, b.bitcast(v.raw, pairs), dt.INT64, pairs.count) for v in (self, other))
+        even, odd = (x << 32 >> 32) * (y << 32 >> 32), (x >> 32) * (y >> 32)
+        low, high = (
+            b.bitcast(v.raw, self.raw.type) for v in (even + 2**30 >> 31, odd + 2**30 << 1)
+        )
+        picks = [lane + lane % 2 * self.lanes for lane in range(self.lanes)]
+        return self.like(b.shuffle_vector(low, high, ll.Constant(self.raw.type, picks)))
+
     def _divided(self, other: Value) -> tuple[Value, Value]:
         """Quotient and remainder, rounded down as in Python."""
         if self.is_float:
@@ -273,6 +287,12 @@ class Value:
             return halves.narrowed(self.astype(dt.FLOAT32), dtype)
         if dtype == dt.BOOL:
             return self != 0
+        if self.is_float and not to_float and self.lanes:
+            # LLVM would do its saturating cast one lane at a time.
+            low, high = dt.of(dtype).limits
+            inside = self.like(b.fptosi((self > low).select(self, low).raw, type_), dtype)
+            beyond = (self == self).select(inside.of(high), 0)
+            return (self < high + 1).select(inside, beyond)
         if self.is_float and not to_float:
             name = f"llvm.fptosi.sat.{self.suffix(dtype)}.{self.suffix()}"
             return self.like(call(b, name, type_, [self.raw]), dtype)

@@ -106,8 +106,8 @@ def _dynamic_lstm(n: Node, x: Traced, w: Traced, r: Traced, *rest: Any, **attrib
         raise n.b.error("arity", "DynamicQuantizeLSTM needs scales and zero points for W and R")
     for position, grid in ((1, grids[:2]), (2, grids[2:])):
         checked_scale(n, grid[0])
-        parts = (n.reshape(part, (n.b.sizes(part)[0], 1, -1)) for part in grid)
-        if (matrix := weight_of(n, position, *parts, rounds=True)) is None:
+        scale, zero = (n.reshape(part, (n.b.sizes(part)[0], 1, -1)) for part in grid)
+        if (matrix := weight_of(n, position, scale, zero, rounds=True)) is None:
             raise n.b.error("unsupported-operator", f"{n.op} needs constant 8-bit weights")
         matrices.append(n.b.value(matrix.mT))
     lstm = replace(n, proto=type(n.proto)(op_type="LSTM", output=n.proto.output))

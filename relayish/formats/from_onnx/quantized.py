@@ -76,7 +76,7 @@ def real(n: Node, position: int, grid: Grid, axis: int = -1, block: int = 0) -> 
 
 
 def _is_same(a: Any, b: Any) -> bool:
-    known = [x.constant if isinstance(x, Traced) else x for x in (a, b)]
+    known: Any = [x.constant if isinstance(x, Traced) else x for x in (a, b)]
     if any(x is None for x in known):
         return getattr(a, "atom", None) is getattr(b, "atom", False)
     return bool(np.array_equal(*known))
@@ -85,7 +85,7 @@ def _is_same(a: Any, b: Any) -> bool:
 def weight_of(n: Node, position: int, scale: Any, zero: Any, rounds: bool = False) -> Traced | None:
     """The input as a quantized weight, if all three are constant."""
     x, dtype = n.inputs[position], n.narrow(position)
-    parts = [part.constant if isinstance(part, Traced) else part for part in (scale, zero)]
+    parts: Any = [part.constant if isinstance(part, Traced) else part for part in (scale, zero)]
     if (
         not isinstance(x.atom, ir.Weight)
         or not dtype
@@ -96,7 +96,7 @@ def weight_of(n: Node, position: int, scale: Any, zero: Any, rounds: bool = Fals
     codes = x.atom.quantized.codes if x.atom.quantized else x.atom.value
     if fault := quantized.fault_in(codes := codes.astype(dtype, copy=False), *parts):
         raise n.b.error("bad-file", fault)
-    return n.b.constant(quantized.quantized(codes, *parts, rounds), x.atom.name)
+    return n.b.constant(quantized.quantized(codes, parts[0], parts[1], rounds), x.atom.name)
 
 
 def _codes(n: Node, x: Any, scale: Any, zero: Any, dtype: dt.Element) -> Narrowed:
@@ -107,7 +107,7 @@ def _codes(n: Node, x: Any, scale: Any, zero: Any, dtype: dt.Element) -> Narrowe
 
 def requantized(n: Node, y: Any, position: int, like: int = 0) -> Narrowed:
     """On the grid of the two inputs from `position`."""
-    scale, zero = (*n.inputs, None)[position : position + 2]
+    scale, zero = n.inputs[position], (*n.inputs, None)[position + 1]
     if (dtype := n.narrow(like if zero is None else position + 1)) is None or not dtype.is_int:
         raise n.b.error("dtype-mismatch", f"the result of {n.op} must have 8 or 16 bits")
     y = n.b.value(y)
@@ -124,8 +124,8 @@ def _quantize(
     if dtype is None or not dtype.is_int:
         name = dtype_name(output_dtype) if zero is None else dtype or zero.element
         raise n.b.error("unsupported-operator", f"QuantizeLinear to {name} is not supported")
-    parts = (_spread(n, x, part, axis, block_size) for part in (checked_scale(n, scale), zero))
-    return _codes(n, n.cast(x, dt.FLOAT32), *parts, dtype)
+    step, offset = (_spread(n, x, p, axis, block_size) for p in (checked_scale(n, scale), zero))
+    return _codes(n, n.cast(x, dt.FLOAT32), step, offset, dtype)
 
 
 @converts("DequantizeLinear")
@@ -142,7 +142,8 @@ def dynamic_codes(n: Node, x: Traced) -> list[Any]:
     """Rows are reduced first, in the kernel that makes them."""
     sides = [x, -x]
     if x.rank > 1 and x.dims[-1].value:
-        sides = [ops.max(x, -1, keepdims=True), -ops.min(x, -1, keepdims=True)]
+        most, least = (n.b.value(f(x, -1, keepdims=True)) for f in (ops.max, ops.min))
+        sides = [most, -least]
     ends = (ops.reshape(prim("max_or_lowest", side, axis=None), ()) for side in sides)
     above, below = (n.b.value(ops.maximum(end, 0)) for end in ends)
     scale = n.b.value(ops.where(above + below == 0, 1, (above + below) / STEPS))

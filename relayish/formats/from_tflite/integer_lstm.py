@@ -23,7 +23,7 @@ from relayish.ops.quantization import fake_quantize
 KINDS = ("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 _INPUT, _RECURRENT, _PEEPHOLE, _BIAS, _PROJECTION, _STATE, _CELL = 1, 5, 9, 12, 16, 18, 19
 _GAIN = 20
-_GATE_SCALE = np.float32(2**-12)
+_GATE_SCALE = 2.0**-12
 
 
 def lacks(inputs: Sequence[Tensor | None], intermediates: Sequence[Tensor]) -> str | None:
@@ -96,7 +96,9 @@ class _Layer:
         weight = self.b.constant(quantized(np.concatenate(codes), 1), matrices[0].name)
         rounded = fake_quantize(rows, np.float32(1), np.float32(zero + 128))
         total = ops.astype(ops.dense(rounded, weight), ty.int32)
-        factors = np.float32([grid(x)[0] for x in matrices]) * np.float32(scale) / np.float32(to)
+        factors = (
+            np.array([grid(x)[0] for x in matrices], np.float32) * scale / np.array(to, np.float32)
+        )
         return rescale(total if bias is None else total + bias, np.repeat(factors, len(codes[0])))
 
     def gates(self, first: int) -> range:
@@ -119,7 +121,7 @@ class _Layer:
             unit = _normalised(total, gains.size, max(1, int(10_000 * scale)))
             moved = unit * gains + ops.astype(self.node[_BIAS + number], ty.float64)
             steps = ops.astype(nearest(moved / 2**10, np.float64), ty.int32)
-            total = _short(rescale(steps, scale / float(_GATE_SCALE)))
+            total = _short(rescale(steps, scale / _GATE_SCALE))
         return fixed_point.tanh(total) if number == 2 else fixed_point.sigmoid(total)
 
     def step(self, given: Any, h: Traced, c: Traced) -> tuple[Traced, Traced]:
@@ -131,7 +133,7 @@ class _Layer:
         new = _shifted(admit * self.gate(g, 2, c), 15 + self.whole_bits)
         cell = _short(_shifted(forget * c, 15) + new)
         if (limit := node.option("cellClip")) > 0:
-            limit = int(min(np.float32(limit) / np.float32(grid(self.c)[0]), fixed_point.ONE))
+            limit = int(min(float(np.float32(limit) / grid(self.c)[0]), fixed_point.ONE))
             cell = ops.clip(cell, -limit, limit) if limit else cell
         c = b.value(cell)
         out = self.gate(o, 3, c) * fixed_point.tanh(c, self.whole_bits)
@@ -144,7 +146,7 @@ class _Layer:
             return _regridded(hidden, self.hidden, self.h)
         bias = node.get(_PROJECTION + 1)
         h = clamped(self.h, self.product(hidden, self.hidden, [_PROJECTION], bias, [scale]))
-        limit = int(min(np.float32(node.option("projClip")) / np.float32(scale), 127))
+        limit = int(min(float(np.float32(node.option("projClip")) / scale), 127))
         return ops.clip(h, -limit - zero, limit - zero) if limit > 0 else h
 
 

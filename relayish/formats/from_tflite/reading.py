@@ -62,7 +62,7 @@ class Tensor:
         if self.dtype not in (*QUANTIZED, *HALVES):
             return self.stored.astype(self.dtype)
         codes = self.stored.view(dt.BFLOAT16.numpy) if self.dtype == dt.BFLOAT16 else self.stored
-        made = quantized(codes, *([self.scale, self.zero] if self.is_quantized else []))
+        made = quantized(codes, self.scale, self.zero) if self.is_quantized else quantized(codes)
         return made if made.ndim > 1 and made.size else made.widened()
 
 

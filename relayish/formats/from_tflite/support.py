@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-import numpy as np
-
 from relayish.formats import flatbuffer
 from relayish.formats.from_tflite import integer_lstm
 from relayish.formats.from_tflite.graphs import ACTIVATIONS, activation_name
@@ -59,7 +57,7 @@ def _is_packed(tensor: Tensor) -> bool:
 def _unusable(tensor: Tensor) -> str | None:
     if tensor.encoding:
         return f"{tensor.encoding} tensors"
-    if tensor.is_quantized and np.size(tensor.scale) > 1:
+    if tensor.is_quantized and tensor.scale is not None and tensor.scale.size > 1:
         return "activations with a scale for each channel"
     usable = tensor.dtype in (*flatbuffer.DTYPES.values(), *_INTEGERS, "resource")
     return None if usable else f"{tensor.dtype} tensors"

@@ -105,7 +105,7 @@ class Builder:
     def input(self, name: str, dtype: Any, shape: Sequence[int | str | None] = ()) -> Traced:
         """The next parameter. `dtype` may be a whole type, or narrow."""
         narrow = dtype if isinstance(dtype, str) and dtype in dt.NARROW else None
-        type_ = dtype = ports.held_in(narrow) if narrow else dtype
+        type_: Any = (dtype := ports.held_in(narrow) if narrow else dtype)
         if not isinstance(dtype, ty.Type):
             sizes = [self.size(n) if n is None or isinstance(n, str) else n for n in shape]
             type_ = ty.Tensor[(*sizes, ty.as_dtype(dtype) or str(dtype) + "?")]
@@ -427,7 +427,10 @@ class Builder:
         functions = self._folder.linker.finish("").functions
         entry = walk.unique(name, functions)
         attrs: dict[str, Any] = {} if names is None else {"outputs": tuple(names)}
-        narrow = {ports.INPUTS: self.narrow_inputs, ports.OUTPUTS: self.narrow_outputs}
+        narrow: dict[str, Any] = {
+            ports.INPUTS: self.narrow_inputs,
+            ports.OUTPUTS: self.narrow_outputs,
+        }
         attrs |= {key: tuple((k, str(v)) for k, v in x.items()) for key, x in narrow.items() if x}
         main = ir.Function(entry, tuple(self._params), body, None, attrs, self._whole, None, name)
 

@@ -67,7 +67,9 @@ def _lstm(g: Tensors, node: Node) -> None:
     xs, *given = [*node.inputs, *[None] * _LSTM_INPUTS][:_LSTM_INPUTS]
     matrices = [(x, stored) for x in given[:2] if x and (stored := rounds(x, 0, 1))]
     # Its kernel takes one zero point for all channels.
-    if len(matrices) == 2 and all(np.size(stored.zero) == 1 for _, stored in matrices):
+    if len(matrices) == 2 and all(
+        np.size(stored.parts.get("zero", 0)) == 1 for _, stored in matrices
+    ):
         codes = [_unsigned(g, stored.codes.swapaxes(1, 2), x.name) for x, stored in matrices]
         grids = (_grid(g, stored, (*stored.shape[:2], 1), x.name) for x, stored in matrices)
         node.op, node.inputs = LSTM, [xs, *codes, *given[2:], *next(grids), *next(grids)]
@@ -78,5 +80,6 @@ def on_integers(g: Tensors, node: Node) -> list[Tensor] | None:
         _lstm(g, node)
     elif node.op == "MatMul":
         x, weight = filter(None, node.inputs)
-        return (product := _matmul(g, x, weight, node.outputs[0].spec)) and [product]
+        if product := _matmul(g, x, weight, node.outputs[0].spec):
+            return [product]
     return None

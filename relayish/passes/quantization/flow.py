@@ -292,7 +292,7 @@ class Flow:
 
 def _some(item: Any) -> Any:
     if isinstance(item, slice):
-        return slice(*(end and end[0] for end in (item.start, item.stop)), item.step)
+        return slice(item.start and item.start[0], item.stop and item.stop[0], item.step)
     return (item[0] or 0) if isinstance(item, tuple) else item
 
 

@@ -35,10 +35,10 @@ def legalise(program: ir.Program, notes: Notes) -> ir.Program:
     return walk.map_functions(program, _Legaliser(notes).function)
 
 
-def _matrix(expr: ir.Expr) -> Quantized | None:
+def _matrix(expr: ir.Expr, fewest: int = FEWEST_COLUMNS) -> Quantized | None:
     """A product's weight, if a kernel can read it as it is stored."""
     stored = traits.is_op(expr, "matmul", "matmul_add") and ir.quantized_of(expr.args[1])
-    if not stored or stored.ndim != 2 or not stored.size or stored.shape[1] < FEWEST_COLUMNS:
+    if not stored or stored.ndim != 2 or not stored.size or stored.shape[1] < fewest:
         return None
     has_scales = stored.stored.bits == 8 and stored.scale is not None and 0 not in stored.channels
     return stored if has_scales or stored.stored.is_float else None
@@ -83,7 +83,7 @@ class _Legaliser:
         return replace(function, body=prune(self.block(function.body), traits.is_pure))
 
     def on_integers(self, expr: ir.Expr) -> bool:
-        if not (stored := _matrix(expr)) or (rows := self.made.get(expr.args[0])) is None:
+        if not (stored := _matrix(expr, 1)) or (rows := self.made.get(expr.args[0])) is None:
             return False
         fits = stored.stored.bits == 8 and stored.shape[0] <= _DEEPEST
         return fits and traits.is_op(rows.expr, "fake_quantize")
@@ -97,7 +97,8 @@ class _Legaliser:
         return ir.Block(tuple(out.lets), replace(block.exit, args=args))
 
     def let(self, out: Emitter, let: ir.Let) -> None:
-        expr, kept = let.expr, 1 if _matrix(let.expr) else 0 if _looks_up(let.expr) else None
+        expr = let.expr
+        kept = 1 if _matrix(expr) or self.on_integers(expr) else 0 if _looks_up(expr) else None
         args = [x if i == kept else self.wide(x, let.span) for i, x in enumerate(expr.args)]
         if kept is not None:
             assert isinstance(weight := expr.args[kept], ir.Weight) and weight.quantized

@@ -97,4 +97,4 @@ def _narrowed(weight: ir.Weight, uses: _Uses, scheme: str) -> Quantized | None:
 
 def _keeps_most(made: Quantized, value: np.ndarray) -> bool:
     """Not so where outliers, or a range that the format lacks, turn most of the numbers to 0."""
-    return 2 * np.count_nonzero(made.codes) >= np.count_nonzero(value)
+    return bool(2 * np.count_nonzero(made.codes) >= np.count_nonzero(value))

@@ -22,7 +22,9 @@ NAMES = """Add And ArgMax BatchNormalization Cast Concat Constant ConstantOfShap
     Sigmoid Size Slice Softmax Split Sqrt Squeeze Sub Tanh TopK Transpose Unsqueeze Where"""
 CORE = set(NAMES.split())
 FAILING = {
-    r"(logsoftmax_small_log_probability|sce_small_loss)_(?!b?float16).*": "wants 3e-8 where log(1 + x) is 0",
+    r"(logsoftmax_small_log_probability|sce_small_loss)_(?!b?float16).*": (
+        "wants 3e-8 where log(1 + x) is 0"
+    ),
     r"resize_.*(cubic|tf_crop|antialias|not_larger|not_smaller).*": "is a refused form of Resize",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "counts the overhang of a window, which onnxruntime does not"

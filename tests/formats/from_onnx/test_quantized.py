@@ -154,7 +154,8 @@ def test_each_bad_scale_is_refused(tmp_path, form, scale):
 
 
 def test_a_bad_scale_that_is_an_input_fails_the_call(load):
-    run = ry.compile(load(parse("(float[T, N, 20] x, float s) => (uint8[T, N, 20] y) { y = QuantizeLinear(x, s) }")))
+    model = parse("(float[T, N, 20] x, float s) => (uint8[T, N, 20] y) {y = QuantizeLinear(x, s)}")
+    run = ry.compile(load(model))
     assert run(XS, np.float32(0.01)).dtype == np.uint8
     with pytest.raises(ry.Error, match="scale must be positive"):
         run(XS, np.float32(0))
