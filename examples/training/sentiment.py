@@ -94,6 +94,9 @@ def as_batch(phrases, vocabulary):
 def main(argv=None):
     parser = runs.parser(__doc__, steps=3 * 267, batch=32, hidden=128)
     parser.add_argument("folder", type=Path, help="with train.txt and test.txt")
+    parser.add_argument(
+        "--quantize", nargs="+", default=[], metavar="SCHEME", help="test these too"
+    )
     args = parser.parse_args(argv)
     training, test = read(args.folder / "train.txt"), read(args.folder / "test.txt")
     counts = collections.Counter(word.lower() for phrase in training for word in phrase.words)
@@ -125,6 +128,8 @@ def main(argv=None):
     losses, right = {}, {}
     w, losses["relayish"] = runs.train(loss, OPTIMISER, first, batch, args)
     right["relayish"] = accuracy(ry.compile(classify, {"w": w}))
+    for scheme in args.quantize:
+        right[scheme] = accuracy(ry.compile(ry.quantize(ry.Module(classify, {"w": w}), scheme)))
     if twins := runs.twins(args):
         twin = twins.Sentiment(first, DROPOUT)
         losses["torch"] = twins.train(twin, OPTIMISER, batch, args)

@@ -6,13 +6,14 @@ import itertools
 from collections.abc import Callable, Iterator
 
 from relayish.backend import codegen, intrinsics, linker
-from relayish.backend.kernels import entry, heap, kernel, lists, pool
+from relayish.backend.kernels import entry, heap, kernel, lists, narrow, pool
 from relayish.backend.lower import lower
 from relayish.backend.target import Target
 from relayish.backend.unit import Unit
 from relayish.boundary import ports
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
+from relayish.ir import walk
 from relayish.runtime import calling
 from relayish.runtime.artefact import Artefact, Interface
 
@@ -39,6 +40,8 @@ class Lowered:
             tuple(ports.narrowed(*pair) for pair in params), _like(main.result or ty.NEVER, outer)
         )
         """The entry's type, with the dtypes that Python gives and gets."""
+        matrices = (weight.quantized for weight in walk.weights(program))
+        self.unit.zero_points = any(map(narrow.has_zeros, filter(None, matrices)))
         functions, unit = lower(program, self.unit, self.outer), self.unit
         kernels = [f'{name} = kernel("{k.symbol}", {k.arity})' for k, name in unit.kernels.items()]
         helpers = [f"{name} = {definition}" for name, definition in unit.helpers.items()]

@@ -69,6 +69,8 @@ class Unit:
     """The functions that may run on another thread, each with its name in the control code."""
     instructions: str = ""
     """What products of integers use, if there are any."""
+    zero_points: bool = False
+    """Whether any matrix has them."""
     registers: int = 0
     workspace_bytes: int = 0
     _constants: dict[object, Constant] = field(default_factory=dict)

@@ -114,6 +114,24 @@ for _bits in range(MOST_WHOLE_BITS + 1):
     _define(f"fixed_tanh_{_bits}", functools.partial(_tanh, whole_bits=_bits))
 
 
+def _whole_rule(c: Context) -> ty.Type:
+    c.dtype(0, allowed=frozenset({dt.FLOAT32}))
+    c.gives(ty.int32)
+    return shaped(c.tensor(0).shape, ty.int32)
+
+
+define(
+    "whole", Family.ELEMENTWISE, _whole_rule, lambda x: each.convert(x, ty.int32),
+    allowed=frozenset({dt.FLOAT32}), native=True, lanes=lambda x: x.whole(),
+    expand=lambda x, types: each.astype(x, ty.int32),
+)  # fmt: skip
+
+
+def whole(x: Any) -> Any:
+    """A float32 that is known to fit, as int32. That is quicker than a cast which saturates."""
+    return prim("whole", x)
+
+
 def rescale(x: Any, factor: Any, divisor: int = 1) -> Any:
     """`x * factor / divisor`, as TFLite rounds it: to a 31-bit multiplier, then twice."""
     fraction, exponent = np.frexp(np.asarray(factor, np.float64))

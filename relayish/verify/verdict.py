@@ -108,7 +108,9 @@ def verify_quantized(case: Case, names: Sequence[str], settings: Settings) -> Ve
                 raise error("wrong-result", f"{engine.name} fails: {refusal}") from None
         verdict.outputs = _compared(outputs[0], outputs[1], names, verdict.tolerance)
         if settings.tolerance is None:
-            verdict.notes += [f"{x.name}: {x.problem}" for x in verdict.outputs if _is_a_choice(x)]
+            changed = ", ".join(x.name for x in verdict.outputs if _is_a_choice(x))
+            note = f"integers or sizes differ, as tokens do after a near tie, in {changed}"
+            verdict.notes += [note] * bool(changed)
             verdict.outputs = [
                 replace(x, problem="") if _is_a_choice(x) else x for x in verdict.outputs
             ]

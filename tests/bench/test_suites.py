@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 
-from relayish.bench import cases, reference, spellings, starting
+from relayish.bench import cases, quantized, reference, spellings, starting
 from relayish.bench.measure import Settings, measure
 from relayish.bench.peers import PEERS
 from relayish.bench.processes import Worker, usable_cores
@@ -67,3 +67,16 @@ def test_a_start_is_timed_cold_and_warm_beside_onnxruntime(tmp_path):
     (result,) = measure([case], Settings(rounds=1, warm_starts=2, peers=peers)).results
     assert [entry.status for entry in result.entries] == ["ok", "ok"]
     assert all(e.cold_start and e.warm_start and e.peak_memory for e in result.entries)
+
+
+def test_the_quantized_suite_has_int8_peers_and_measures_errors(monkeypatch, assets):
+    monkeypatch.setattr(quantized, "LSTM_SIZES", [(3, 1, 32, 32)] * 3)
+    monkeypatch.setattr(quantized, "_CELLS", {"steps": 3, "batch": 1, "input": 32, "hidden": 32})
+    cells = list(quantized.cells(0))
+    report = measure([cells[0], cells[3]], Settings(rounds=1, startup=False))
+    assert [r.fastest_peer.engine for r in report.results] == ["onnxruntime", "relayish, float32"]
+    assert all(1e-4 < entry.error < 0.05 for entry in report.results[0].entries)
+    assert report.instructions
+    skipped = []
+    files = list(quantized.files(assets / "models", 0, skipped.append))
+    assert len(files) + len(skipped) == len(quantized.FILES) and len(files) >= 6

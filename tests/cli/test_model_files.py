@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 from dataclasses import replace
 
@@ -118,3 +119,27 @@ def test_a_streamed_case_gives_its_peers_the_same_work(assets, monkeypatch):
         assert reference.compare(worker.ask("outputs"), expected, 1e-4)[1] == ""
     finally:
         worker.close()
+
+
+def test_verify_shows_what_quantizing_costs_and_gains(relayish):
+    words = "verify", "gru:steps=4", "--quantize", "int8", "--rounds", "1"
+    done = relayish(*words)
+    assert done.status == 0
+    assert re.search(r"max error \d.*\nspeed.*float32.*as fast\nweights: .*2\d% of", done.out)
+    strict = relayish(*words, "--tolerance", "1e-7", "--json")
+    before, after = json.loads(strict.out)["weight_bytes"]
+    assert strict.status == 1 and after < before / 3
+
+
+def test_other_commands_quantize(relayish):
+    assert relayish("convert", "gru:steps=4", "small.rly", "--quantize", "float16").status == 0
+    assert "stored='float16'" in relayish("show", "small.rly").out
+    assert "is int8" in relayish("show", "gru", "--quantize", "int8", "--explain").out
+    assert "output: float32[1, 1]" in relayish("run", "gru", "--quantize", "int8").out
+
+
+def test_verify_an_integer_file(relayish, assets):
+    done = relayish(
+        "verify", str(assets / "models/mlperf_kws/kws_ref_model.tflite"), "--rounds", "0"
+    )
+    assert done.status == 0 and "int8[1, 49, 10, 1] in [-128, 127]" in done.out

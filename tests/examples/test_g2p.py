@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import relayish as ry
-from examples import g2p
+from examples import g2p, quantized_accuracy
 
 ROOT = Path(__file__).parents[2]
 
@@ -36,3 +37,13 @@ def test_the_demo(wheel):
     output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
     assert "(List[int]) -> List[int]" in output
     assert "B AE1 NG K R AH0 P T" in output
+
+
+def test_quantizing_changes_few_answers(assets, wheel, tmp_path, capsys, monkeypatch):
+    words = json.loads((assets / "models/g2p/expected.json").read_text())["pred"]
+    (tmp_path / "words.txt").write_text("\n".join(words))
+    silero, wavs = assets / "models/silero/silero_vad.onnx", (assets / "data/speech").glob("*.wav")
+    monkeypatch.setattr(quantized_accuracy, "SCHEMES", ["int8"])
+    quantized_accuracy.main(list(map(str, [wheel, tmp_path / "words.txt", silero, *wavs])))
+    same, _, agreed, frames = map(int, re.findall(r" (\d+) ", capsys.readouterr().out))
+    assert same >= 186 and agreed >= 0.99 * frames

@@ -121,7 +121,7 @@ def elementwise_body(dtype):
         and dtype in op.allowed
         and not op.attrs
         and op.arity < 3
-        and not op.name.startswith(("round_to_", "fixed_"))  # see test_quantization.py
+        and not op.name.startswith(("round_to_", "fixed_", "whole"))  # see test_quantization.py
     ]
 
     def body(m, a, b):

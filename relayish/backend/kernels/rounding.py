@@ -37,6 +37,8 @@ class Round(Strided):
     row_axes: int
     signed: bool
     grid: str | None
+    sums: bool
+    """Whether any matrix has zero points, which need each row's sum."""
 
     @property
     def arity(self) -> int:
@@ -104,7 +106,8 @@ class _Row:
             k.store(self.out, at, (codes + offset).astype(dt.INT8))
         k.store(self.out, ROW_SCALE, scale)
         k.store(self.out, ROW_ZERO, offset)
-        k.store(self.out, ROW_SUM, total.get().fold(Value.__add__))
+        if self.kernel.sums:
+            k.store(self.out, ROW_SUM, total.get().fold(Value.__add__))
 
     def on_grid(self, scale: Value, zero: Value) -> None:
         unordered = self.k.variable(self.k.number(0, dt.BOOL, self.lanes))

@@ -304,6 +304,13 @@ class Value:
             convert = b.sext if wider else b.trunc
         return self.like(convert(self.raw, type_), dtype)
 
+    def whole(self) -> Value:
+        """As int32. Any float that does not fit gives some number."""
+        cast = self.builder.fptosi(self.raw, llvm_type(dt.INT32, self.lanes))
+        frozen = ll.instructions.Instruction(self.builder.block, cast.type, "freeze", [cast])
+        self.builder._insert(frozen)
+        return self.like(frozen, dt.INT32)
+
     def to_word(self) -> Value:
         """Control code holds each scalar as one int64: a float as its bits."""
         if self.dtype in _HALVES:

@@ -45,6 +45,7 @@ def _fake_quantize(use: Use) -> Held:
     kernel = rounding.Round(
         b.unit.vectors, fixed(sizes), (Operand(x.dtype, fixed(strides)),), len(rows),
         dot.is_signed(dot.method_for(b.unit.target)), "unit" if unit else "given" if grid else None,
+        b.unit.zero_points,
     )  # fmt: skip
     args = [*moving(sizes), x.address, *moving(strides), codes.address]
     args += map(use.value, range(1, len(use.expr.args)))

@@ -22,7 +22,7 @@ from relayish.formats.importing.narrow import narrowed
 from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
 from relayish.ir.quantized import quantized
-from relayish.ops.fixed_point import rescale
+from relayish.ops.fixed_point import rescale, whole
 from relayish.ops.quantization import fake_quantize
 
 _MOVES = {
@@ -157,7 +157,8 @@ def _on_real_values(node: Node, rule: Rule) -> Any:
     def rounded(tensor: Tensor, value: Traced) -> Any:
         if not tensor.is_quantized:
             return value
-        return clamped(tensor, nearest(value / np.float32(grid(tensor)[0])))
+        steps = nearest(value / np.float32(grid(tensor)[0]))
+        return clamped(tensor, ops.where(ops.isnan(steps), 0, steps))
 
     return _each(node, rule(_given(node, real, Node)), rounded)
 
@@ -199,7 +200,7 @@ def _product(node: Node, rule: Rule) -> Any:
     factor = factor if factor.size > 1 else factor[0]
     offset = None if bias is None else b.value(ops.ravel(node.importer.read(bias, node.values)))
     if x.dtype != dt.INT16:
-        total = ops.astype(sums(values[x], zero - low), ty.int32)
+        total = whole(sums(values[x], zero - low))
         total = total if offset is None else total + ops.astype(offset, ty.int32)
     else:
         # Each half of the 16 bits has its own product, which float32 holds exactly.
@@ -222,7 +223,7 @@ def _operand(node: Node, position: int) -> tuple[Traced, float]:
     """As int32, with its scale."""
     if (tensor := node.tensor(position)) is None:
         raise node.invalid(f"lacks its operand {position}")
-    steps = node.builder.value(ops.astype(held(node, tensor), ty.int32))
+    steps = node.builder.value(whole(held(node, tensor)))
     return steps, grid(tensor)[0]
 
 

@@ -22,7 +22,7 @@ from relayish.formats.to_tflite import (
     structure,
     tables,
 )
-from relayish.ir.module import Module
+from relayish.ir.module import Module, program_in
 
 _TFLITE = replace(
     arithmetic.TFLITE,
@@ -45,6 +45,7 @@ def write(module: Module, path: Path, request: Request) -> Report:
     extension = path.suffix.lower()
     flatbuffer.schema("ModelT")  # A missing package shows before any work is done.
     g = Tensors(_CIRCLE if extension == ".circle" else _TFLITE)
+    quantized.refuse_fixed_point(g, program_in(module))
     lowered = lower(g, module, request, opens="none" if extension == ".circle" else "lengths")
     hybrid = functools.partial(quantized.on_integers, lowered.report.notes)
     Narrower(g, hybrid, quantized.widen, at_start=False).run(g.main)

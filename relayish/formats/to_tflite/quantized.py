@@ -6,7 +6,10 @@ from relayish.formats.exporting.graph import Node, Spec, Tensor
 from relayish.formats.exporting.quantized import rounds
 from relayish.formats.exporting.tensors import Tensors
 from relayish.ir import dtypes as dt
+from relayish.ir import nodes as ir
+from relayish.ir import walk
 from relayish.ir.quantized import Quantized, symmetric
+from relayish.passes import traits
 
 _MATRICES = {
     "CONV_2D": [1],
@@ -19,6 +22,14 @@ COARSER = (
     "a fused int8 layer has one scale for each gate, so its weights were rounded again; "
     'the scheme "int8-weights" keeps them as they are'
 )
+
+
+def refuse_fixed_point(g: Tensors, program: ir.Program) -> None:
+    for let in (let for f in program.functions.values() for let in walk.all_lets(f.body)):
+        if traits.is_op(let.expr, "rescale"):
+            g.span = let.span
+            what = "the 64-bit arithmetic of a fully integer model with its float operators"
+            raise g.refuse(what, "keep the original file, or write .onnx or .rly")
 
 
 def _codes(stored: Quantized, name: str) -> Tensor:

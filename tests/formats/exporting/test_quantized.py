@@ -106,6 +106,8 @@ def test_an_integer_model_keeps_its_dtypes_and_bits_in_onnx(assets, tmp_path, na
     write(module, tmp_path / "m.onnx", x)
     (got,) = runner(tmp_path / "m.onnx")(x)
     np.testing.assert_array_equal(got, litert(source, x, kernels="BUILTIN_REF"), strict=True)
+    with pytest.raises(ry.Error, match="fully integer"):
+        write(module, tmp_path / "m.tflite", x)
 
 
 @pytest.mark.parametrize("extension", [".onnx", ".tflite"])
