@@ -21,6 +21,7 @@ from relayish.ir.types import bool_ as bool
 
 if _typing.TYPE_CHECKING:
     from relayish import nn, prelude, workloads
+    from relayish.deploy import build
     from relayish.dsl.functions import function
     from relayish.transforms.gradients import grad, value_and_grad
     from relayish.transforms.quantization import quantize
@@ -31,15 +32,16 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Cons", "Data", "Error", "Function", "List", "Module", "Nil", "Nothing", "Option", "Record",
-    "ScopeBuilder", "Some", "Tensor", "bool", "compile", "decompose", "dims", "float32", "float64",
-    "free_vars", "from_torch", "function", "grad", "infer", "int32", "int64", "interpret", "load",
-    "nn", "ops", "parse", "prelude", "quantize", "recognise", "save", "stream", "unroll",
-    "value_and_grad", "var", "workloads",
+    "ScopeBuilder", "Some", "Tensor", "bool", "build", "compile", "decompose", "dims", "float32",
+    "float64", "free_vars", "from_torch", "function", "grad", "infer", "int32", "int64",
+    "interpret", "load", "nn", "ops", "parse", "prelude", "quantize", "recognise", "save", "stream",
+    "unroll", "value_and_grad", "var", "workloads",
 ]  # fmt: skip
 
 # A process that only runs a compiled file needs none of these.
 _MODULES_ON_USE = ("nn", "prelude", "workloads")
 _NAMES_ON_USE = {
+    "build": "deploy",
     "function": "dsl.functions",
     "quantize": "transforms.quantization",
     "stream": "transforms.streaming",

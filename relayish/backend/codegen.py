@@ -6,7 +6,7 @@ import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -81,6 +81,40 @@ def _beside() -> Iterator[Callable[..., Callable[[], bytes]]]:
 
 
 def object_file(text: str, target: Target, optimised: bool) -> bytes:
+    compiled: bytes = _machine(target, optimised).emit_object(_parsed(text, target, optimised))
+    return compiled
+
+
+def joined(
+    modules: Sequence[Module], texts: Sequence[str], exports: Collection[str], target: Target
+) -> bytes:
+    """One object file of these, and of LLVM's text, in which only `exports` can be seen.
+
+    Each is optimised alone, as for this process, so its code is the same.
+    """
+    with _lock:
+        whole = llvm.parse_assembly(str(Module("model", target)))
+        for text in texts:
+            whole.link_in(llvm.parse_assembly(f"{Module('text', target)}\n{text}"))
+        for module in modules:
+            for function in () if module.optimised else module.functions:
+                if "noinline" in function.attributes:
+                    function.attributes.add("optnone")
+                elif function.blocks:
+                    function.attributes = type(function.attributes)(["noinline", "optnone"])
+            whole.link_in(_parsed(str(module), target, module.optimised))
+        for value in (*whole.functions, *whole.global_variables):
+            if not value.is_declaration and value.name not in exports:
+                value.linkage = "internal"
+        machine, unused = _machine(target, True), llvm.create_new_module_pass_manager()
+        unused.add_global_dead_code_eliminate_pass()
+        options = llvm.create_pipeline_tuning_options()
+        unused.run(whole, llvm.create_pass_builder(machine, options))
+        compiled: bytes = machine.emit_object(whole)
+    return compiled
+
+
+def _parsed(text: str, target: Target, optimised: bool) -> Any:
     machine, parsed = _machine(target, optimised), llvm.parse_assembly(text)
     parsed.verify()
     if optimised:
@@ -89,8 +123,7 @@ def object_file(text: str, target: Target, optimised: bool) -> bytes:
         options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
         passes = llvm.create_pass_builder(machine, options)
         passes.getModulePassManager().run(parsed, passes)
-    compiled: bytes = machine.emit_object(parsed)
-    return compiled
+    return parsed
 
 
 @functools.cache
@@ -102,6 +135,9 @@ def _layout(target: Target) -> str:
 def _machine(target: Target, optimised: bool) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    model = {"codemodel": "jitdefault", "jit": True}
+    if target.standalone:
+        model = {"codemodel": "small", "reloc": "pic" if target.pointer_bytes == 8 else "static"}
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=2 * optimised, codemodel="jitdefault", jit=True
+        target.cpu, target.features, opt=2 * optimised, **model
     )

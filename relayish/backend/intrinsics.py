@@ -13,7 +13,6 @@ from relayish.backend.kernels import heap, shadow, signals
 from relayish.backend.kernels.code import Code
 from relayish.backend.kernels.strided import Step
 from relayish.backend.kernels.vectors import Value
-from relayish.ir import dtypes as dt
 from relayish.runtime import abi
 
 __all__ = [
@@ -98,6 +97,8 @@ def unless(k: Code, fail: Any, ws: Value, failed: Value) -> None:
 @_failing
 def poll(k: Code, fail: Any, ws: Value) -> None:
     """Stands on every way back round a loop or a recursion."""
+    if k.target.standalone:
+        return
     k.store(ws, heap.PASSES, passes := k.load(ws, heap.PASSES) + 1)
     with k.when((passes & signals.PASSES_BETWEEN_LOOKS - 1) == 0, False):
         fail(k.call(signals.handle_signals, ws) != 0, ws, k.number(abi.INTERRUPTED))
@@ -133,11 +134,7 @@ def bound(k: Code, fail: Any, index: Value, size: Value, low: Value) -> Value:
 
 @_define
 def times(k: Code, fail: Any, a: Value, b: Value) -> Value:
-    """The product of two sizes, which stops growing far beyond any memory."""
-    pair = k.builder.umul_with_overflow(a.raw, b.raw)
-    product, over = k.word(k.builder.extract_value(pair, 0)), k.builder.extract_value(pair, 1)
-    large = product.like(over, dt.BOOL) | (product < 0) | (product > heap.SATURATED)
-    return large.select(k.number(heap.SATURATED), product)
+    return heap.times(k, a, b)
 
 
 @_define

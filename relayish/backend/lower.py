@@ -39,8 +39,10 @@ def lower(program: ir.Program, unit: Unit, outer: ty.FuncType) -> list[str]:
     lines: list[str] = []
     entries: dict[str, Term] = {}
     partner = w.apply("load", WS, heap.PARTNER)
-    for kernel in (heap.begin, heap.allocate, heap.release, signals.handle_signals):
+    for kernel in (heap.begin, heap.allocate, heap.release):
         unit.kernel(kernel)
+    if not unit.target.standalone:
+        unit.kernel(signals.handle_signals)
     for number, group in enumerate(walk.components(program.entry, closures.callees)):
         is_entry = program.entry in group
         if program.functions[group[0]].attrs.get("fused") and not is_entry:
@@ -52,9 +54,9 @@ def lower(program: ir.Program, unit: Unit, outer: ty.FuncType) -> list[str]:
             lowering.count = count
             seen_as = outer if name == program.entry else None
             procedures.append(lowering.procedure(program.functions[name], seen_as))
-            if is_entry and not recursive:
+            if is_entry and not recursive and not unit.target.standalone:
                 lowering.set_results_apart(procedures[-1])
-            memory.manage(procedures[-1], cycle, unit.reserve)
+            unit.block_bytes += memory.manage(procedures[-1], cycle, unit.reserve)
         title = "main" if is_entry else f"function_{number}"
         opening = [w.apply("begin", ws) for ws in (WS, *[partner] * bool(unit.tasks))]
         lines += [

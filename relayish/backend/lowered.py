@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from relayish.backend import codegen, intrinsics, linker
 from relayish.backend.kernels import entry, heap, kernel, lists, narrow, pool
@@ -59,24 +59,26 @@ class Lowered:
         )
         self.explanation = "\n".join(filter(None, [notes, summary]))
 
+    def jobs(
+        self, others: Sequence[kernel.Kernel], report: Callable[[str], None]
+    ) -> Iterator[codegen.Job]:
+        """Its kernels, those `others`, and its control code."""
+        needed = kernel.closure([*others, *self.unit.kernels])
+        for number, one in enumerate(needed, 1):
+            report(f"kernel {number} of {len(needed)}")
+            yield one.job(self.unit.target)
+        report("control code")
+        from relayish.backend import jit  # LLVM has work to do while numba loads
+
+        yield jit.job(self.source, "relayish", self.unit.target)
+
     def artefact(self, report: Callable[[str], None] = lambda step: None) -> Artefact:
         """`report` is told of each step."""
         unit, params, result = self.unit, self.outer.params, self.outer.result
         exported: list[kernel.Kernel] = [*_SUPPORT, *kernel.implied()]
         if described := calling.describe(params, result):
             exported.append(entry.Entry(*described))
-        needed = kernel.closure([*exported, *unit.kernels])
-
-        def jobs() -> Iterator[codegen.Job]:
-            for number, one in enumerate(needed, 1):
-                report(f"kernel {number} of {len(needed)}")
-                yield one.job(unit.target)
-            report("control code")
-            from relayish.backend import jit  # LLVM has work to do while numba loads
-
-            yield jit.job(self.source, "relayish", unit.target)
-
-        files = codegen.object_files(jobs(), unit.target)
+        files = codegen.object_files(self.jobs(exported, report), unit.target)
         exports = {one.title: one.symbol for one in exported} | {"main": "relayish_main"}
         exports |= {f"task_{i}": f"relayish_{name}" for i, name in enumerate(unit.tasks.values())}
         report("weights")

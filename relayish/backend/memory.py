@@ -19,8 +19,11 @@ _LARGEST_PLANNED = 16 << 20
 Live = dict[Jump, set[str]]
 
 
-def manage(procedure: c.Procedure, cycle: Collection[str], reserve: Callable[[int], int]) -> None:
-    """`reserve` gives the workspace offset of so many new bytes."""
+def manage(procedure: c.Procedure, cycle: Collection[str], reserve: Callable[[int], int]) -> int:
+    """`reserve` gives the workspace offset of so many new bytes.
+
+    Gives the bytes of the tensors of fixed size that are left to the heap.
+    """
     survey = _Liveness(procedure, cycle, set())
     survey.block(procedure.body, {}, edit=False)
     planned = {name: line for name, line in survey.fixed.items() if name not in survey.escaping}
@@ -36,6 +39,8 @@ def manage(procedure: c.Procedure, cycle: Collection[str], reserve: Callable[[in
         if shadow.GAP:
             line.word = w.apply("planned", line.word, line.size or 0)
     _Liveness(procedure, cycle, set(planned)).block(procedure.body, {}, edit=True)
+    lines = (line for line in c.all_statements(procedure.body) if isinstance(line, c.Do))
+    return sum(line.size or 0 for line in lines if line.result not in planned)
 
 
 class _Liveness:

@@ -29,12 +29,26 @@ class Vectors:
 
 @dataclass(frozen=True)
 class Target:
-    """In LLVM's terms. `vector_bits`, if given, replaces the width of the processor's own."""
+    """In LLVM's terms. `vector_bits`, if given, replaces the width of the processor's own.
+
+    `standalone` code runs with no Python, and `title` names the instructions that it needs.
+    """
 
     triple: str
     cpu: str
     features: str
     vector_bits: int | None = None
+    standalone: bool = False
+    title: str = ""
+
+    @property
+    def pointer_bytes(self) -> int:
+        """A word is 8 bytes all the same."""
+        return 4 if self.triple.startswith("wasm32") else 8
+
+    @property
+    def most_bytes(self) -> int:
+        return min(1 << 46, (1 << 8 * self.pointer_bytes) - (1 << 28))
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")

@@ -73,6 +73,8 @@ class Unit:
     """Whether any matrix has them."""
     registers: int = 0
     workspace_bytes: int = 0
+    block_bytes: int = 0
+    """Of the tensors of fixed size that have no planned place."""
     _constants: dict[object, Constant] = field(default_factory=dict)
     _large: dict[weights.Packed, Constant] = field(default_factory=dict)
     _small_bytes: int = 0
@@ -101,7 +103,7 @@ class Unit:
         if (key := (*map(frozen.identity, _arrays(value)), packing)) not in self._constants:
             shape = value.shape if packing is None else packing.shape(value)
             made = Constant(self._small_bytes, shape, value, packing)
-            if made.size < _WORTH_AN_ENTRY:
+            if made.size < _WORTH_AN_ENTRY or self.target.standalone:
                 self._small_bytes += abi.padded(made.size)
             else:
                 made = made._replace(place=-1 - len(self._large))
@@ -112,9 +114,15 @@ class Unit:
     def small_constants(self) -> tuple[bytes, tuple[tuple[int, int], ...]]:
         """One block, and the offset and size of each in it."""
         block = np.zeros(self._small_bytes, np.uint8)
-        for one in (small := [one for one in self._constants.values() if one.place >= 0]):
-            one.write(block[one.place :])
+        self.write_constants(block.data)
+        small = (one for one in self._constants.values() if one.place >= 0)
         return block.tobytes(), tuple((one.place, one.size) for one in small)
+
+    def write_constants(self, zeros: memoryview) -> None:
+        """The small ones. For a standalone target that is all of them."""
+        for one in self._constants.values():
+            if one.place >= 0:
+                one.write(np.frombuffer(zeros, np.uint8)[one.place :])
 
     def large_constants(self) -> dict[weights.Packed, np.ndarray]:
         """Each is packed straight into the place where it stays."""

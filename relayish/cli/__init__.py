@@ -25,6 +25,7 @@ _COMMANDS = {
     "repl": ("relayish.cli.repl", "start a prompt, with a debugger"),
     "bench": ("relayish.cli.bench", "time a model beside other runtimes"),
     "convert": ("relayish.cli.convert", "write a model in another format, or another form"),
+    "build": ("relayish.cli.build", "make a C library, a WebAssembly module or a wheel"),
     "verify": ("relayish.cli.verify", "compare a model file's outputs and speed with its runtime"),
     "cache": ("relayish.cli.cache", "show what the cache holds, or clear it"),
 }

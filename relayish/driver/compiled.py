@@ -239,6 +239,18 @@ def version_for(run: Compiled, args: Sequence[Any], kwargs: Mapping[str, Any]) -
         return run._version(args, kwargs)
 
 
+def unloaded_version(run: Compiled, args: Sequence[Any]) -> Version:
+    """The first that `prepare` would make, before any code."""
+    model, inputs = run._binding.bind_types(args, {}) if args else (run._plain, None)
+    failures = []
+    for given in _variants(model, model.input_types() if inputs is None else inputs):
+        try:
+            return run._made(model, given, checked.TO_COMPILE)
+        except Error as failure:
+            failures.append(failure)
+    raise failures[-1]
+
+
 def _described(model: Model, inputs: Sequence[Any]) -> list[ty.Type]:
     return [model.describe(name, x) for name, x in zip(model.inputs, inputs, strict=True)]
 
@@ -284,7 +296,7 @@ def _declared(model: Model, name: str, annotation: Any, fresh: Iterator[Dim]) ->
             sizes = [next(fresh) if size.unknown and not listed else size for size in type_.shape]
             return ty.tensor([size.at(None) for size in sizes], default_dtype(type_.dtype).name)
         if not isinstance(type_, ty.TupleType | ty.DataType):
-            message = f"`prepare` needs the rank of every tensor in `{name}`"
+            message = f"compiling ahead needs the rank of every tensor in `{name}`"
             hint = "give an example value, or a type such as Tensor[None, 3]"
             raise error("bad-argument", message, hint=hint)
         listed |= isinstance(type_, ty.DataType)

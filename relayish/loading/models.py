@@ -60,16 +60,22 @@ def seeded(subject: Subject, sizes: Mapping[str, int] | None = None, seed: int =
     return replace(subject, module=module, params=params, inputs=(*values.values(),), keywords={})
 
 
-def quantized(subject: Subject, scheme: str) -> Subject:
-    from relayish.transforms.quantization import quantize
+def bound(subject: Subject) -> Subject:
+    """With its weights and options as part of one module."""
     from relayish.workloads.create import with_options
 
     module, given = with_options(subject.module, {**subject.params, **given_inputs(subject)})
     params = {name: given.pop(name) for name in subject.params if name in given}
-    module = quantize(Module(module, params) if params else module, scheme)
+    module = Module(module, params) if params else module
     whole = list(given) == list(module.inputs)
     inputs = None if subject.inputs is None else tuple(given.values()) * whole
     return Subject(subject.name, module, {}, inputs, {} if whole else given, subject.path)
+
+
+def quantized(subject: Subject, scheme: str) -> Subject:
+    from relayish.transforms.quantization import quantize
+
+    return replace(whole := bound(subject), module=quantize(whole.module, scheme))
 
 
 def is_model(value: Any) -> bool:

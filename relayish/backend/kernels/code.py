@@ -16,6 +16,7 @@ from relayish.runtime.abi import DEBUG
 
 if TYPE_CHECKING:
     from relayish.backend.kernels.kernel import Kernel
+    from relayish.backend.target import Target
 
 Int = Value | int
 _BYTE, _ALIGNED = ll.IntType(8), ll.IntType(32)(1)
@@ -46,6 +47,11 @@ class Code:
         """Where threads share a kernel: which part of the work this is, and of how many."""
         self.checked = DEBUG
         self._ends: list[Any] = []
+
+    @property
+    def target(self) -> Target:
+        found: Target = self.builder.module.target
+        return found
 
     def number(self, value: Any, dtype: str = dt.INT64, lanes: int = 0) -> Value:
         if isinstance(value, Value):
@@ -275,6 +281,15 @@ class Code:
         places = [self._pointer(address, 0, dt.BOOL) for address in (target, source)]
         args = [*places, self.number(size).raw, ll.IntType(1)(0)]
         call(self.builder, "llvm.memcpy.p0.p0.i64", ll.VoidType(), args)
+
+    def clear(self, target: Int, size: Int) -> None:
+        args = [
+            self._pointer(target, 0, dt.BOOL),
+            _BYTE(0),
+            self.number(size).raw,
+            ll.IntType(1)(0),
+        ]
+        call(self.builder, "llvm.memset.p0.i64", ll.VoidType(), args)
 
     @contextlib.contextmanager
     def ranges(self, bounds: Sequence[tuple[Int, Int]]) -> Iterator[list[Value]]:

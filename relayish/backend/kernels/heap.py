@@ -56,6 +56,14 @@ _WORTH_ADOPTING = SATURATED if DEBUG else 1 << 15
 _KEPT_BYTES = 64 << 20  # that an idle workspace may hold on to
 
 
+def times(k: Code, a: Value, b: Value) -> Value:
+    """The product of two sizes, which stops growing far beyond any memory."""
+    pair = k.builder.umul_with_overflow(a.raw, b.raw)
+    product, over = k.word(k.builder.extract_value(pair, 0)), k.builder.extract_value(pair, 1)
+    large = product.like(over, dt.BOOL) | (product < 0) | (product > SATURATED)
+    return large.select(k.number(SATURATED), product)
+
+
 @routine()
 def grow(k: Code, ws: Value, size: Value) -> None:
     """Start a new chunk with room for `size` bytes. Gives 0 past the limit."""
@@ -66,7 +74,7 @@ def grow(k: Code, ws: Value, size: Value) -> None:
     )
     with k.when(total + room > limit):
         k.give(0)
-    chunk = k.call("malloc", room)
+    chunk = system.allocate(k, room)
     with k.when(chunk == 0):
         k.give(0)
     k.checked = False  # a chunk's first words, and a free block's, are the allocator's alone
@@ -118,7 +126,7 @@ def allocate_result(k: Code, ws: Value, size: Value, bits: Value) -> None:
     taken = k.load(ws, APART_BYTES) + size
     with k.when((size < _WORTH_ADOPTING) | (taken + k.load(ws, TOTAL) > k.load(ws, LIMIT))):
         k.give(k.call(allocate, ws, size, bits))
-    with k.when((chunk := k.call("malloc", size + 2 * HEADER)) == 0):
+    with k.when((chunk := system.allocate(k, size + 2 * HEADER)) == 0):
         k.give(-1)
     k.store(chunk, 0, k.load(ws, APART))
     k.store(ws, APART, chunk)
@@ -190,7 +198,7 @@ def _free_chunks(k: Code, ws: Value, first: int) -> None:
         k.leave_if((chunk := k.load(ws, first)) == 0)
         k.store(ws, first, k.load(chunk))
         shadow.freed(k, chunk, k.load(chunk, 1))
-        k.call("free", chunk)
+        system.free(k, chunk)
 
 
 @routine()

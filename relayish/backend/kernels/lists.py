@@ -90,7 +90,7 @@ def tail(k: Code, ws: Value, cell: Value, rank: Value) -> None:
 
 
 @contextlib.contextmanager
-def _items(k: Code, first: Value, slot: Value | int, rank: Value) -> Iterator[tuple[Value, Value]]:
+def items(k: Code, first: Value, slot: Value | int, rank: Value) -> Iterator[tuple[Value, Value]]:
     """A loop over the word at `slot` of each item, with the address of the sizes after it."""
     cell, row = k.variable(first), k.variable(0)
     with k.forever():
@@ -144,7 +144,7 @@ def alike(k: Code, cell: Value, slot: Value, rank: Value, most: Value) -> None:
     with k.when(cell != 0), k.when(k.load(cell, TAIL) == RUN):
         k.give((k.load(cell, rank + LEFT) + 1).minimum(most))
     count = k.variable(0)
-    with _items(k, cell, slot, rank) as (_, sizes):
+    with items(k, cell, slot, rank) as (_, sizes):
         k.leave_if((count.get() == most) | _differs(k, sizes, cell + (slot + 1) * 8, rank))
         count.set(count.get() + 1)
     k.give(count.get())
@@ -154,7 +154,7 @@ def alike(k: Code, cell: Value, slot: Value, rank: Value, most: Value) -> None:
 def stackable(k: Code, cell: Value, rank: Value) -> None:
     """The number of items, or -1 if they differ in shape."""
     count = k.variable(0)
-    with _items(k, cell, ITEM, rank) as (_, sizes):
+    with items(k, cell, ITEM, rank) as (_, sizes):
         with k.when(_differs(k, sizes, cell + SIZES * 8, rank)):
             k.give(-1)
         count.set(count.get() + 1)
@@ -171,7 +171,7 @@ def stack(
             k.copy(out, k.load(cell, rank + ADDRESS), count * size)
             k.give()
     done = k.variable(0)
-    with _items(k, cell, slot, rank) as (item, _):
+    with items(k, cell, slot, rank) as (item, _):
         k.leave_if(done.get() == count)
         target = out + done.get() * size
         with k.when(rank > 0):
@@ -186,7 +186,7 @@ def stack(
 def joined_size(k: Code, cell: Value, rank: Value, axis: Value) -> None:
     """The sum of the items' sizes on `axis`, or -1 if they differ on another."""
     total = k.variable(0)
-    with _items(k, cell, ITEM, rank) as (_, sizes):
+    with items(k, cell, ITEM, rank) as (_, sizes):
         with k.when(_differs(k, sizes, cell + SIZES * 8, rank, axis)):
             k.give(-1)
         total.set(total.get() + k.load(sizes, axis))
@@ -198,7 +198,7 @@ def join(
     k: Code, cell: Value, rank: Value, axis: Value, itemsize: Value, total: Value, out: Value
 ) -> None:
     done = k.variable(0)
-    with _items(k, cell, ITEM, rank) as (item, sizes):
+    with items(k, cell, ITEM, rank) as (item, sizes):
         inner, size = _product(k, sizes, axis + 1, rank) * itemsize, k.load(sizes, axis)
         with k.loop(_product(k, sizes, 0, axis)) as row:
             k.copy(

@@ -14,8 +14,6 @@ from relayish.formats.exporting.writer import Declined
 from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
-from relayish.ir import walk
-from relayish.ir.lists import NIL
 from relayish.ops.windows import Slide, each_axis, slides
 
 RECURRENT = {"lstm": "ifgo", "gru": "rzn", "rnn": "h"}
@@ -112,18 +110,3 @@ def fixed_edges(move: Slide) -> tuple[int, int] | None:
     if move.size is None and move.stride > 1 and move.padding in ("same", "same_lower"):
         return None
     return move.shared_out(move.span - 1) if move.size is None else move.edges
-
-
-def is_tree(type_: ty.Type) -> bool:
-    """Whether the type holds a recursive data type other than the list."""
-
-    def inside(data: ty.DataDef) -> list[ty.DataDef]:
-        types = (t for constructor in data.constructors for t in constructor.field_types)
-        return [part.data for t in types for part in ty.parts(t) if isinstance(part, ty.DataType)]
-
-    roots = (part.data for part in ty.parts(type_) if isinstance(part, ty.DataType))
-    groups = (group for root in roots for group in walk.components(root, inside))
-    return any(
-        group[0] is not NIL.data and (len(group) > 1 or group[0] in inside(group[0]))
-        for group in groups
-    )

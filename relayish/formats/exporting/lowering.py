@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from relayish.boundary import ports
+from relayish.boundary import flat, ports
+from relayish.boundary.flat import is_tree
 from relayish.diagnostics import Error, error
 from relayish.driver.model import is_type
 from relayish.formats.exporting import lists, signature, values
 from relayish.formats.exporting.branches import Failure, variant
-from relayish.formats.exporting.calls import is_tree
 from relayish.formats.exporting.graph import Tensor, prune
 from relayish.formats.exporting.operators import spec_of
 from relayish.formats.exporting.report import STEPS, Report, layers_in
@@ -89,8 +89,8 @@ def lower(
     elif repeats(program, program.entry):
         # Also for a loop: a layer's own is plainer than what a converter wrote.
         program = recurrence.with_recurrence(program, "fused")
-    flat = flatten(program, lambda composite: True, derived=())
-    program = walk.map_functions(flat, _without_unused_calls)
+    program = flatten(program, lambda composite: True, derived=())
+    program = walk.map_functions(program, _without_unused_calls)
     walker = Walker(g, program, fuse=request.recurrence == "fused")
     shapes, args = iter(examples), []
     for position, (name, param) in enumerate(zip(module.inputs, main.params, strict=True)):
@@ -206,17 +206,6 @@ def _unroll(program: ir.Program, length: int | None, counts: Mapping[int, int]) 
         raise Error(*(replace(problem, hint=hint) for problem in failure.diagnostics)) from None
 
 
-def _fields(type_: ty.Type) -> Sequence[tuple[str, ty.Type]] | None:
-    """The named parts of a tuple, a record, or a data type with one constructor."""
-    if isinstance(type_, ty.TupleType):
-        names = type_.names or tuple(map(str, range(len(type_.fields))))
-        return list(zip(names, type_.fields, strict=True))
-    if isinstance(type_, ty.DataType) and len(type_.data.constructors) == 1:
-        (only,) = type_.data.constructors
-        return list(zip(only.field_names, type_.fields(only), strict=True))
-    return None
-
-
 def _argument(
     g: Tensors,
     made: Lowered,
@@ -235,7 +224,9 @@ def _argument(
         lead = (UNKNOWN if count is None else Dim.of(count),)
         if values.leaves(rows := _argument(g, made, name, item, lead, examples, None)):
             return lists.unstacked(g, rows)
-    elif (fields := _fields(type_)) is not None and (isinstance(type_, ty.TupleType) or not lead):
+    elif (fields := flat.fields(type_)) is not None and (
+        isinstance(type_, ty.TupleType) or not lead
+    ):
         parts = [_argument(g, made, f"{name}.{k}", t, lead, examples, None) for k, t in fields]
         return tuple(parts) if isinstance(type_, ty.TupleType) else variant(g, 0, *parts)
     raise g.refuse(f"the input `{name}`, which is a {type_}", _PORTS)
@@ -252,10 +243,9 @@ def _results(
         yield name, value, (*lead, *getattr(type_, "shape", ()))
     elif (item := element_of(type_)) is not None and not lead:
         yield from _results(g, name, lists.stacked(g, value, item), item, (UNKNOWN,))
-    elif (fields := _fields(type_)) is not None:
+    elif (fields := flat.fields(type_)) is not None:
         parts = value if isinstance(value, tuple) else value.cases[0]
         for (key, field_type), part in zip(fields, parts, strict=True):
-            own = f"{name}_{key}" if key.isdigit() else key if name == "output" else f"{name}.{key}"
-            yield from _results(g, own, part, field_type, lead)
+            yield from _results(g, flat.result_name(name, key), part, field_type, lead)
     else:
         raise g.refuse(f"a result that is a {type_}", _PORTS)
