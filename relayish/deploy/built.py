@@ -67,9 +67,9 @@ def built(
     if any(isinstance(part, ty.FuncType) for type_ in types for part in ty.parts(type_)):
         raise error("bad-argument", "a built model cannot take a function", main.span)
     params = [(n, t, p.span) for n, t, p in zip(model.names, types, main.params, strict=True)]
+    names: Any = guard.symbols.get
     equations = [
-        (left.substitute(guard.symbols.get), right.substitute(guard.symbols.get))
-        for left, right in guard.equations
+        (left.substitute(names), right.substitute(names)) for left, right in guard.equations
     ]
     # Examples say that calls of their sizes are to come, even where other sizes would serve.
     by_example = (

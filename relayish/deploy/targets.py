@@ -79,6 +79,8 @@ def target_for(target: Any, cpu: Any, kind: str) -> Target:
     triple = _triple(
         usual if target is None or (target == "native" and kind != ".wasm") else target
     )
+    if kind != ".a":  # zig links for Windows against MinGW's runtime, which lacks MSVC's helpers
+        triple = triple.replace("windows-msvc", "windows-gnu")
     levels = _LEVELS[architecture := triple.partition("-")[0]]
     if kind != ".a" and (kind == ".wasm") != (architecture == "wasm32"):
         raise error("bad-argument", f"a {kind} file cannot hold code for {architecture}")

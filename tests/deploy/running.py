@@ -142,6 +142,8 @@ def assert_arrays(got, expected, tolerance=1e-5):
 def as_json(value):
     """As the ES module takes and gives it, with plain arrays for typed ones."""
     if isinstance(value, list | ry.List):
+        if not len(value) and isinstance(value, list):
+            return []
         found = ports(value)
         plain = len(found) == 1 and isinstance(found[0], np.ndarray)
         stacks = plain and all(isinstance(x, np.ndarray | np.generic | int | float) for x in value)

@@ -238,3 +238,13 @@ def test_only_linking_needs_a_tool(tmp_path, monkeypatch):
 def test_open_ranks_are_asked_for(tmp_path):
     with pytest.raises(ry.Error, match="rank of every tensor in `x`"):
         ry.build(ry.function(lambda x: x), tmp_path / "m.a")
+
+
+def test_related_sizes_are_checked_and_shape_an_empty_list(tmp_path):
+    @ry.function
+    def wider(xs: List[Tensor[N]], y: Tensor[2 * N + 1]):
+        return prelude.map(lambda x: y, xs)
+
+    xs, y = TABLE[:0], np.ones(7, np.float32)
+    calls = Call((xs, y), np.ones((0, 7), np.float32)), Call((TABLE, y[1:]))
+    assert "2 * N + 1 is 6, where 7 is needed" in Program(tmp_path, wider)(*calls)[1].report

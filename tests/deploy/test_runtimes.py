@@ -16,7 +16,6 @@ from relayish import Record, Tensor, ops
 from tests.deploy.running import in_node, package
 from tests.deploy.test_values import TERM, State, X, data
 
-
 Picks = Record[{"x": Tensor[None, 3], "ids": Tensor[None, ry.int32]}]
 
 

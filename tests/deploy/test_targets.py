@@ -1,6 +1,7 @@
 """Real models on each kind of processor: x86-64 under valgrind, Arm under qemu, and in Node."""
 
 import sys
+import zipfile
 
 import numpy as np
 import onnxruntime
@@ -120,3 +121,10 @@ def test_other_systems_linkers_take_the_library(tmp_path, target):
     run(sys.executable, "-m", "ziglang", *LINKERS[target].split(), "m.a", cwd=tmp_path)
     linked = (tmp_path / "out").read_bytes()
     assert b"needs rank 3" in linked and made.params["head"].bias.tobytes() in linked
+
+
+def test_a_wheel_links_for_windows(tmp_path):
+    made = workloads.gru(steps=3, input=8, hidden=8)
+    module = ry.Module(made.module, made.params)
+    wheel = ry.build(module, tmp_path / "m.whl", *made.inputs, target="x86_64-windows")
+    assert zipfile.ZipFile(wheel).read("m/model.dll").startswith(b"MZ")

@@ -7,6 +7,7 @@ more than any before it, and that call leaves each as one piece.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -69,10 +70,15 @@ class Entry:
         self.refusal = ll.GlobalVariable(self.module, WORD, "relayish_refusal")
         self.refusal.initializer, self.refusal.linkage = WORD(0), "internal"
         k, (ws, inputs) = self.inner("read", 2)
-        Reader(k, ws, sites).arguments(call.params, call.equations, inputs)
+        (reader := Reader(k, ws, sites, call.span)).arguments(call.params, call.equations, inputs)
+        slots = dict(zip(reader.named, itertools.count(abi.REGISTERS + memory.registers)))
+        self.words = abi.REGISTERS + memory.registers + len(slots)
+        for size, slot in slots.items():
+            k.store(ws, slot, reader.named[size].get())
         k.give()
         k, (m, room, capacity) = self.inner("write", 3)
         writer = Writer(k, k.load(m, _WS), sites, call.span, room, capacity)
+        writer.named = {size: k.variable(k.load(writer.ws, slot)) for size, slot in slots.items()}
         k.store(m, _NEEDED, writer.result(call.result))
         k.give()
         self.no_memory = sites.site("limit", abi.NO_MEMORY, call.span)
@@ -183,7 +189,7 @@ class Entry:
         memory, name = self.memory, self.name
         k, _ = self.inner("make", 0)
         below = -(-(_TEXT + self.longest + 8) // abi.HEADER) * abi.HEADER + memory.planned
-        size = abi.HEADER + below + 8 * (abi.REGISTERS + memory.registers)
+        size = abi.HEADER + below + 8 * self.words
         with k.when((m := system.allocate(k, size)) == 0):
             k.give(0)
         k.clear(m, size)

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 
 from relayish.backend.kernels import heap, lists
-from relayish.backend.kernels.code import Code, Int, Variable
+from relayish.backend.kernels.code import Int
 from relayish.backend.kernels.vectors import Value
 from relayish.backend.standalone import tensors
-from relayish.backend.standalone.reports import Reports
 from relayish.boundary import flat
-from relayish.diagnostics import NOWHERE, Span
+from relayish.diagnostics import Span
 from relayish.ir import types as ty
-from relayish.ir.dims import Dim, Factor, Least, Quotient
+from relayish.ir.dims import Dim
 from relayish.ir.lists import CONS, element_of
 from relayish.runtime import abi, cells
 
@@ -28,11 +24,6 @@ def _quoted(name: str) -> str:
 
 
 class Reader(tensors.Converter):
-    def __init__(self, k: Code, ws: Value, reports: Reports) -> None:
-        super().__init__(k, ws, reports, NOWHERE)
-        self.named: dict[Dim, Variable] = {}
-        """Each size that is not a number, as it was first seen, or -1."""
-
     def arguments(
         self,
         params: Sequence[tuple[str, ty.Type, Span]],
@@ -61,23 +52,12 @@ class Reader(tensors.Converter):
 
     def related(self, left: Dim, right: Dim) -> None:
         """`left` as it was seen, or else as its names decide it, must be `right` as they do."""
-        names = [Dim.of(name) for side in (left, right) for name in side.variables()]
-        if left.unknown or right.unknown or any(name not in self.named for name in names):
+        if (first := self.is_decided(left)) is None or (second := self.is_decided(right)) is None:
             return
         a, b = self.named[left].get() if left in self.named else self.size(left), self.size(right)
-        seen = functools.reduce(operator.and_, (self.named[n].get() >= 0 for n in names), a >= 0)
+        seen = first & second & (a >= 0)
         message = f"the inputs' sizes do not fit: {left} is {{}}, where {{}} is needed"
         self.fail(seen & (a != b), "shape-mismatch", message, a, b)
-
-    def size(self, size: Dim) -> Value:
-        def factor(one: Factor) -> Value:
-            if not isinstance(one, Quotient | Least):
-                return self.named[Dim.of(one)].get()
-            left, right = self.size(one.left), self.size(one.right)
-            return left.minimum(right) if isinstance(one, Least) else left // right
-
-        terms = (math.prod(map(factor, ones), start=times) for ones, times in size.terms or ())
-        return self.k.number(sum(terms))
 
     def built(self, name: str, type_: ty.Type, leaf: Leaf) -> Words:
         if (parts := flat.fields(type_)) is None:

@@ -5,8 +5,8 @@ It counts the bytes that it needs, and writes only while they fit. So it can be 
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from relayish.backend.kernels import lists
 from relayish.backend.kernels.code import Code, Int
@@ -16,6 +16,7 @@ from relayish.backend.standalone.reports import Reports
 from relayish.boundary import flat, ports
 from relayish.diagnostics import Span
 from relayish.ir import types as ty
+from relayish.ir.dims import Dim
 from relayish.ir.lists import CONS, element_of
 from relayish.runtime import abi, cells
 
@@ -47,8 +48,13 @@ class Writer(tensors.Converter):
         self.fail(self.used.get() > self.k.target.most_bytes, "limit", abi.NO_MEMORY)
         return self.room + start
 
-    def if_it_fits(self) -> contextlib.AbstractContextManager[None]:
-        return self.k.when(self.used.get() <= self.capacity, True)  # type: ignore[no-any-return]
+    def if_it_fits(self) -> Any:
+        return self.k.when(self.used.get() <= self.capacity, True)
+
+    def of_no_item(self, size: Dim) -> Int:
+        """An empty list has the sizes that its type and the inputs give it."""
+        decided = self.is_decided(size)
+        return 0 if decided is None else decided.select(self.size(size).maximum(0), 0)
 
     def leaves(self, type_: ty.Type, words: Iterator[Value]) -> Leaves:
         if (parts := flat.fields(type_)) is None:
@@ -143,7 +149,7 @@ class Writer(tensors.Converter):
         with k.either(k.call(lists.stackable, first, rank) >= 0) as (alike, ragged):
             with alike:
                 sizes = [
-                    k.call(lists.first_word, first, abi.SIZES + axis, size.value or 0)
+                    k.call(lists.first_word, first, abi.SIZES + axis, self.of_no_item(size))
                     for axis, size in enumerate(item.shape)
                 ]
                 data = self.declare(port, item, [count, *sizes])
@@ -162,7 +168,7 @@ class Writer(tensors.Converter):
     ) -> None:
         k, parts = self.k, [port.type for port in flat.ports("", item)]
         types = [part for part in parts if isinstance(part, ty.TensorType)]
-        shapes = [[k.variable(size.value or 0) for size in part.shape] for part in types]
+        shapes = [[k.variable(self.of_no_item(size)) for size in part.shape] for part in types]
 
         def measure(cell: Value, number: Value) -> None:
             for shape, (_, words) in zip(

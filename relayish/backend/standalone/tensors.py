@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
+import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from relayish.backend.kernels import heap
-from relayish.backend.kernels.code import Code, Int
+from relayish.backend.kernels.code import Code, Int, Variable
 from relayish.backend.kernels.vectors import Value
 from relayish.backend.standalone.reports import Reports
 from relayish.diagnostics import Span
 from relayish.ir import dtypes as dt
+from relayish.ir.dims import Dim, Factor, Least, Quotient
 from relayish.runtime import abi
 
 BYTES = 24
@@ -55,6 +59,8 @@ class Converter:
 
     def __init__(self, k: Code, ws: Value, reports: Reports, span: Span) -> None:
         self.k, self.ws, self.reports, self.span = k, ws, reports, span
+        self.named: dict[Dim, Variable] = {}
+        """Each size of the inputs that is not a number, as it was first seen, or -1."""
         self._top = k.variable(0)
         self._kinds: dict[Hashable, int] = {}
         self._bodies: list[tuple[Callable[[Value, Value], None], Span]] = []
@@ -76,6 +82,24 @@ class Converter:
             total = heap.times(self.k, total, self.k.number(size))
         return total
 
+    def is_decided(self, size: Dim) -> Value | None:
+        """Whether the inputs gave each name in it. None if they never could."""
+        names = [Dim.of(name) for name in size.variables()]
+        if size.unknown or any(name not in self.named for name in names):
+            return None
+        seen = (self.named[name].get() >= 0 for name in names)
+        return functools.reduce(operator.and_, seen, self.k.number(1, dt.BOOL))
+
+    def size(self, size: Dim) -> Value:
+        def factor(one: Factor) -> Value:
+            if not isinstance(one, Quotient | Least):
+                return self.named[Dim.of(one)].get()
+            left, right = self.size(one.left), self.size(one.right)
+            return left.minimum(right) if isinstance(one, Least) else left // right
+
+        terms = (math.prod(map(factor, ones), start=times) for ones, times in size.terms or ())
+        return self.k.number(sum(terms))
+
     def later(
         self, kind: Hashable, body: Callable[[Value, Value], None], cell: Value, ports: Value
     ) -> None:
@@ -84,7 +108,8 @@ class Converter:
             self._kinds[kind] = len(self._bodies)
             self._bodies.append((body, self.span))
         job = self.needed(self.k.call(heap.allocate, self.ws, 8 * (self._PORTS + 1), 0))
-        for slot, word in enumerate((self._top.get(), self._kinds[kind], cell, ports), self._NEXT):
+        words: list[Int] = [self._top.get(), self._kinds[kind], cell, ports]
+        for slot, word in enumerate(words, self._NEXT):
             self.k.store(job, slot, word)
         self._top.set(job)
 

@@ -97,7 +97,7 @@ def __getattr__(name: str) -> Any:
 def _array(value: Any, type_: Type, name: str) -> np.ndarray:
     """Its rank and sizes are for the library to check."""
     halved = type_["dtype"] == "bfloat16"
-    dtype = np.dtype("float32" if halved else type_["dtype"])
+    dtype: Any = np.dtype("float32" if halved else type_["dtype"])
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = value.float() if "bfloat" in str(value.dtype) else value
@@ -212,7 +212,7 @@ class _Inputs:
             tag, fields, parts = _case_of(value, type_, name)
             return self.nested(at, _FIRST_CASE - tag, fields, parts, value)
         item = type_["item"]
-        if item["kind"] == "tensor" and hasattr(value, "ndim"):
+        if item["kind"] == "tensor" and hasattr(value, "shape") and tuple(value.shape) != (0,):
             return self.tensor(at, _array(value, item, name))
         if isinstance(value, (str, Mapping)) or not hasattr(value, "__iter__"):
             raise Error(f"input `{name}` needs a list, not this {type(value).__name__}")
@@ -241,7 +241,7 @@ def _copied(port: Any, type_: Type) -> Any:
     """bfloat16, which NumPy lacks, comes as float32."""
     (data, rank, shape), halved = port, type_["dtype"] == "bfloat16"
     sizes, dtype = _words(shape, rank), np.dtype("uint16" if halved else type_["dtype"])
-    memory = (ctypes.c_char * (math.prod(sizes) * dtype.itemsize)).from_address(data)
+    memory: Any = (ctypes.c_char * (math.prod(sizes) * dtype.itemsize)).from_address(data)
     made = np.ndarray(sizes, dtype, memory).copy()
     return ((made.astype(np.uint32) << 16).view(np.float32) if halved else made)[()]
 
