@@ -55,7 +55,7 @@ def test_the_wheel_holds_every_module(built):
     with zipfile.ZipFile(next(built.glob("*.whl"))) as wheel:
         held = {name for name in wheel.namelist() if name.startswith("relayish/")}
     modules = {path.relative_to(ROOT).as_posix() for path in (ROOT / "relayish").rglob("*.py")}
-    assert held == modules | {"relayish/py.typed"}
+    assert held == modules | {"relayish/py.typed", "relayish/deploy/runtimes/module.mjs"}
 
 
 @pytest.mark.parametrize("kind", ["whl", "tar.gz"][: 1 + THOROUGH])

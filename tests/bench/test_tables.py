@@ -26,7 +26,7 @@ def report():
     ]
     alone = Result(NAME, "x [2]", 0, [Entry("relayish", samples=[5e-6])], "Timed alone.")
     results = [Result("tree_lstm", "leaves 3", 1e7, entries), alone]
-    return Report("A processor", 2, 1, 5, 1e10, {"relayish": "1"}, results)
+    return Report("A processor", 2, 1, 5, 1e10, None, {"relayish": "1"}, results)
 
 
 def test_figures(report):
