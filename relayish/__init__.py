@@ -18,12 +18,15 @@ from relayish.ir.lists import Cons, List, Nil, Nothing, Option, Some
 from relayish.ir.module import Module
 from relayish.ir.types import Tensor, float32, float64, int32, int64
 from relayish.ir.types import bool_ as bool
+from relayish.ops.leaves import leaves, map_leaves
 
 if _typing.TYPE_CHECKING:
-    from relayish import nn, prelude, workloads
+    from relayish import nn, prelude, random, workloads
     from relayish.deploy import build
     from relayish.dsl.functions import function
+    from relayish.transforms.custom import checkpoint, custom_vjp
     from relayish.transforms.gradients import grad, value_and_grad
+    from relayish.transforms.products import jvp, vjp
     from relayish.transforms.quantization import quantize
     from relayish.transforms.recurrence import decompose, recognise, unroll
     from relayish.transforms.streaming import stream
@@ -32,20 +35,23 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Cons", "Data", "Error", "Function", "List", "Module", "Nil", "Nothing", "Option", "Record",
-    "ScopeBuilder", "Some", "Tensor", "bool", "build", "compile", "decompose", "dims", "float32",
-    "float64", "free_vars", "from_torch", "function", "grad", "infer", "int32", "int64",
-    "interpret", "load", "nn", "ops", "parse", "prelude", "quantize", "recognise", "save", "stream",
-    "unroll", "value_and_grad", "var", "workloads",
+    "ScopeBuilder", "Some", "Tensor", "bool", "build", "checkpoint", "compile", "custom_vjp",
+    "decompose", "dims", "float32", "float64", "free_vars", "from_torch", "function", "grad",
+    "infer", "int32", "int64", "interpret", "jvp", "leaves", "load", "map_leaves", "nn", "ops",
+    "parse", "prelude", "quantize", "random", "recognise", "save", "stream", "unroll",
+    "value_and_grad", "var", "vjp", "workloads",
 ]  # fmt: skip
 
 # A process that only runs a compiled file needs none of these.
-_MODULES_ON_USE = ("nn", "prelude", "workloads")
+_MODULES_ON_USE = ("nn", "prelude", "random", "workloads")
 _NAMES_ON_USE = {
     "build": "deploy",
     "function": "dsl.functions",
     "quantize": "transforms.quantization",
     "stream": "transforms.streaming",
     **dict.fromkeys(("grad", "value_and_grad"), "transforms.gradients"),
+    **dict.fromkeys(("jvp", "vjp"), "transforms.products"),
+    **dict.fromkeys(("checkpoint", "custom_vjp"), "transforms.custom"),
     **dict.fromkeys(("decompose", "recognise", "unroll"), "transforms.recurrence"),
 }
 

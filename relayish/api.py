@@ -23,7 +23,10 @@ def infer(f: Any, /, *args: Any, **kwargs: Any) -> ty.FuncType:
     from relayish.driver.binding import Binding
 
     if not args and not kwargs:
-        return Binding(f).in_general().signature()
+        from relayish.typeinfer.ranks import likeliest
+
+        likeliest((general := Binding(f).in_general()).typed)  # It raises if no rank will do.
+        return general.signature()
     return Binding(f, lenient=True).check(args, kwargs).signature()
 
 

@@ -10,6 +10,7 @@ import builtins
 from relayish import ops
 from relayish.dsl.functions import function
 from relayish.ir.lists import Cons, List, Nil, Nothing, Option, Rose, Some, Tree
+from relayish.ops.leaves import scanned as _scanned
 
 __all__ = [
     "Cons", "List", "Nil", "Nothing", "Option", "Rose", "Some", "Tree",
@@ -63,9 +64,12 @@ def filter(keep, xs):
 
 @function
 def scan(f, init, xs):
-    """`f(carry, x)` gives `(carry, y)`. Returns the last carry and the list of `y`s."""
+    """`f(carry, x)` gives `(carry, y)`. Returns the last carry and the list of `y`s.
+
+    Given a tuple or a record of sequences, each `x` has one item of each.
+    """
     ys = Nil()
-    for x in xs:
+    for x in _scanned(xs):
         init, y = f(init, x)
         ys = Cons(y, ys)
     return init, reverse(ys)
@@ -147,8 +151,11 @@ def length(xs):
 
 @function
 def sum(xs):
-    """The sum of a list of scalars. For tensors, use `ops.sum(ops.stack(xs), axis=0)`."""
-    return foldl(ops.add, 0, xs)
+    """The sum of a list of numbers or of tensors."""
+    total = 0
+    for x in xs:
+        total = total + x
+    return total
 
 
 @function

@@ -23,7 +23,9 @@ def assert_same(actual, expected, tolerance=1e-5):
     stack = [(actual, expected)]
     while stack:
         a, e = stack.pop()
-        if isinstance(e, list | tuple | ry.List | ry.Record):
+        if e is None:
+            assert a is None
+        elif isinstance(e, list | tuple | ry.List | ry.Record):
             assert isinstance(a, ry.List) == isinstance(e, list | ry.List), (a, e)
             stack += zip(a, e, strict=True)
         elif isinstance(e, ry.Data):

@@ -100,9 +100,9 @@ class Builder:
             self._sizes.add(word)
         return word
 
-    def site(self, code: str, message: str) -> int:
+    def site(self, code: str, message: str, *shown: Any) -> int:
         return self.unit.sites.setdefault(
-            Site(code, message, self.span, self.title), len(self.unit.sites)
+            Site(code, message, self.span, self.title, *shown), len(self.unit.sites)
         )
 
     def check(self, holds: Word, code: str, message: str, a: Word = 0, b: Word = 0) -> None:

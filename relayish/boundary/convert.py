@@ -132,4 +132,6 @@ def no_rows(element: ty.TensorType) -> np.ndarray:
 
 
 def pack(names: tuple[str, ...] | None, fields: Any) -> Any:
-    return Record(**dict(zip(names, fields, strict=True))) if names else tuple(fields)
+    if names is None:
+        return tuple(fields)
+    return Record(**dict(zip(names, fields, strict=True))) if names else None

@@ -93,6 +93,8 @@ def _column(values: Sequence[Any] | np.ndarray, wanted: ty.Type | None, depth: i
     if not values:
         return ty.NEVER
     first = values[0]
+    if first is None and all(value is None for value in values):
+        return ty.NONE
     listed = isinstance(first, list | List | range)
     if isinstance(wanted, ty.TensorType) and (listed or type(first) is tuple):
         return _tensors(values)
@@ -115,14 +117,19 @@ def _column(values: Sequence[Any] | np.ndarray, wanted: ty.Type | None, depth: i
             not wanted.names and isinstance(first, tuple)
         ):
             names = wanted.names
-    rows = [tuple_fields(value, names, len(first)) for value in values]
-    fits = isinstance(wanted, ty.TupleType) and len(wanted.fields) == len(first)
-    inner = wanted.fields if fits else (None,) * len(first)  # type: ignore[union-attr]
+    count = len(first if record is None else record)
+    rows = [tuple_fields(value, names, count) for value in values]
+    fits = isinstance(wanted, ty.TupleType) and len(wanted.fields) == count
+    inner = wanted.fields if fits else (None,) * count  # type: ignore[union-attr]
     columns = zip(zip(*rows, strict=True), inner, strict=True)
     return ty.TupleType(tuple(_column(c, w, depth + 1) for c, w in columns), names)
 
 
 def tuple_fields(value: Any, names: tuple[str, ...] | None, count: int) -> Sequence[Any]:
+    if names == ():
+        if value is not None:
+            raise Misfit(f"None is needed, not {kind(value)}", "type-mismatch")
+        return ()
     record = record_items(value)
     if names and record is not None and record.keys() == set(names):
         return [record[name] for name in names]

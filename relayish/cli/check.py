@@ -41,7 +41,13 @@ def run(args: argparse.Namespace, resolve: Resolve) -> int:
             note(cause)
     found = list(problems.values())
     if args.json:
-        outcome = {"ok": not found, "types": signatures, "diagnostics": list(map(_as_json, found))}
+        lines = {name: text.split("\n  ") for name, text in signatures.items()}
+        outcome = {
+            "ok": not found,
+            "types": {name: first for name, (first, *_) in lines.items()},
+            "conditions": {name: rest for name, (_, *rest) in lines.items() if rest},
+            "diagnostics": list(map(_as_json, found)),
+        }
         print(json.dumps(outcome, indent=2))
     elif found:
         render.show(found, sys.stderr)

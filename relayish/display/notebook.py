@@ -16,7 +16,10 @@ _OPEN_UP_TO, _MOST_LINES, _MOST_WEIGHTS = 40, 1000, 100
 
 
 def call_signature(name: str, checked: Checked) -> str:
-    """`name(x: Tensor[3]) -> float`, without the parameters that are bound as weights."""
+    """`name(x: Tensor[3]) -> float`, without the parameters that are bound as weights.
+
+    Lines below it give the equations that remain, and say which ranks are only assumed.
+    """
     names: dict[ty.Type, ty.Type] = {}
 
     def named(part: ty.Type) -> ty.Type:
@@ -24,10 +27,25 @@ def call_signature(name: str, checked: Checked) -> str:
             return names.setdefault(part, ty.TypeVar(f"T{len(names)}"))
         return ty.map_children(part, named)
 
-    model, whole = checked.model, checked.signature()
+    from relayish.typeinfer.ranks import likeliest
+
+    model, (whole, guessed, equations, doubt) = checked.model, likeliest(checked.typed)
     pairs = zip(model.names, whole.params, strict=True)
     params = [f"{_plain(n)}: {named(type_)}" for n, type_ in pairs if n in model.inputs]
-    return f"{name}({', '.join(params)}) -> {named(whole.result)}"
+    lines = [f"{name}({', '.join(params)}) -> {named(whole.result)}"]
+    lines += (f"  where {equation}" for equation in equations)
+    if guessed:
+        listed = ", ".join(_plain(model.names[position]) for position in guessed)
+        lines.append(f"  (ranks assumed for {listed}; others may work too)")
+    if doubt:
+        line = doubt.labels[0].span.line
+        lines.append(f"  (at the likeliest ranks, line {line} fails: {doubt.message})")
+    return "\n".join(lines)
+
+
+def _heading(text: str) -> str:
+    first, *notes = map(escape, text.splitlines())
+    return "<br>".join([f"<code>{first}</code>", *notes])
 
 
 def _plain(name: str) -> str:
@@ -41,14 +59,13 @@ def definition_html(definition: Definition) -> str:
 
     try:
         module = definition if isinstance(definition, Module) else Module(definition)
-        checked = Binding(module).in_general()
+        heading = call_signature(module.name, Binding(module).in_general())
     except Error as failure:
         return failure._repr_html_()
-    heading = call_signature(module.name, checked)
     lines = str(module).splitlines()
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"# ... and {len(lines) - _MOST_LINES} more lines"]
-    parts = [f"<p><code>{escape(heading)}</code></p>"]
+    parts = [f"<p>{_heading(heading)}</p>"]
     parts.append(_folded("IR", code_html("\n".join(lines)), len(lines) <= _OPEN_UP_TO))
     if weights := module.weights:
         rows = "".join(
@@ -63,10 +80,13 @@ def definition_html(definition: Definition) -> str:
 
 def runnable_html(runnable: Runnable) -> str:
     binding = binding_of(runnable)
-    heading = escape(call_signature(binding.definition.name, binding.in_general()))
+    try:
+        heading = _heading(call_signature(binding.definition.name, binding.in_general()))
+    except Error as failure:
+        return failure._repr_html_()
     model = binding.plain
     bound = f", with {escape(', '.join(model.weights))} bound" if model.weights else ""
-    return f"<p><code>{heading}</code><br>{type(runnable).__name__.lower()}{bound}</p>"
+    return f"<p>{heading}<br>{type(runnable).__name__.lower()}{bound}</p>"
 
 
 def _folded(title: str, body: str, opened: bool) -> str:

@@ -16,6 +16,7 @@ from relayish.driver.model import Model
 from relayish.immutable import immutable
 from relayish.ir import upcalls
 from relayish.ir.module import Module
+from relayish.ir.outside import is_fixed
 
 Runner = Callable[[Sequence[Any]], Any]
 _MOST_REMEMBERED = 4096
@@ -200,7 +201,7 @@ def binding_of(runnable: Runnable) -> Binding:
 
 
 def _may_be_option(value: Any) -> bool:
-    return value is None or callable(value) or isinstance(value, str | np.dtype)
+    return value is None or callable(value) or isinstance(value, str | np.dtype) or is_fixed(value)
 
 
 def _place(span: Span) -> tuple[str, int, int, int]:

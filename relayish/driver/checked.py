@@ -50,6 +50,7 @@ class Checked(NamedTuple):
         Unless it is `to_run`, quantized weights only imply the rounding of their operands, so that
         layers can still be recognised.
         """
+        from relayish.passes.aliases import check_updates
         from relayish.passes.gradient import differentiate
         from relayish.passes.monomorphise import monomorphise
         from relayish.passes.quantization.rounding import round_operands
@@ -60,6 +61,9 @@ class Checked(NamedTuple):
             message = "a model cannot return a function to Python"
             hint = "apply it inside the model, and return its result"
             raise error("bad-argument", message, main.span, hint=hint)
+        if any(ty.text_of(part) is not None for part in ty.parts(main.result or ty.UNIT)):
+            raise error("bad-argument", "a model cannot return a string to Python", main.span)
+        check_updates(program)
         return differentiate(round_operands(program) if to_run else program, notes)
 
 

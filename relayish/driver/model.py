@@ -154,7 +154,7 @@ class Model:
     def reread(self, arguments: Sequence[Argument | None], site: Span) -> Model | None:
         """An array may be meant as a list, or a list as a tensor, at a place that shows only once
         the tuples and records around it are known. Gives the model that reads them so."""
-        from relayish.typeinfer.entry import Typed
+        from relayish.typeinfer.entry import Reading, Typed
 
         if self.broken:
             return None
@@ -165,7 +165,8 @@ class Model:
             other = copy.copy(self)
             other.readings, other.key = {}, self.key.extended(form)
             try:
-                other._read_as(Typed(self.program, shells, site), self._analysed())
+                typed = Typed(self.program, shells, site, reading=Reading(lenient=True))
+                other._read_as(typed, self._analysed())
             except Error:
                 return None
             self.readings[form] = other

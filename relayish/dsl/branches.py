@@ -12,39 +12,68 @@ from functools import partial
 from typing import Any
 
 from relayish.diagnostics import Error, Span, error
-from relayish.dsl import patterns, scopes
+from relayish.dsl import patterns
 from relayish.dsl.expressions import POISON, is_dynamic
+from relayish.dsl.held import Form, Growing, Held, Maybe, Unusable
 from relayish.dsl.scopes import Key
 from relayish.dsl.source import header_span
 from relayish.dsl.statements import Ending, Statements, display_name
+from relayish.dsl.updates import Updates
 from relayish.ir import graph, walk
 from relayish.ir import nodes as ir
 from relayish.typeinfer.exhaustive import is_reachable
 
 _LEAVING = ast.Return | ast.Break | ast.Continue | ast.Raise
 _UNSET = object()
+Forms = Mapping[Key, Form]
 
 
-class Branches(Statements):
-    def keys(self, nodes: Sequence[ast.AST]) -> list[Key]:
-        return [self.key(name) for name in scopes.assigned(nodes)]
+class Branches(Updates):
+    def current(self, forms: Forms, span: Span, values: Mapping[Key, Any]) -> tuple[ir.Atom, ...]:
+        """The value of each name, to pass to a branch's or a loop's variables."""
+        count, given = len(self.lets), ((key, values.get(key, _UNSET)) for key in forms)
+        atoms = tuple(
+            [x for key, value in given for x in self._passed(key, value, forms[key], span)]
+        )
+        self.scaffolding.update(target for let in self.lets[count:] for target in let.targets)
+        return atoms
 
-    def current(self, keys: Sequence[Key], span: Span) -> tuple[ir.Atom, ...]:
-        """The present value of each name, to pass to a branch's or a loop's variables."""
-        return tuple([self._passed(key, self.env.get(key, _UNSET), span) for key in keys])
-
-    def _passed(self, key: Key, value: Any, span: Span) -> ir.Atom:
+    def _passed(self, key: Key, value: Any, form: Form, span: Span) -> list[ir.Atom]:
         failure = None
         if value is _UNSET:
             message = f"`{key[1]}` is used later, but is not assigned on every path through this"
             failure = error("unknown-name", message, span, hint="give it a value beforehand")
         elif value is not POISON:
             try:
-                return self.operand(self.use(value), span)
+                with graph.staging(span):
+                    parts = form.split(key[1], self._standing(value, check=True))
+                return [self.operand(part, span) for part in parts]
             except Error as cause:
                 failure = cause
         self.absent[stand_in := self.poison(span)] = failure
-        return stand_in
+        return [stand_in] * form.width
+
+    def _standing(self, value: Any, check: bool = False) -> Any:
+        """A variable's value as it stands now, which for a nested function has what it captures."""
+        return value if isinstance(value, Held if check else Held | Unusable) else self.use(value)
+
+    def form_of(self, key: Key, values: Sequence[Any]) -> Form:
+        if any(value is None or isinstance(value, Maybe) for value in values):
+            return Form(Maybe)
+        if any(isinstance(value, Growing) for value in values):
+            return Form(Growing, key[1] in self.measured)
+        return Form()
+
+    def variables(self, forms: Forms, span: Span) -> tuple[ir.Var, ...]:
+        """New bindings of these names, which take their places from here on."""
+        made: list[ir.Var] = []
+        for key, form in forms.items():
+            if form.kind is Maybe:
+                self.declared.pop(key, None)
+            own = [self.variable(key, span), *(ir.Var("", None, span) for _ in range(form.counted))]
+            self.env[key] = form.whole(key[1], own)
+            made += own
+        return tuple(made)
 
     def _restore(self, keys: Sequence[Key], saved: Mapping[Key, Any]) -> None:
         for key in keys:
@@ -60,32 +89,44 @@ class Branches(Statements):
     ) -> Ending:
         saved = {key: self.env[key] for key in keys if key in self.env}
         declared = {key: self.declared.pop(key) for key in keys if key in self.declared}
-        read: list[tuple[list[ir.Let], Ending, dict[Key, ir.Atom]]] = []
+        read: list[tuple[list[ir.Let], Ending, dict[Key, Any]]] = []
         changed: set[Key] = set()
         for body in bodies:
             with self.nested(span) as lets:
                 ending = body()
                 passing = [] if ending else keys
-                changed.update(k for k in passing if self.env.get(k) is not saved.get(k))
-                values = dict(zip(passing, self.current(passing, span), strict=True))
+                changed.update(
+                    k for k in passing if self.env.get(k, _UNSET) is not saved.get(k, _UNSET)
+                )
+                values = {k: self._standing(self.env[k]) for k in passing if k in self.env}
             read.append((lets, ending, values))
             self._restore(keys, saved)
         self.declared |= declared
-        joined, blocks = [key for key in keys if key in changed], []
+        arriving = [values for _, ending, values in read if ending is None]
+        forms, blocks = dict[Key, Form](), []
+        for key in filter(changed.__contains__, keys):
+            given = [values.get(key, _UNSET) for values in arriving]
+            if any(value is not None for value in given):
+                forms[key] = self.form_of(key, given)
+            else:
+                self.env[key] = None
         for lets, ending, values in read:
-            ending = ending or ir.Exit(ir.Jump.YIELD, tuple(values[k] for k in joined), span)
-            blocks.append(ir.Block(tuple(lets), ending))
-        self.join(joined, build(blocks), span)
-        goes_on = any(ending is None for _, ending, _ in read)
-        return None if goes_on else ir.Exit(ir.Jump.NONE, (), span)
+            with self.nested(span) as more:
+                ending = ending or ir.Exit(ir.Jump.YIELD, self.current(forms, span, values), span)
+            blocks.append(ir.Block((*lets, *more), ending))
+        self.join(forms, build(blocks), span)
+        return None if arriving else ir.Exit(ir.Jump.NONE, (), span)
 
-    def join(self, keys: Sequence[Key], expr: ir.Expr, span: Span) -> None:
-        targets = tuple(self.variable(key, span) for key in keys)
-        self.lets.append(ir.Let(targets, expr, span))
-        self.env.update(zip(keys, map(graph.wrap, targets), strict=True))
+    def join(self, forms: Forms, expr: ir.Expr, span: Span) -> None:
+        self.lets.append(ir.Let(self.variables(forms, span), expr, span))
 
     def _run_if(self, node: ast.If) -> Ending | list[ast.stmt]:
         tested, negated = node.test, False
+        if len(tests := self.conjuncts(tested)) > 1:
+            body = node.body
+            for one in reversed(tests):
+                body = [ast.copy_location(ast.If(one, body, node.orelse), node)]
+            return body
         if isinstance(tested, ast.UnaryOp) and isinstance(tested.op, ast.Not):
             tested, negated = tested.operand, True
         test, span = self.checked(tested), self.span(node.test)
@@ -95,18 +136,38 @@ class Branches(Statements):
         chained = len(node.orelse) == 1 and node.orelse[0].col_offset == node.col_offset
         flat = chained and isinstance(node.body[-1], _LEAVING)
         bodies = [node.body, [] if flat else node.orelse]
-        condition = self.operand(test, span)
+        condition, keys = self.operand(test, span), self.keys(bodies[0] + bodies[1])
+        self.before_branching(bodies[0] + bodies[1], span)
+
+        def side(number: int) -> Ending:
+            match tested:
+                case ast.Compare(
+                    ast.Name(name), [ast.Is() | ast.IsNot() as how], [ast.Constant(None)]
+                ):
+                    key, has_value = self.key(name), number ^ negated == isinstance(how, ast.Is)
+                    if has_value and key in keys and isinstance(self.env.get(key), Maybe):
+                        self.env[key] = self.use(self.env[key])
+            return self.statements(bodies[number])
+
         ending = self.branch(
-            [partial(self.statements, body) for body in bodies],
-            self.keys(bodies[0] + bodies[1]),
+            [partial(side, number) for number in range(2)],
+            keys,
             span,
             lambda blocks: ir.If((condition,), *(blocks[::-1] if negated else blocks)),
         )
         return node.orelse if flat else ending
 
+    def conjuncts(self, test: ast.expr) -> list[ast.expr]:
+        """`a and (y := b)` is tested in steps, so that the body sees `y`."""
+        if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
+            if self.assigns_in_expressions and self.keys(test.values[1:]):
+                return test.values
+        return [test]
+
     def _run_match(self, node: ast.Match) -> Ending:
         span = header_span(node, self.source)
-        subject = self.operand(self.checked(node.subject), self.span(node.subject))
+        subject = self.operand(self.checked(node.subject, False), self.span(node.subject))
+        self.before_branching(node.cases, span)
         cases = [(p, c) for c in node.cases for p in patterns.alternatives(self, c.pattern)]
         guards: dict[int, ir.Atom] = {}
         for number, (_, case) in enumerate(cases):

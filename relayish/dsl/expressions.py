@@ -1,21 +1,24 @@
 """Reads expressions. Each gives a plain Python value if it is known now, and else a graph node.
 
-The reader is one object, in layers: `Expressions`, `Calls`, `Statements`, `Branches`, `Loops`.
+The reader is one object, in layers: `Expressions`, `Comparisons`, `Calls`, `Methods`, `Statements`,
+`Updates`, `Branches`, `Loops` and `Comprehensions`.
 """
 
 from __future__ import annotations
 
 import ast
-import functools
 from collections.abc import Callable, Mapping, Sequence
+from inspect import ismethod
 from typing import Any
 
 import numpy as np
 
 from relayish import ops
-from relayish.diagnostics import Error, Source, Span, error, suggest
+from relayish.diagnostics import NOWHERE, Error, Source, Span, error, suggest
 from relayish.diagnostics.provenance import Path, made_at, span_of
-from relayish.dsl import refusals, statics
+from relayish.dsl import library, refusals, statics
+from relayish.dsl.held import Growing, Held, Unusable
+from relayish.dsl.messages import Message
 from relayish.dsl.outer import Surroundings
 from relayish.dsl.scopes import Key, Scope
 from relayish.dsl.source import FunctionNode, Sealed
@@ -28,8 +31,8 @@ from relayish.ir.data import Record, as_type
 from relayish.ir.dims import Dim, Symbol
 from relayish.ir.graph import Node
 from relayish.ir.linker import Linker
-from relayish.ir.lowering import Lowering
-from relayish.ops import tuples
+from relayish.ir.lowering import Lowering, none
+from relayish.ops import foreign, records, tuples
 
 
 class Poisoned(Exception):
@@ -37,6 +40,16 @@ class Poisoned(Exception):
 
 
 POISON = object()
+
+
+class Given(ast.expr):
+    """In code that the reader makes up: a value that it has read already."""
+
+    _fields = ()
+
+    def __init__(self, value: Any = None) -> None:
+        super().__init__()
+        self.value = value
 
 
 class Expressions(Lowering):
@@ -48,6 +61,10 @@ class Expressions(Lowering):
         self.env: dict[Key, Any] = {}
         self.type_variables: dict[str, ty.Type] = {}
         self.params: list[ir.Var] = []
+        self.lists: set[ir.Atom] = set()
+        """The values of the model that are known to be lists."""
+        self.place: Span = NOWHERE
+        """That of the statement or the name that is being read."""
 
     def span(self, node: ast.AST) -> Span:
         return span_of(node, self.source)
@@ -65,7 +82,28 @@ class Expressions(Lowering):
 
     def use(self, value: Any) -> Any:
         """A variable's value, as an expression sees it."""
-        return value
+        if isinstance(value, Unusable):
+            raise value.failure
+        if not isinstance(value, Held):
+            return value
+        node = self.emit(self.place, value.value)
+        self.lists.update([node.atom] * isinstance(value, Growing))
+        return node
+
+    def as_function(self, value: Any, span: Span) -> Any:
+        """What a Python function stands for in a model. Any other value is itself."""
+        return library.from_numpy(value)
+
+    def raw(self, node: ast.expr) -> Any:
+        """As `read`, except that a variable may stay in the form in which it is `Held`."""
+        if isinstance(node, ast.Name) and isinstance(held := self.env.get(self.key(node.id)), Held):
+            return held
+        return self.read(node)
+
+    def is_list(self, value: Any) -> bool:
+        return isinstance(value, list | Growing) or (
+            isinstance(value, graph.Known) and value.atom in self.lists
+        )
 
     def emit(self, span: Span, build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run a function that makes graph nodes, and emit those now, in Python's order."""
@@ -75,6 +113,9 @@ class Expressions(Lowering):
     def _emitted(self, value: Any, span: Span) -> Any:
         if type(value) is tuple:
             return tuple(self._emitted(item, span) for item in value)
+        if isinstance(value, Held):
+            parts = [graph.wrap(self.atom(part, span), span) for part in value.parts]
+            return type(value)(value.name, parts)
         if not isinstance(value, Node):
             return value
         node = graph.wrap(self.atom(value, span), span)
@@ -88,6 +129,7 @@ class Expressions(Lowering):
     def leaf(self, value: Any, span: Span, name: str) -> ir.Atom:
         if isinstance(value, Dim):
             return self.atom(self._size(value, span), span)
+        value = self.as_function(value, span)
         return super().leaf(value, value.span if isinstance(value, _PLACED) else span, name)
 
     def _size(self, size: Dim, span: Span) -> Any:
@@ -117,6 +159,9 @@ class Expressions(Lowering):
 
     def unquoted(self, node: ast.expr) -> Any:
         """The value of an annotation. A quoted one is read as any other code is, never run."""
+        match node:
+            case ast.BinOp(left, ast.BitOr(), ast.Constant(None)):
+                return self.unquoted(left)
         if not (isinstance(node, ast.Constant) and isinstance(node.value, str)):
             return self.read(node)
         try:
@@ -134,6 +179,17 @@ class Expressions(Lowering):
             raise refusals.syntax(node, self.span(node))
         return method(node)
 
+    def _read_given(self, node: Given) -> Any:
+        return node.value
+
+    def _read_joinedstr(self, node: ast.JoinedStr) -> Any:
+        if not node.values:
+            return ""
+        made = Message(self.read, span := self.span(node)).add(node)
+        if not made.values:
+            return made.text
+        return self.emit(span, graph.prim, "format_text", *made.values, template=made.template)
+
     def _read_constant(self, node: ast.Constant) -> Any:
         if isinstance(node.value, bytes | complex):
             what = f"a {type(node.value).__name__} literal"
@@ -145,6 +201,7 @@ class Expressions(Lowering):
         if key in self.env:
             if self.env[key] is POISON:
                 raise Poisoned
+            self.place = span
             return self.use(self.env[key])
         if key[0] is None and node.id in self.names:
             return self._captured(self.outer.item(self.names, node.id), node)
@@ -162,6 +219,8 @@ class Expressions(Lowering):
         """A Python value from outside. Its arrays become weights, under the name written here."""
         if isinstance(value, int | float) and not isinstance(value, _PLACED):
             return placed(value, self.span(node))
+        if library.is_helper(getattr(value, "__func__", None) if ismethod(value) else value):
+            return self.as_function(value, self.span(node))
 
         def locate(path: Path) -> tuple[str, Span]:
             return ".".join([ast.unparse(node), *map(str, path)]), made_at(node, path, self.source)
@@ -185,16 +244,21 @@ class Expressions(Lowering):
             return tuple(item for part in parts for item in part)
         return self.emit(span, tuples.join, *parts)
 
-    def _read_list(self, node: ast.List) -> list[Any]:
-        return self.spread(node.elts)
-
-    def spread(self, nodes: Sequence[ast.expr]) -> list[Any]:
-        star = next((node for node in nodes if isinstance(node, ast.Starred)), None)
-        if star is None:
-            return [self.read(node) for node in nodes]
-        if not isinstance(found := self.joined(nodes, self.span(star)), tuple):
-            raise refusals.syntax(star, self.span(star))
-        return list(found)
+    def _read_list(self, node: ast.List) -> Any:
+        made: Any = []
+        for item in node.elts:
+            value = self.read(item.value if isinstance(item, ast.Starred) else item)
+            items = (
+                self.items(value, span := self.span(item))
+                if isinstance(item, ast.Starred)
+                else [value]
+            )
+            if items is not None and isinstance(made, list):
+                made += items
+            else:
+                more = self.emit(span, graph.prim, "as_list", value) if items is None else items
+                made = self.operate(ast.Add(), [made, more], span)
+        return made
 
     def items(self, value: Any, span: Span) -> list[Any] | None:
         """The items of a sequence, if their number is known now."""
@@ -209,10 +273,25 @@ class Expressions(Lowering):
         return list(zip(map(str, keys), node.values, strict=True))
 
     def _read_dict(self, node: ast.Dict) -> Node:
-        if not node.keys or not all(isinstance(key, ast.Constant) for key in node.keys):
-            raise refusals.syntax(node, self.span(node))
-        fields = {key: self.read(value) for key, value in self.entries(node)}
-        return graph.wrap(self.operand(fields, self.span(node)))
+        span, parts = self.span(node), list[Any]([{}])
+        for written, value in zip(node.keys, node.values, strict=True):
+            if written is None:
+                parts += [self.read(value), {}]
+            elif isinstance(key := self.read(written), str):
+                parts[-1][key] = self.read(value)
+            elif isinstance(key, Node):
+                parts += [
+                    self.emit(
+                        span, lambda k, v: graph.prim("entry", k, *texts(v)), key, self.read(value)
+                    ),
+                    {},
+                ]
+            else:
+                raise refusals.syntax(node, span)
+        if len(parts) == 1:
+            return graph.wrap(self.operand(parts[0], span))
+        filled = [part for part in parts if not isinstance(part, dict) or part]
+        return self.emit(span, graph.prim, "merge", *filled or [{}])
 
     def _read_slice(self, node: ast.Slice) -> slice:
         return slice(*(part and self.read(part) for part in (node.lower, node.upper, node.step)))
@@ -233,7 +312,8 @@ class Expressions(Lowering):
         name, function = statics.OPERATORS[type(operator)]
         if name == "add" and any(isinstance(a, tuple | list) for a in args):
             # `pair + (x,)` joins, though `pair` is a value of the model.
-            args = [tuple(self.items(a, span) or ()) if _is_tuple(a) else a for a in args]
+            kind = list if any(isinstance(a, list) for a in args) else tuple
+            args = [kind(self.items(a, span) or ()) if _is_tuple(a) else a for a in args]
         sequences = any(isinstance(a, tuple | list) for a in args) and name in ("add", "multiply")
         known = all(is_plain(a) or isinstance(a, tuple | list) for a in args)
         if known and (sequences or not graph.is_symbolic(args)):
@@ -242,96 +322,17 @@ class Expressions(Lowering):
         if sequences and name == "add":
             if not any(isinstance(a, list) for a in args):
                 return self.emit(span, tuples.join, *args)
-            hint = "write Cons(x, xs) or prelude.concat(xs, ys); for numbers, ops.array([...])"
-            raise refusals.unsupported("adding a list to a computed value", span, hint)
-        if not name:
-            raise refusals.unsupported("a bit shift", span, "multiply or divide by a power of 2")
-        return self.emit(span, graph.prim, name, *args)
-
-    def _read_unaryop(self, node: ast.UnaryOp) -> Any:
-        value, span = self.read(node.operand), self.span(node)
-        if isinstance(node.op, ast.UAdd):
-            return value
-        if not isinstance(node.op, ast.Not):
-            return self.operate(node.op, [value], span)
-        return self.emit(span, ops.logical_not, value) if is_dynamic(value) else not value
-
-    def _read_compare(self, node: ast.Compare) -> Any:
-        span = self.span(node)
-
-        def rest(left: Any, position: int) -> Any:
-            right = self.read(node.comparators[position])
-            test = self._compare(node.ops[position], left, right, span)
-            if position + 1 == len(node.ops):
-                return test
-            return self.choose(test, lambda: rest(right, position + 1), lambda: False, span)
-
-        return rest(self.read(node.left), 0)
-
-    def _compare(self, operator: ast.cmpop, left: Any, right: Any, span: Span) -> Any:
-        if isinstance(operator, ast.Is | ast.IsNot):
-            if left is not None and right is not None:
-                raise refusals.unsupported("`is`", span, "compare with `==`, or use `match`")
-            return (left is right) == isinstance(operator, ast.Is)
-        if isinstance(operator, ast.In | ast.NotIn):
-            if not isinstance(right, tuple | list | Mapping):
-                raise refusals.unsupported("`in`", span, "write ops.any(xs == x), or use `or`")
-            tests = [self.operate(ast.Eq(), [left, item], span) for item in right]
-            if not any(map(is_dynamic, tests)):
-                return any(tests) == isinstance(operator, ast.In)
-            found = self.emit(span, functools.reduce, ops.logical_or, tests)
-            return (
-                found if isinstance(operator, ast.In) else self.emit(span, ops.logical_not, found)
+            items, other = args if (first := isinstance(args[0], list)) else args[::-1]
+            made = self.emit(span, graph.prim, "plus_items", other, tuple(items), first=first)
+            self.lists.update([made.atom] * self.is_list(other))
+            return made
+        if name == "multiply" and any(isinstance(a, list) for a in args):
+            return self.emit(span, graph.prim, "times", *args)
+        if name == "add" and any(isinstance(a, str) for a in args):
+            return self.emit(
+                span, lambda: graph.prim("format_text", *texts(*args), template="{}{}")
             )
-        if isinstance(operator, ast.Eq | ast.NotEq) and tuple in (type(left), type(right)):
-            if graph.is_symbolic([left, right]):
-                return self._same_items(left, right, isinstance(operator, ast.Eq), span)
-        return self.operate(operator, [left, right], span)
-
-    def _same_items(self, left: Any, right: Any, wanted: bool, span: Span) -> Any:
-        """`x.shape == (2, 3)`. The two must be of one length."""
-        count = len(left if isinstance(left, tuple) else right)
-        sides = [tuple(ir.Var("", None, span) for _ in range(count)) for _ in range(2)]
-        for items, whole in zip(sides, (left, right), strict=True):
-            self.lets.append(ir.Let(items, ir.Unpack((self.operand(whole, span),)), span))
-        tests = [self.emit(span, ops.equal, *map(graph.wrap, p)) for p in zip(*sides, strict=True)]
-        same = self.emit(span, functools.reduce, ops.logical_and, tests) if tests else True
-        return same if wanted else self.emit(span, ops.logical_not, same)
-
-    def _read_boolop(self, node: ast.BoolOp) -> Any:
-        value, span = self.read(node.values[0]), self.span(node)
-        for operand in node.values[1:]:
-            value = self._unless_settled(value, isinstance(node.op, ast.Or), operand, span)
-        return value
-
-    def _unless_settled(self, left: Any, settles: bool, right: ast.expr, span: Span) -> Any:
-        if not is_dynamic(left):
-            return left if bool(left) == settles else self.read(right)
-        if settles:
-            return self.choose(left, lambda: True, lambda: self.read(right), span)
-        return self.choose(left, lambda: self.read(right), lambda: False, span)
-
-    def _read_ifexp(self, node: ast.IfExp) -> Any:
-        then, otherwise = (functools.partial(self.read, side) for side in (node.body, node.orelse))
-        return self.choose(self.read(node.test), then, otherwise, self.span(node))
-
-    def choose(
-        self, test: Any, then: Callable[[], Any], otherwise: Callable[[], Any], span: Span
-    ) -> Any:
-        if not is_dynamic(test):
-            return then() if test else otherwise()
-        condition, blocks = self.operand(test, span), []
-        for side in (then, otherwise):
-            with self.nested(span) as lets:
-                result = self.operand(side(), span)
-            blocks.append(ir.Block(tuple(lets), ir.Exit(ir.Jump.YIELD, (result,), span)))
-        return graph.wrap(self.bind(ir.If((condition,), *blocks), span))
-
-    def require(self, test: Any, message: str, span: Span) -> None:
-        """The running model fails here unless `test` holds."""
-        onward = ir.Block((), ir.Exit(ir.Jump.YIELD, (), span))
-        failure = ir.Block((), ir.Exit(ir.Jump.RAISE, (), span, message))
-        self.lets.append(ir.Let((), ir.If((self.operand(test, span),), onward, failure), span))
+        return self.emit(span, graph.prim, name, *args)
 
     def _read_attribute(self, node: ast.Attribute) -> Any:
         return self._attribute(self.read(node.value), node)
@@ -352,35 +353,48 @@ class Expressions(Lowering):
         is_record = isinstance(owner, Mapping | Record)
         known = owner.keys() if is_record else getattr(owner, "__all__", dir(owner))
         message = f"`{ast.unparse(node.value)}` has no `{name}`"
-        raise error("unknown-name", message, span, hint=suggest(name, known))
+        hint = foreign.FUNCTIONS.get(name) if owner is ops else None
+        raise error("unknown-name", message, span, hint=hint or suggest(name, known))
 
     def _read_subscript(self, node: ast.Subscript) -> Any:
-        owner, span = self.read(node.value), self.span(node)
+        owner, span = self.raw(node.value), self.span(node)
         if owner is Record and isinstance(node.slice, ast.Dict):
             fields = {key: self.annotation(value) for key, value in self.entries(node.slice)}
             return ty.TupleType(tuple(fields.values()), tuple(fields))
         key = self.read(node.slice)
+        if isinstance(owner, Growing) and isinstance(key, int) and -_NEAR_THE_END <= key < 0:
+            for _ in range(-key):
+                item, owner = self.emit(span, owner.popped)
+            return item
+        owner = self.use(owner)
         items = [key.start, key.stop, key.step] if isinstance(key, slice) else [key]
         if is_dynamic(owner) or (any(map(is_dynamic, items)) and owner is not ty.Tensor):
             return self.emit(span, graph.index, owner, key)
+        item = self.item(owner, key, ast.unparse(node.value), span)
+        # A list of the function's own stays its own, whatever is in it.
+        is_own = type(owner) in (list, tuple) and not self.linker.is_introduced(owner)
+        return item if is_own and isinstance(item, list | tuple) else self._captured(item, node)
+
+    def item(self, owner: Any, key: Any, name: str, span: Span) -> Any:
         try:
             with graph.staging(span):
-                return self._captured(self.outer.item(owner, key), node)
+                return self.outer.item(owner, key)
         except Error as failure:
             raise failure.at(span) from None
         except SyntaxError:
             raise error("bad-annotation", "this annotation is not Python", span) from None
         except KeyError:
-            message = f"`{ast.unparse(node.value)}` has no item {key!r}"
+            message = f"`{name}` has no item {key!r}"
             hint = suggest(str(key), owner.keys())
             raise error("unknown-name", message, span, hint=hint) from None
         except IndexError:
-            message = f"index {key} is out of range for `{ast.unparse(node.value)}`"
+            message = f"index {key} is out of range for `{name}`"
             raise error("index-out-of-range", message, span) from None
         except (TypeError, ValueError) as cause:
             raise error("type-mismatch", str(cause), span) from None
 
 
+_NEAR_THE_END = 8
 _PLACED = (statics.PlacedInt, statics.PlacedFloat)
 _ON_SIZES = ast.Add | ast.Sub | ast.Mult | ast.FloorDiv | ast.USub
 _EXPORTS = ("Cons", "Nil", "Some", "Nothing", "List", "Option", "Tensor", "ops", "nn")
@@ -389,6 +403,14 @@ _EXPORTS = ("Cons", "Nil", "Some", "Nothing", "List", "Option", "Tensor", "ops",
 def is_dynamic(value: Any) -> bool:
     """Whether the model, and not the reader, works on this value."""
     return isinstance(value, Node | ir.Weight | np.generic) or is_array(value)
+
+
+def texts(*values: Any) -> list[Any]:
+    """Strings and None as values of the model, where an operator takes those."""
+    return [
+        records.text(x) if isinstance(x, str) else none(graph.here()) if x is None else x
+        for x in values
+    ]
 
 
 def _placed_all(value: Any, span: Span) -> Any:

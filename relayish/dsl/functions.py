@@ -11,14 +11,15 @@ import copy
 import functools
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from types import FunctionType
+from dataclasses import dataclass, replace
+from types import FunctionType, MethodType
 from typing import Any
 
 from relayish.diagnostics import Error, Source, Span, caller_span, error
-from relayish.dsl import refusals, scopes, source
+from relayish.dsl import library, refusals, scopes, source
+from relayish.dsl.comprehensions import Comprehensions
 from relayish.dsl.expressions import Poisoned
-from relayish.dsl.loops import Loops
+from relayish.dsl.held import Held
 from relayish.dsl.outer import Surroundings
 from relayish.dsl.scopes import Key, Scope
 from relayish.dsl.source import FunctionNode, header_span
@@ -29,6 +30,7 @@ from relayish.ir import types as ty
 from relayish.ir.data import as_type
 from relayish.ir.graph import Node
 from relayish.ir.linker import Definition, Linker, Parameters, option_key
+from relayish.ir.lowering import none
 from relayish.ir.outside import Outside
 from relayish.ir.prune import prune
 from relayish.ops.elementwise import DTypeOf
@@ -47,6 +49,14 @@ class Text:
     title: str
     inputs: Sequence[str] | None = None
     """The parameters' names, where those are not Python identifiers."""
+    is_helper: bool = False
+    """Whether it is a plain Python function, whose author has marked no options."""
+
+    @property
+    def gives_nothing(self) -> bool:
+        """Whether it is called only to check or to show something."""
+        nodes = scopes.own_nodes(scopes.body_of(self.scope.node))
+        return self.is_helper and not any(isinstance(node, ast.Return) for node in nodes)
 
     @functools.cached_property
     def parameters(self) -> Parameters:
@@ -60,7 +70,9 @@ class Text:
         if len(set(names)) != len(scopes.parameters(node)):
             raise error("arity", "each parameter needs one name of its own", span)
         keyword_only = frozenset(p.arg for p in node.args.kwonlyargs)
-        return Parameters(self.title, names, span, self.defaults, keyword_only)
+        recurs = self.title in scopes.free_names(node) if self.is_helper else True
+        constants = frozenset(() if recurs else names)
+        return Parameters(self.title, names, span, self.defaults, keyword_only, constants)
 
 
 class DslFunction(Definition):
@@ -83,7 +95,7 @@ class DslFunction(Definition):
             attrs |= {
                 name: graph.plain_attribute(self.name, name, v) for name, v in options.items()
             }
-        key = (self, option_key(sorted(options.items())))
+        key = (self.key, option_key(sorted(options.items())))
         linker.outside.definitions[self] = None
         return linker.function(
             key, self.name, lambda name: _read(linker, text, {}, options, name, attrs)
@@ -99,11 +111,71 @@ class DslFunction(Definition):
             *Surroundings(outside, text.source, text.names).named_in(text.scope.node),
         ]
 
+    def __get__(self, instance: Any, owner: type | None = None) -> Definition:
+        """In a class, one whose first parameter is `self` is a method."""
+        code = getattr(getattr(self, "__wrapped__", None), "__code__", None)
+        is_method = instance is not None and code and code.co_varnames[:1] == ("self",)
+        return Method(self, instance) if is_method else self
+
     def __repr__(self) -> str:
         return f"<ry.function {self.name}>"
 
     def __reduce__(self) -> Any:
         return self.__dict__["__qualname__"]
+
+
+class _Helper(DslFunction):
+    """An undecorated function that a model calls."""
+
+    def __init__(self, definition: Any, span: Span) -> None:
+        text = _text_of(definition, span, {}, None)
+        super().__init__(
+            definition.__code__.co_name.strip("<>"), lambda: replace(text(), is_helper=True), {}
+        )
+        self.__wrapped__ = definition
+
+    @property
+    def gives_nothing(self) -> bool:
+        return self._text().gives_nothing
+
+    @property
+    def key(self) -> Hashable:
+        return self.__wrapped__  # type: ignore[no-any-return]
+
+
+def helper(definition: Any, span: Span) -> DslFunction:
+    return _Helper(definition, span)
+
+
+class Method(Definition):
+    """A function with an object for its first parameter, whose attributes it reads as globals."""
+
+    def __init__(self, inner: DslFunction, instance: Any) -> None:
+        self.inner, self.__self__, self.name = inner, instance, inner.name
+
+    @property
+    def _first(self) -> dict[str, Any]:
+        return dict.fromkeys(self.inner.parameters.names[:1], self.__self__)
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.inner.parameters.without(self._first)
+
+    @property
+    def key(self) -> Hashable:
+        return self.inner.key, id(self.__self__)
+
+    def link(self, linker: Linker, options: Mapping[str, Any]) -> str:
+        return self.inner.link(linker, {**options, **self._first})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Method) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return f"<ry.function {type(self.__self__).__name__}.{self.name}>"
 
 
 def function(definition: Callable[..., Any]) -> DslFunction:
@@ -127,11 +199,19 @@ def from_python(
     if not isinstance(definition, FunctionType):
         message = f"ry.function takes a `def` or a `lambda`, not a {type(definition).__name__}"
         raise error("bad-argument", message)
-    code, span, text = definition.__code__, caller_span(), source.source_of(definition)
-    title = code.co_name.strip("<>")
     # Quoted annotations may name locals that the function does not close over.
     frame = sys._getframe(2)
     around = {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
+    read = _text_of(definition, caller_span(), around, inputs)
+    made = DslFunction(definition.__code__.co_name.strip("<>"), read, attrs)
+    functools.update_wrapper(made, definition, updated=())
+    return made
+
+
+def _text_of(
+    definition: FunctionType, span: Span, around: Mapping[str, Any], inputs: Sequence[str] | None
+) -> Callable[[], Text]:
+    code, text = definition.__code__, source.source_of(definition)
 
     def read() -> Text:
         positional = code.co_varnames[: code.co_argcount]
@@ -142,13 +222,11 @@ def from_python(
             source.Names(definition, around),
             defaults | (definition.__kwdefaults__ or {}),
             {k: v for k, v in definition.__annotations__.items() if not isinstance(v, str)},
-            title,
+            code.co_name.strip("<>"),
             inputs,
         )
 
-    made = DslFunction(title, read, attrs)
-    functools.update_wrapper(made, definition, updated=())
-    return made
+    return read
 
 
 class Wrapper:
@@ -205,6 +283,8 @@ def _outline(value: Any) -> Hashable:
     """Equal for captures that differ only in the parts that the model computes."""
     if isinstance(value, DTypeOf):
         return DTypeOf, _outline(value.tensor)
+    if isinstance(value, Held):
+        return type(value), _outline(list(value.parts))
     if type(value) in (tuple, list):
         return type(value).__name__, tuple(map(_outline, value))
     return ("computed", value.length) if isinstance(value, Node) else option_key(value)
@@ -220,6 +300,8 @@ def _replace_nodes(value: Any, change: Callable[[Node], Any]) -> Any:
         return change(value)
     if isinstance(value, DTypeOf):
         return DTypeOf(_replace_nodes(value.tensor, change))
+    if isinstance(value, Held):
+        return type(value)(value.name, _replace_nodes(list(value.parts), change))
     if isinstance(value, _Local):
         return _Local(value.text, {k: _replace_nodes(v, change) for k, v in value.env.items()})
     if isinstance(value, Wrapper):
@@ -229,9 +311,32 @@ def _replace_nodes(value: Any, change: Callable[[Node], Any]) -> Any:
     return value
 
 
-class _Reader(Loops):
+class _Reader(Comprehensions):
     def use(self, value: Any) -> Any:
-        return _Local(value, self.env, self) if isinstance(value, Text) else value
+        return _Local(value, self.env, self) if isinstance(value, Text) else super().use(value)
+
+    def as_function(self, value: Any, span: Span) -> Any:
+        if callable(value) and not isinstance(value, Node | Definition | type):
+            if library.is_helper(own := vars(type(value)).get("__call__")) or isinstance(
+                own, Definition
+            ):
+                value = value.__call__
+            if isinstance(value, MethodType) and library.is_helper(value.__func__):
+                return Method(helper(value.__func__, span), value.__self__)
+        return helper(value, span) if library.is_helper(value) else super().as_function(value, span)
+
+    def survey(self, node: FunctionNode) -> None:
+        """Note what the whole function does, so that one which does none of it costs no more."""
+        body = scopes.body_of(node)
+        self.updated, self.measured = scopes.updates(body), scopes.measured(body)
+        self.changes_values = any(not isinstance(at, ast.AugAssign) for at in self.updated.values())
+        self.assigns_in_expressions = any(
+            isinstance(n, ast.NamedExpr) or getattr(n, "attr", "") == "pop"
+            for n in scopes.own_nodes(body)
+        )
+        added = (n.value for n in scopes.own_nodes(body) if isinstance(n, ast.AugAssign))
+        if self.changes_values or any(isinstance(more, ast.List | ast.ListComp) for more in added):
+            self.shared |= list
 
     def store(self, value: Any) -> Any:
         if isinstance(value, _Local) and value.made_in is self:
@@ -258,8 +363,30 @@ def _read(
     name: str,
     attrs: Mapping[str, Any],
 ) -> ir.Function:
-    reader, node = _Reader(linker, text.source, text.names), text.scope.node
-    span = text.parameters.span
+    """The side of `if x is None` that is for None may need `x` to be an option. If it cannot be
+    read otherwise, it is left out."""
+    count, reader = len(linker.problems), _Reader(linker, text.source, text.names)
+    function = _read_with(reader, text, captured, options, name, attrs)
+    if reader.has_asked and (problems := linker.problems[count:]):
+        del linker.problems[count:]
+        reader = _Reader(linker, text.source, text.names)
+        reader.asks_types = False
+        function = _read_with(reader, text, captured, options, name, attrs)
+        if linker.problems[count:]:
+            linker.problems[count:] = problems
+    return function
+
+
+def _read_with(
+    reader: _Reader,
+    text: Text,
+    captured: Mapping[Key, Any],
+    options: Mapping[str, Any],
+    name: str,
+    attrs: Mapping[str, Any],
+) -> ir.Function:
+    linker, node, span = reader.linker, text.scope.node, text.parameters.span
+    reader.survey(node)
 
     def annotation(key: str, written: ast.expr | None) -> tuple[ty.Type | None, Span | None]:
         if written is None:
@@ -290,6 +417,7 @@ def _read(
 
     for key, value in captured.items():
         reader.env[key] = _replace_nodes(value, functools.partial(capture, key[1]))
+    reader.captured, reader.given = set(captured), [*reader.env.values(), *options.values()]
     reader.scope = text.scope.parent
     written = scopes.parameters(node)
     annotations = [annotation(param.arg, param.annotation) for param in written]
@@ -302,12 +430,17 @@ def _read(
         ending = reader.statements(scopes.body_of(node))
     except RecursionError:
         raise error("limit", "an expression here is nested too deeply", span) from None
+    if ending is None and text.gives_nothing:
+        ending = ir.Exit(ir.Jump.RETURN, (reader.operand(none(span), span),), span)
     if ending is None:
         if not reader.lost_return:
             message = f"`{text.title}` can reach its end without returning a value"
             linker.report(error("missing-return", message, span, hint="return on every path"))
         ending = ir.Exit(ir.Jump.RETURN, (reader.poison(span),), span)
-    body = prune(ir.Block(tuple(reader.lets), ending), _is_scaffold)
+    body = prune(
+        ir.Block(tuple(reader.lets), ending),
+        lambda let: _is_scaffold(let) or not reader.scaffolding.isdisjoint(let.targets[:1]),
+    )
     if reader.absent:
         for atom in dict.fromkeys(walk.operands(body)):
             if failure := reader.absent.get(atom):

@@ -9,9 +9,10 @@ from itertools import compress
 from typing import Any
 
 from relayish.diagnostics import Source, Span
-from relayish.dsl import refusals
-from relayish.dsl.branches import Branches
+from relayish.dsl import refusals, scopes
+from relayish.dsl.branches import Branches, Forms
 from relayish.dsl.expressions import is_dynamic
+from relayish.dsl.held import Form, Growing, Maybe
 from relayish.dsl.iteration import iteration
 from relayish.dsl.scopes import Key
 from relayish.dsl.source import header_span
@@ -28,8 +29,10 @@ _OUTSIDE = "outside a loop", "use `return`"
 
 @dataclass
 class _Loop:
-    keys: list[Key]
+    forms: Forms
     orelse: list[ast.stmt]
+    rest: Callable[[], Ending] | None = None
+    """For a first step that is read apart: reads the loop of all the others."""
     broke: bool = False
 
 
@@ -52,8 +55,12 @@ class Loops(Branches):
         if not isinstance(self.loop, _Loop):
             where, hint = self.loop
             raise refusals.unsupported(f"`{jump.value}` {where}", span, hint)
+        if jump is ir.Jump.CONTINUE and self.loop.rest is not None:
+            saved = dict(self.env)
+            ending, self.env = self.loop.rest() or self._leave(ir.Jump.BREAK, span), saved
+            return ending
         self.loop.broke |= jump is ir.Jump.BREAK
-        return ir.Exit(jump, self.current(self.loop.keys, span), span)
+        return ir.Exit(jump, self.current(self.loop.forms, span, self.env), span)
 
     def _run_break(self, node: ast.Break) -> Ending:
         return self._leave(ir.Jump.BREAK, self.span(node))
@@ -73,22 +80,54 @@ class Loops(Branches):
         self, node: ast.For | ast.While, keys: list[Key], body: Callable[[], Ending]
     ) -> Ending:
         span = header_span(node, self.source)
-        keys = list(dict.fromkeys(keys + self.keys([*node.body, *node.orelse])))
-        first = self.current(keys, span)
+        inside = [*([node.test] if isinstance(node, ast.While) else []), *node.body, *node.orelse]
+        keys = list(dict.fromkeys(keys + self.keys(inside)))
+        self.before_branching(inside, span)
+        was_growing = {key for key in keys if isinstance(self.env.get(key), Growing)}
+
+        def repeated() -> Ending:
+            return self._steps(_Loop(self._forms(keys, inside), node.orelse), body, span)
+
+        if any(self.env.get(key, self) is None for key in keys):
+            # In the first step what is None is known to be, as it is in Python.
+            ending = self._steps(
+                _Loop(self._forms(keys, inside), node.orelse, repeated), body, span
+            )
+        else:
+            ending = repeated()
+        for key in () if ending else keys:
+            if isinstance(self.env[key], Growing) and key not in was_growing:
+                count, self.place = len(self.lets), span
+                self.env[key] = self.use(self.env[key])
+                self.scaffolding.update(let.targets[0] for let in self.lets[count:])
+        return ending
+
+    def _forms(self, keys: list[Key], inside: list[Any]) -> Forms:
+        forms, given_none, growth = {}, scopes.given_none(inside), scopes.growth(inside)
+        for key in keys:
+            value = self.env.get(key, self)
+            forms[key] = Form(Maybe) if key[1] in given_none else self.form_of(key, [value])
+            if key[1] in growth and not forms[key].kind:
+                if self.is_list(value) or (is_dynamic(value) and growth[key[1]]):
+                    forms[key] = Form(Growing, key[1] in self.measured)
+        return forms
+
+    def _steps(self, loop: _Loop, body: Callable[[], Ending], span: Span) -> Ending:
+        carried = {} if loop.rest else loop.forms
+        first = self.current(carried, span, self.env)
         # An annotation just above the loop is for its parameter if the name has a value already,
         # and else for its result.
+        owners = [key for key, form in carried.items() for _ in range(form.width)]
         unset = [atom in self.absent or atom in self._unset for atom in first]
-        declared = {k: self.declared.pop(k) for k in compress(keys, unset) if k in self.declared}
-        params = tuple(self.variable(key, span) for key in keys)
+        declared = {k: self.declared.pop(k) for k in compress(owners, unset) if k in self.declared}
+        params = self.variables(carried, span)
         self._unset.update(compress(params, unset))
-        self.env.update(zip(keys, map(graph.wrap, params), strict=True))
-        loop = _Loop(keys, node.orelse)
         with self.nested(span) as lets:
             ending = self._inside(loop, lambda: body() or self._leave(ir.Jump.CONTINUE, span))
         assert ending is not None
         self.declared |= declared
         made = ir.Loop(first, params, ir.Block(tuple(lets), ending))
-        self.join(keys if loop.broke else [], made, span)
+        self.join(loop.forms if loop.broke else {}, made, span)
         return None if loop.broke else ir.Exit(ir.Jump.NONE, (), span)
 
     def _stop_unless(self, test: Any, span: Span) -> Ending:
@@ -100,15 +139,21 @@ class Loops(Branches):
 
     def _run_while(self, node: ast.While) -> Ending:
         def body() -> Ending:
-            stopped = self._stop_unless(self.checked(node.test), self.span(node.test))
-            return stopped or self.statements(node.body)
+            for test in self.conjuncts(node.test):
+                if stopped := self._stop_unless(self.checked(test), self.span(test)):
+                    return stopped
+            return self.statements(node.body)
 
         return self._loop(node, [], body)
 
     def _run_for(self, node: ast.For) -> Ending:
         span = header_span(node, self.source)
-        plan = iteration(self, node.iter)
+        plan = iteration(self, node.iter, loop=node)
         if isinstance(plan, list):
+            if isinstance(node.iter, ast.Name) and node.iter.id in scopes.growth(node.body):
+                if node.iter.id in scopes.updates(node.body) and self.is_list(self.raw(node.iter)):
+                    what = "changing the length of a list in a loop over it"
+                    raise refusals.unsupported(what, span, "loop over a copy: list(ys)")
             ending = self._inside(_IN_TUPLE_LOOP, lambda: self._written_out(node, plan))
             return ending or self.statements(node.orelse)
         cursors: list[Key] = [(node, f"_{i}") for i in range(len(plan.steps))]

@@ -7,24 +7,19 @@ from typing import Any
 
 from relayish import ops
 from relayish.diagnostics import Error, Span, error
+from relayish.ir.graph import Node
+from relayish.ops import foreign
 
-_MAP = "use prelude.map(lambda x: ..., xs), or a `for` loop that builds a List with Cons"
 _STATE = "pass the value in as an argument, and return the new one"
-_LIBRARIES = ("numpy", "torch", "jax", "scipy")
 _OUTSIDE = "move it outside the function"
 _SYNTAX: dict[type, tuple[str, str]] = {
-    ast.ListComp: ("a list comprehension", _MAP),
-    ast.GeneratorExp: ("a generator expression", _MAP),
-    ast.SetComp: ("a set comprehension", _MAP),
-    ast.DictComp: ("a dict comprehension", _MAP),
+    ast.SetComp: ("a set comprehension", "use a list comprehension"),
     ast.Set: ("a set", "use a tuple or a List"),
-    ast.Dict: ("this dict", "write each key out as a string, or use ry.Record(name=value)"),
-    ast.JoinedStr: ("an f-string", "a model holds no text: format its results outside it"),
+    ast.Dict: ("this dict", "a key is a string; for numbers, use a list or a tuple"),
     ast.Yield: ("`yield`", "return a List: Cons(item, rest), or prelude.unfold"),
     ast.YieldFrom: ("`yield from`", "return a List, joined with prelude.concat"),
     ast.Await: ("`await`", "call the model from the coroutine"),
-    ast.NamedExpr: ("`:=`", "assign on a line of its own"),
-    ast.Starred: ("`*` unpacking", "name each item, or match on Cons(head, rest)"),
+    ast.Starred: ("`*` unpacking here", "name each item"),
     ast.Try: ("`try`", "test with `if`, and return Nothing() or Some(x)"),
     ast.TryStar: ("`try`", "test with `if`, and return Nothing() or Some(x)"),
     ast.With: ("`with`", "put it around the call of the model"),
@@ -38,31 +33,23 @@ _SYNTAX: dict[type, tuple[str, str]] = {
     ast.AsyncFor: ("`async for`", "use a plain `for`"),
     ast.AsyncWith: ("`async with`", "put it around the call of the model"),
     ast.MatchMapping: ("a mapping pattern", "read the fields by name: record.field"),
-    ast.Subscript: ("assigning to an element", "values never change: x = ops.scatter(x, i, value)"),
-    ast.Attribute: ("assigning to a field", "values never change: build a new one"),
 }
 _CALLS = {
-    "print": "return the value, or step through the model in `relayish repl`",
-    "sum": "use ops.sum on a tensor, or prelude.sum on a list",
-    "map": "import it: from relayish.prelude import map",
-    "filter": "import it: from relayish.prelude import filter",
-    "zip": "loop over it with `for`, or import it: from relayish.prelude import zip",
-    "range": "loop over it with `for`, or use ops.arange or prelude.range",
-    "enumerate": "loop over it with `for`",
-    "reversed": "loop over it with `for`, or use prelude.reverse or ops.flip",
-    "list": "use ops.unstack for a tensor's rows",
-    "all": "use ops.all on a tensor, or `and`",
-    "any": "use ops.any on a tensor, or `or`",
+    "print": "it gives no value: write it as a statement of its own",
     "isinstance": "use `match`",
-    "dict": "write ry.Record(name=value)",
+    "sorted": "use ops.sort or ops.argsort",
+    "max": "give it one sequence, or several values; to choose by a key, use ops.argmax",
+    "min": "give it one sequence, or several values; to choose by a key, use ops.argmin",
+    "next": "loop with `for`, and `break`",
+    "str": "a model holds no text, but `print` and f-strings in `assert` show its values",
 }
 _METHODS = {
-    "append": "lists never change: write xs = Cons(x, xs), and prelude.reverse(xs) at the end",
-    "item": "leave it out: a scalar is already a tensor",
-    "view": "use .reshape(...)",
-    "unsqueeze": "use ops.expand_dims",
-    "float": "use .astype(ry.float32)",
+    "append": "it gives no value: write it as a statement of its own, on a variable",
+    "insert": "write ys = ys[:i] + [y] + ys[i:]",
+    **{name: foreign.METHODS[name] for name in ("view", "unsqueeze", "float")},
 }
+_LAYERS = {"gelu", "silu", "softplus", "concat", "diag", "sort", "tile", "roll", "one_hot"}
+"""Operators whose names a record's fields may have, for functions that a model calls."""
 
 
 def unsupported(what: str, span: Span, hint: str) -> Error:
@@ -76,12 +63,12 @@ def syntax(node: ast.AST, span: Span) -> Error:
 
 
 def call(function: Any, written: str, span: Span) -> Error:
-    name = getattr(function, "__name__", "")
+    name = written.rpartition(".")[2] if written != "this" else getattr(function, "__name__", "")
     module = getattr(function, "__module__", None) or ""
     if module == "builtins" and name in _CALLS:
         hint = _CALLS[name]
-    elif hasattr(function, "__code__") and not module.startswith(_LIBRARIES):
-        hint = f"decorate `{name}` with @ry.function, or call it outside the model"
+    elif name in foreign.FUNCTIONS and callable(function):
+        hint = foreign.FUNCTIONS[name]
     elif name in ops.__all__:
         hint = f"write ops.{name}"
     elif not callable(function):
@@ -92,4 +79,11 @@ def call(function: Any, written: str, span: Span) -> Error:
 
 
 def method_hint(name: str) -> str | None:
-    return _METHODS.get(name) or (f"write ops.{name}(x)" if name in ops.__all__ else None)
+    is_operator = name in ops.__all__ and name not in _LAYERS
+    return _METHODS.get(name) or (f"write ops.{name}(x)" if is_operator else None)
+
+
+def is_foreign(function: Any) -> bool:
+    """Whether it is torch's or JAX's."""
+    module = None if isinstance(function, Node) else getattr(function, "__module__", None)
+    return isinstance(module, str) and module.partition(".")[0] in ("torch", "jax", "jaxlib")

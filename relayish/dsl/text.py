@@ -20,9 +20,9 @@ from relayish import ops
 from relayish.diagnostics import Error, Source, Span, error, suggest
 from relayish.dsl import refusals
 from relayish.dsl import source as sources
-from relayish.dsl.calls import Calls
 from relayish.dsl.expressions import Poisoned
 from relayish.dsl.functions import DslFunction, Text, function
+from relayish.dsl.methods import Methods
 from relayish.dsl.scopes import Scope, default_values
 from relayish.dsl.statics import at_read_time
 from relayish.ir import dtypes as dt
@@ -33,6 +33,7 @@ from relayish.ir.arrays import as_array
 from relayish.ir.data import Data, Record, add_constructor
 from relayish.ir.dims import dims
 from relayish.ir.linker import Linker, link
+from relayish.ir.lowering import none
 from relayish.ir.quantized import Quantized
 from relayish.ops.record import REGISTRY, public
 
@@ -49,7 +50,9 @@ def operator(name: str) -> Any:
 
 @public
 def value(item: Any) -> Any:
-    """A tuple of constants or a function, as a value of the model and not of the reader."""
+    """None, a tuple of constants or a function, as a value of the model and not of the reader."""
+    if item is None:
+        return none(graph.here())
     return graph.Node(lambda lowering, node: lowering.atom(item, node.span))
 
 
@@ -77,6 +80,7 @@ def _marker() -> None:
 def _modules() -> dict[str, SimpleNamespace]:
     data = {n: getattr(lists, n) for n in ("List", "Cons", "Nil", "Option", "Some", "Nothing")}
     operators = SimpleNamespace(**{name: getattr(ops, name) for name in ops.__all__})
+    operators.linalg = SimpleNamespace(**{n: getattr(ops.linalg, n) for n in ops.linalg.__all__})
     internal = SimpleNamespace(
         **{name: operator(name) for name in REGISTRY if name != "poison"},
         value=value, float_from_bits=float_from_bits, weight=_marker, function=_marker,
@@ -95,7 +99,10 @@ def _modules() -> dict[str, SimpleNamespace]:
     }  # fmt: skip
 
 
-_BUILTINS = (float, int, bool, tuple, len, abs, min, max, range, zip, enumerate, reversed)
+_BUILTINS = (
+    float, int, bool, tuple, list, dict, len, abs, min, max, sum, any, all, round, divmod, print,
+    range, zip, enumerate, reversed, map, filter,
+)  # fmt: skip
 
 
 def _is_text(node: ast.stmt) -> bool:
@@ -127,7 +134,7 @@ def _quantized(name: str, codes: Any, span: Span, options: Mapping[str, Any]) ->
     return quantized.quantized(codes, scale, zero, rounds)
 
 
-class _ModuleReader(Calls):
+class _ModuleReader(Methods):
     def __init__(self, source: Source, weights: Mapping[str, Any]) -> None:
         self.space = sources.Sealed({builtin.__name__: builtin for builtin in _BUILTINS})
         super().__init__(Linker(), source, self.space)

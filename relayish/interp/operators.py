@@ -71,6 +71,6 @@ def conform(value: Any, type_: ty.Type | None) -> None:
         for size, actual in zip(type_.shape, value.shape, strict=True):
             if size.value is not None and size.value != actual:
                 raise Fault("shape-mismatch", SIZES_DIFFER.format(actual, size))
-    elif isinstance(type_, ty.TupleType):
+    elif isinstance(type_, ty.TupleType) and type_.fields:
         for part, field in zip(value, type_.fields, strict=True):
             conform(part, field)

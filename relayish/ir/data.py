@@ -7,6 +7,7 @@ Nothing here recurses along a value, so lists and trees may be of any depth.
 from __future__ import annotations
 
 import collections.abc
+import dataclasses
 import sys
 import types
 import typing
@@ -31,7 +32,12 @@ class Symbolic:
 
 
 class Record:
-    """Named fields, read as `r.w` or `r["w"]`. Dicts and named tuples enter models as records."""
+    """Named fields, read as `r.w` or `r["w"]`. Dicts, dataclasses and named tuples enter models
+    as records.
+
+    It is a mapping, except that it iterates over its values, as a named tuple does. A field comes
+    before a method of its name, such as `items`.
+    """
 
     __slots__ = ("_fields",)
     _fields: dict[str, Any]
@@ -47,7 +53,24 @@ class Record:
     def __getattr__(self, name: str) -> Any:
         if name != "_fields" and name in self._fields:
             return self._fields[name]
+        if name in ("items", "values", "get"):
+            return getattr(self._fields, name)
+        if name == "_replace":
+            return lambda **changes: replaced(self, changes)
+        if name == "_asdict":
+            return self._fields.copy
         raise AttributeError(name)
+
+    def __contains__(self, key: object) -> bool:
+        return key in (self._fields if isinstance(key, str) else self._fields.values())
+
+    def __or__(self, other: Any) -> Any:
+        more = record_items(other)
+        return NotImplemented if more is None else Record(**self._fields | more)
+
+    def __ror__(self, other: Any) -> Any:
+        first = record_items(other)
+        return NotImplemented if first is None else Record(**first | self._fields)
 
     def __getitem__(self, key: str | int) -> Any:
         return self._fields[key] if isinstance(key, str) else tuple(self)[key]
@@ -76,15 +99,32 @@ def _make_record(fields: dict[str, Any]) -> Record:
     return Record(**fields)
 
 
+def replaced(value: Any, changes: Mapping[str, Any]) -> Record:
+    fields = record_items(value) or {}
+    for name in changes.keys() - fields.keys():
+        hint = suggest(name, fields)
+        raise error("unknown-name", f"this value has no field `{name}`", hint=hint)
+    return Record(**{**fields, **changes})
+
+
+def field_names(cls: type) -> tuple[str, ...] | None:
+    """Of a named tuple, or of a dataclass that is not relayish's own."""
+    if issubclass(cls, tuple):
+        return getattr(cls, "_fields", None)
+    if not hasattr(cls, "__dataclass_fields__") or issubclass(cls, Data):
+        return None
+    is_ours = cls.__module__.startswith("relayish.")
+    return None if is_ours else tuple(field.name for field in dataclasses.fields(cls))
+
+
 def record_items(value: Any) -> dict[str, Any] | None:
     """The named fields of anything that enters a model as a record."""
     if isinstance(value, Record):
         return value._fields
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return dict(value)
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return dict(zip(value._fields, value, strict=True))
-    return None
+    names = field_names(type(value))
+    return None if names is None else {name: getattr(value, name) for name in names}
 
 
 class Data:
@@ -353,16 +393,20 @@ def as_type(
             return ty.TensorType(ty.SCALAR, dtype)
         if item is ty.Tensor or item is np.ndarray:
             return ty.TensorType(ty.ShapeVar(), ty.DTypeVar())
-        if item is None or item is typing.Never:
-            return ty.UNIT if item is None else ty.NEVER
+        if item is None or item is types.NoneType or item is typing.Never:
+            return ty.NEVER if item is typing.Never else ty.NONE
         if isinstance(item, tuple):
             return ty.TupleType(tuple(map(read, item)))
         head, args = typing.get_origin(item) or item, typing.get_args(item)
+        if head in (typing.Union, types.UnionType) and args[1:] == (types.NoneType,):
+            return read(args[0])
         if head is tuple and item is not tuple and Ellipsis not in args:
             return ty.TupleType(tuple(map(read, args)))
         if head is collections.abc.Callable and args and isinstance(args[0], list):
             return ty.FuncType(tuple(map(read, args[0])), read(args[1]))
-        if head in (Any, object, tuple, collections.abc.Callable, Record):
+        if head in (Any, object, tuple, collections.abc.Callable, Record, dict):
+            return ty.TypeVar()
+        if isinstance(head, type) and field_names(head) is not None:
             return ty.TypeVar()
         if head is list:
             from relayish.ir.lists import List

@@ -100,6 +100,8 @@ class Node(Symbolic):
     __and__, __rand__ = _binary("bitwise_and"), _binary("bitwise_and", True)
     __or__, __ror__ = _binary("bitwise_or"), _binary("bitwise_or", True)
     __xor__, __rxor__ = _binary("bitwise_xor"), _binary("bitwise_xor", True)
+    __lshift__, __rlshift__ = _binary("left_shift"), _binary("left_shift", True)
+    __rshift__, __rrshift__ = _binary("right_shift"), _binary("right_shift", True)
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
 
@@ -212,13 +214,19 @@ def plain_attribute(op: str, name: str, value: Any) -> Any:
 
 
 def index(target: Any, key: Any) -> Any:
-    """`target[key]`. The `index` attribute has one item for each of the key's:
+    """`target[key]`."""
+    if isinstance(key, str):
+        return prim("field", target, key=key)
+    items, operands = index_of(key)
+    return prim("getitem", target, *operands, index=items)
+
+
+def index_of(key: Any) -> tuple[list[Any], list[Any]]:
+    """The `index` attribute for a key, and its operands. It has one item for each of the key's:
 
     "i" takes an operand, None is a new axis, "..." the axes left, and `(start, stop, step)` a
     slice, whose first two say whether it takes an operand for that bound.
     """
-    if isinstance(key, str):
-        return prim("field", target, key=key)
     items: list[Any] = []
     operands = []
     for item in key if isinstance(key, tuple) else (key,):
@@ -230,9 +238,26 @@ def index(target: Any, key: Any) -> Any:
             items.append(item if item is None else "...")
         else:
             items.append("i")
-            listed = isinstance(item, list) and not is_symbolic(item)
-            operands.append(np.array(item, None if item else np.int64) if listed else item)
-    return prim("getitem", target, *operands, index=items)
+            if isinstance(item, list) and is_symbolic(item):
+                item = prim("stack", tuple(item), axis=0)
+            operands.append(
+                np.array(item, None if item else np.int64) if isinstance(item, list) else item
+            )
+    return items, operands
+
+
+def unpacked(whole: Any, count: int) -> list[Any]:
+    """The fields of a tuple or a record, from one binding."""
+    fields: list[ir.Var] = []
+
+    def make(lowering: Lowering, node: Node) -> ir.Atom:
+        atom = lowering.atom(whole, node.span)
+        fields[:] = (ir.Var("", None, node.span) for _ in range(count))
+        lowering.lets.append(ir.Let(tuple(fields), ir.Unpack((atom,)), node.span))
+        return atom
+
+    opened = Node(make, [whole])
+    return [Node(lambda lowering, node, i=i: fields[i], [opened]) for i in range(count)]  # type: ignore[misc]
 
 
 def is_symbolic(values: Iterable[Any]) -> bool:

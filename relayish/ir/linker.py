@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import field, is_dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.arrays import is_array
 from relayish.ir.data import Record, record_items
-from relayish.ir.outside import Outside
+from relayish.ir.outside import Outside, is_fixed
 from relayish.ir.quantized import same_bits
 
 if TYPE_CHECKING:
@@ -37,6 +37,8 @@ class Parameters:
     span: Span
     defaults: Mapping[str, Any] = field(default_factory=dict)
     keyword_only: frozenset[str] = frozenset()
+    constants: frozenset[str] = frozenset()
+    """Those that are options too if they are given whole numbers or a function."""
 
     def bind(
         self,
@@ -80,7 +82,15 @@ class Parameters:
         """Whether an argument is a compile-time option, and not a value that the model holds."""
         if value is None or isinstance(value, str | np.dtype) or ty.as_dtype(value) is not None:
             return True
+        if is_fixed(value) or (name in self.constants and _is_constant(value)):
+            return True
         return name in self.keyword_only and _is_option(value)
+
+
+def _is_constant(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(isinstance(item, int) for item in value)
+    return not isinstance(value, list | float) and _is_option(value)
 
 
 def _is_option(value: Any) -> bool:
@@ -178,7 +188,7 @@ class Linker:
         for part, path in pending:
             if id(part) in self._introduced:
                 continue
-            if isinstance(part, Mapping | Record):
+            if isinstance(part, Mapping | Record) or is_dataclass(part):
                 pending += (
                     (item, (*path, key)) for key, item in (record_items(part) or {}).items()
                 )
@@ -187,6 +197,10 @@ class Linker:
             elif not is_array(part):
                 continue
             self._introduced[id(part)] = part, path, locate
+
+    def is_introduced(self, value: Any) -> bool:
+        """Whether this array or container comes from outside the model."""
+        return id(value) in self._introduced
 
     def weight(self, value: Any, name: str, span: Span) -> ir.Const | ir.Weight:
         """One weight for each array, however often it is used."""

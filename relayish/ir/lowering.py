@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -31,6 +32,8 @@ class Lowering:
         self.lets: list[ir.Let] = []
         self.known: dict[int, tuple[Any, ir.Atom]] = {}
         self.depth = 0
+        self.shared: type | types.UnionType = graph.Node | Data
+        """The classes whose values are emitted once."""
 
     def bind(self, expr: ir.Expr, span: Span) -> ir.Atom:
         var = ir.Var("", None, span)
@@ -54,6 +57,12 @@ class Lowering:
             while len(self.known) > count:
                 self.known.popitem()
 
+    def require(self, test: ir.Atom, message: str, span: Span) -> None:
+        """The running model fails here unless `test` holds."""
+        onward = ir.Block((), ir.Exit(ir.Jump.YIELD, (), span))
+        failure = ir.Block((), ir.Exit(ir.Jump.RAISE, (), span, message))
+        self.lets.append(ir.Let((), ir.If((test,), onward, failure), span))
+
     def remember(self, value: Any, atom: ir.Atom) -> None:
         self.known[id(value)] = (value, atom)
 
@@ -76,7 +85,7 @@ class Lowering:
             if finish is not None:
                 results[start:] = [finish(results[start:])]
                 entered.discard(id(item))
-                if isinstance(item, graph.Node | Data):
+                if isinstance(item, self.shared):
                     self.remember(item, results[-1])
             elif id(item) in self.known:
                 results.append(self.known[id(item)][1])
@@ -86,7 +95,10 @@ class Lowering:
                 inner, finish = self._parts(item, span, path)
                 entered.add(id(item))
                 stack.append((item, path, finish, len(results)))
-                stack.extend((part, label, None, 0) for label, part in reversed(inner))
+                stack.extend(
+                    (none(span) if part is None else part, label, None, 0)
+                    for label, part in reversed(inner)
+                )
         return results[0]
 
     def _parts(self, value: Any, span: Span, name: str) -> tuple[list[tuple[str, Any]], Finish]:
@@ -181,6 +193,11 @@ class Lowering:
         )
 
 
+def none(span: Span) -> graph.Node:
+    """None as a value of the model, which is how a field or an item holds it."""
+    return graph.Node(lambda lowering, node: lowering.bind(ir.Pack((), ()), span), (), span)
+
+
 def _describe(value: Any) -> str:
     if value is None:
         return "None"
@@ -216,6 +233,8 @@ class Macro(Definition):
 def as_definition(value: Any) -> Definition | None:
     if isinstance(value, Definition):
         return value
+    if isinstance(vars(type(value)).get("__call__"), Definition):
+        return as_definition(value.__call__)
     if isinstance(value, type) and issubclass(value, Data) and value._constructor is not None:
         return Macro(value, value.__name__, value._constructor.field_names)
     if hasattr(value, "__code__") and hasattr(value, "operands"):

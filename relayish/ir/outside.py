@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,10 +13,11 @@ import numpy as np
 from relayish.diagnostics import Error, Span
 from relayish.ir import frozen
 from relayish.ir.arrays import as_array, is_array
-from relayish.ir.data import Data, Record, fields_of, make
+from relayish.ir.data import Data, Record, field_names, fields_of, make, record_items
 from relayish.ir.lists import NoRows, Rows, from_items
 
 _PLAIN = (bool, int, float, str)
+_NO_OBJECTS = ("relayish.", "builtins", "numpy")
 
 
 class Outside:
@@ -99,14 +101,29 @@ def _parts(value: Any) -> Sequence[Any] | None:
         return value.func, value.args, value.keywords
     if type(value) in (tuple, list, Record) or _is_named_tuple(value):
         return tuple(value)
+    if field_names(type(value)) and not is_fixed(value):
+        return list((record_items(value) or {}).values())
     return None
+
+
+def is_fixed(value: Any) -> bool:
+    """Whether a model reads this object's attributes as it is made, and cannot hold the object:
+    it has methods for a model to call, or is a dataclass with strings or functions in it."""
+    cls = type(value)
+    if isinstance(value, type | tuple | Data) or cls.__module__.startswith(_NO_OBJECTS):
+        return False
+    members = (member for base in cls.__mro__[:-1] for member in vars(base).values())
+    if any(hasattr(type(member), "_named_values") for member in members):
+        return True
+    fields = (getattr(value, name) for name in field_names(cls) or ())
+    return any(isinstance(field, str) or callable(field) for field in fields)
 
 
 def _is_named_tuple(value: Any) -> bool:
     return isinstance(value, tuple) and hasattr(value, "_make")
 
 
-def _with_parts(value: Any, parts: list[Any]) -> Any:
+def with_parts(value: Any, parts: list[Any]) -> Any:
     if isinstance(value, dict):
         try:
             made = copy.copy(value)
@@ -123,6 +140,11 @@ def _with_parts(value: Any, parts: list[Any]) -> Any:
         return Record(**dict(zip(value.keys(), parts, strict=True)))
     if isinstance(value, functools.partial):
         return functools.partial(parts[0], *parts[1], **parts[2])
+    if not isinstance(value, tuple | list):
+        made = copy.copy(value)
+        for name, part in zip(field_names(type(value)) or (), parts, strict=True):
+            object.__setattr__(made, name, part)
+        return made
     return value._make(parts) if _is_named_tuple(value) else type(value)(parts)
 
 
@@ -138,8 +160,8 @@ def rebuilt(root: Any, change: Callable[[Any], Any]) -> Any:
         if parts is not None:
             new = [made[id(part)] for part in parts]
             changed = any(a is not b for a, b in zip(new, parts, strict=True))
-            if changed or isinstance(value, list | dict):
-                made[id(value)] = _with_parts(value, new)
+            if changed or isinstance(value, list | dict) or dataclasses.is_dataclass(value):
+                made[id(value)] = with_parts(value, new)
         elif id(value) not in made:
             if (parts := _parts(value)) is None:
                 made[id(value)] = change(value)
@@ -169,7 +191,10 @@ def _alike(now: Any, kept: Any) -> bool:
         if type(now) is not type(kept):
             return False
         if (parts := _parts(now)) is None:
-            if not isinstance(now, _PLAIN) or repr(now) != repr(kept):
+            if hasattr(now, "__self__"):  # a method is bound afresh each time that it is read
+                if now != kept:
+                    return False
+            elif not isinstance(now, _PLAIN) or repr(now) != repr(kept):
                 return False
         elif len(parts) != len(others := _parts(kept) or ()) or _keys(now) != _keys(kept):
             return False

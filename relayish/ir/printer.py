@@ -373,8 +373,8 @@ class _FunctionPrinter:
     def expression(self, expr: ir.Expr) -> _Text:
         if isinstance(expr, ir.Prim):
             return self.prim(expr)
-        if isinstance(expr, ir.Apply) and self.is_pending(expr.args[0]):
-            self.flush()  # or a field such as `layer.relu(x)` would read as a method
+        if isinstance(expr, ir.Apply | ir.Copy) and self.is_pending(expr.args[0]):
+            self.flush()  # or `layer.relu(x)` would read as a method, and a copy as one binding
         args = self.operands(expr.args, data=not isinstance(expr, ir.Unpack | ir.Apply | ir.Copy))
         texts = [arg.text for arg in args]
         match expr:
@@ -389,6 +389,8 @@ class _FunctionPrinter:
                 return _call(self.printer.constructor(expr.constructor), texts)
             case ir.Pack(names=None):
                 return _Text(tuple_text(texts))
+            case ir.Pack(names=()):
+                return _Text("internal.value(None)")
             case ir.Pack(names=tuple(names)):
                 pairs = list(zip(names, texts, strict=True))
                 if all(identifier(name) == name for name in names):
@@ -436,7 +438,7 @@ def _call(function: str, args: Sequence[str]) -> _Text:
 def _is_known(expr: ir.Expr) -> bool:
     """Whether the reader would keep this value to itself, and so could work out its uses."""
     if isinstance(expr, ir.Pack):
-        return not expr.names and not any(isinstance(arg, ir.Var) for arg in expr.args)
+        return expr.names is None and not any(isinstance(arg, ir.Var) for arg in expr.args)
     return isinstance(expr, ir.Closure) and not expr.args
 
 

@@ -92,6 +92,10 @@ class Type:
     def __repr__(self) -> str:
         return format_type(self)
 
+    def __or__(self, other: object) -> Type:
+        """`Tensor[3] | None`: None there is an option, which has no type."""
+        return self if other is None else NotImplemented
+
     def _repr_html_(self) -> str:
         from html import escape
 
@@ -133,7 +137,7 @@ class TensorType(Type):
 
 @immutable(slots=True, repr=False)
 class TupleType(Type):
-    """A tuple, or with `names` a record."""
+    """A tuple, or with `names` a record. The record of no names is None."""
 
     fields: tuple[Type, ...]
     names: tuple[str, ...] | None = None
@@ -206,13 +210,24 @@ class DataType(Type):
         return tuple(instance(t) for t in constructor.field_types)
 
 
-UNIT = TupleType(())
+UNIT, NONE = TupleType(()), TupleType((), ())
+_TEXT = "\0"
 INT, FLOAT, BOOL = TensorType(SCALAR, int64), TensorType(SCALAR, float32), TensorType(SCALAR, bool_)
 
 
 def tensor(shape: Any, dtype: DType | DTypeVar | str = float32) -> TensorType:
     dtype = DType(dtype) if isinstance(dtype, str) else dtype
     return TensorType(Shape(tuple(Dim.of(d) for d in shape)), dtype)
+
+
+def of_text(text: str) -> TupleType:
+    """A string, such as a record's key, is known from its type alone."""
+    return TupleType((UNIT,), (_TEXT + text,))
+
+
+def text_of(type_: Type | None) -> str | None:
+    names = getattr(type_, "names", None)
+    return names[0][1:] if names and names[0].startswith(_TEXT) else None
 
 
 def children(type_: Type) -> tuple[Type, ...]:
@@ -284,6 +299,9 @@ class _TensorAnnotation:
             return TensorType(ShapeVar(), dtype or float32)
         return TensorType(Shape(tuple(map(as_dim, sizes))), dtype or float32)
 
+    def __or__(self, other: object) -> Any:
+        return self if other is None else NotImplemented
+
     def __repr__(self) -> str:
         return "Tensor"
 
@@ -321,6 +339,10 @@ def format_type(type_: Type, spell: Speller | None = None) -> str:
                 return _format_tensor(part)
             case TupleType(fields, None):
                 return f"tuple[{', '.join(map(text, fields)) or '()'}]"
+            case TupleType((), ()):
+                return "None"
+            case TupleType() if not spell and text_of(part) is not None:
+                return f"the string {text_of(part)!r}"
             case TupleType(fields, keys) if keys is not None:
                 pairs = ", ".join(f"{k!r}: {text(f)}" for k, f in zip(keys, fields, strict=True))
                 return f"Record[{{{pairs}}}]"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -19,11 +18,6 @@ def _elu(x: Any, alpha: float = 1.0) -> Any:
     return ops.where(ops.greater(x, 0), x, alpha * ops.expm1(x))
 
 
-def _softplus(x: Any) -> Any:
-    """The two kinks at 0 cancel, which they would not with `abs`: both take the left side."""
-    return ops.relu(x) + ops.log1p(ops.exp(ops.where(ops.greater(x, 0), ops.negative(x), x)))
-
-
 _saturated = functools.partial(clamp, strict=True)
 
 # At a kink each has the slope that torch gives it.
@@ -35,14 +29,14 @@ ACTIVATIONS: dict[str, Callable[..., Any]] = {
     "affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
     "clip": lambda x, low=-1.0, high=1.0: _saturated(x, low, high),
     "elu": _elu,
-    "gelu": lambda x: 0.5 * x * (1 + ops.erf(x * math.sqrt(0.5))),
+    "gelu": lambda x: ops.gelu(x),
     "hard_sigmoid": lambda x, alpha=1 / 6, beta=0.5: _saturated(alpha * x + beta, 0, 1),
     "leaky_relu": lambda x, alpha=0.01: ops.where(ops.greater(x, 0), x, alpha * x),
     "relu6": lambda x: _saturated(x, 0, 6),
     "scaled_tanh": lambda x, alpha=1.0, beta=1.0: alpha * ops.tanh(beta * x),
     "selu": lambda x: 1.0507009873554805 * _elu(x, 1.6732632423543772),
-    "silu": lambda x: x * ops.sigmoid(x),
-    "softplus": _softplus,
+    "silu": ops.silu,
+    "softplus": ops.softplus,
     "softsign": lambda x: x / (1 + ops.abs(x)),
     "thresholded_relu": lambda x, alpha=1.0: ops.where(ops.less_equal(x, alpha), 0, x),
 }

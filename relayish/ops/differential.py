@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from relayish.ir import control
 from relayish.ir import types as ty
 from relayish.ir.graph import prim
 from relayish.ops.elementwise import equal, maximum, minimum, sqrt, where
@@ -18,11 +19,15 @@ from relayish.ops.record import (
     broadcast,
     define,
     is_flag,
+    is_int,
+    is_ints,
+    is_text,
+    macro,
     public,
     shaped,
 )
 
-GRADIENT = "value_and_grad"
+GRADIENT, CUSTOM, CUSTOM_CALL = "value_and_grad", "custom_vjp", "custom_call"
 
 define(
     "stop_gradient", Family.STRUCTURE, lambda c: c.type(0), lambda x: x, expand=lambda x, types: x
@@ -121,3 +126,49 @@ def _gradient_rule(c: Context) -> ty.Type:
 
 # `value_and_grad(f, x, y)` is `(f(x, y), dx, dy)`. It is gone once a program is in core.
 define(GRADIENT, Family.STRUCTURE, _gradient_rule, None, arity=None, attrs={"has_aux": is_flag})
+
+# `custom_vjp(value, forward, backward, args)` is `value(args)`. Inference types the three closures.
+define(
+    CUSTOM, Family.STRUCTURE, lambda c: ty.TypeVar(), None,
+    arity=4, attrs={"recomputes": is_flag}, fails=True, effect=True,
+)  # fmt: skip
+# It stands for one of those three while gradients are taken: see `passes.gradient.custom`.
+define(
+    CUSTOM_CALL, Family.STRUCTURE, lambda c: c.fail("no-gradient", "this is the compiler's own"),
+    None, arity=None, attrs={"rule": is_int, "part": is_text}, fails=True, effect=True,
+)  # fmt: skip
+
+
+@macro("cotangents_of", 2, places=is_ints, count=is_int)
+def _cotangents_of(c: Context, args: Any, shares: Any, places: Any, count: int) -> Any:
+    """What a user's backward function gave, as a value like `args`: a place of -1 has no share."""
+    given, likes = c.type(1), ty.children(c.type(0))
+    if not isinstance(given, ty.TupleType) or len(given.fields) != count:
+        message = f"the backward function must return a tuple of {count}: one for each argument"
+        c.fail("no-gradient", message, given, hint="for one argument, write `return (g,)`")
+    if len(places) != len(likes) or max(places, default=-1) >= count:
+        c.fail("arity", "these places do not match the arguments")
+    return tuple(
+        _like(c, args[i], like, shares[at], given.fields[at] if at >= 0 else ty.NONE)
+        for i, (like, at) in enumerate(zip(likes, places, strict=True))
+    )
+
+
+def _like(c: Context, x: Any, type_: ty.Type, share: Any, given: ty.Type) -> Any:
+    own, other = c.type(type_), c.type(given)
+    is_tensor = isinstance(own, ty.TensorType)
+    if other == ty.NONE or (is_tensor and c.candidates(c.dtype(own)).isdisjoint(ty.FLOATS)):
+        return prim("all_zeros", x)
+    if is_tensor:
+        c.dtype(own, other)
+        return prim("shaped_as", share, x, what="a cotangent and its argument")
+    if not isinstance(own, ty.TupleType) or not own.fields:
+        return control.cond(True, lambda: share, lambda: x)  # so that the two have one type
+    keys, theirs = (getattr(t, "names", None) or range(len(ty.children(t))) for t in (own, other))
+    if type(other) is not ty.TupleType or set(keys) != set(theirs):
+        c.fail("no-gradient", "a cotangent is not built like its argument", other, own)
+    made = {
+        key: _like(c, x[key], field, share[key], other.fields[theirs.index(key)])  # type: ignore[arg-type]
+        for key, field in zip(keys, own.fields, strict=True)
+    }
+    return made if own.names else tuple(made.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from relayish.ir import types as ty
 from relayish.ir.dims import Dim
 from relayish.ir.graph import prim
 from relayish.ir.types import ALL_DTYPES, BOOLS, FLOATS, INTS, NUMBERS
+from relayish.ops import promotion
 from relayish.ops.record import (
     Context,
     Family,
@@ -47,7 +49,8 @@ def _define(
     """Register the operator and give its public function. A `test` gives bool."""
 
     def rule(c: Context) -> ty.Type:
-        dtype = c.dtype(*range(c.count), allowed=allowed)
+        promotion.on_containers(c, name)
+        dtype = promotion.common_dtype(c, name, range(c.count), allowed)
         return _result(c, ty.bool_ if test else dtype)
 
     def static(c: Context) -> Static:
@@ -153,11 +156,44 @@ isfinite = _unary("isfinite", FLOATS, test=True, lanes=lambda x: abs(x) < math.i
 logical_and = _binary("logical_and", BOOLS, operator.and_)
 logical_or = _binary("logical_or", BOOLS, operator.or_)
 logical_xor = _binary("logical_xor", BOOLS, operator.xor)
-logical_not = _unary("logical_not", BOOLS, lanes=operator.invert)
+logical_not = _unary("logical_not", BOOLS, lanes=operator.invert, sizes=lambda x: 1 - x)
 bitwise_and = _binary("bitwise_and", BOOLS | INTS, operator.and_)
 bitwise_or = _binary("bitwise_or", BOOLS | INTS, operator.or_)
 bitwise_xor = _binary("bitwise_xor", BOOLS | INTS, operator.xor)
 invert = _unary("invert", BOOLS | INTS, lanes=operator.invert)
+
+
+def _left_lanes(a: Any, b: Any) -> Any:
+    last = dt.of(a.dtype).bits - 1
+    return ((b >= 0) & (b <= last)).select(a << (b & last), 0)
+
+
+def _right_lanes(a: Any, b: Any) -> Any:
+    last = dt.of(a.dtype).bits - 1
+    return a >> ((b >= 0) & (b <= last)).select(b, last)
+
+
+def _expand_shift(is_left: bool, a: Any, b: Any, types: Any) -> Any:
+    """The last place is taken apart, since its power of 2 does not fit."""
+    last, places = types[0].element.bits - 1, getattr(b.atom, "value", None)
+    if isinstance(b.atom, ir.Const) and 0 <= places < last:
+        return a * 2 ** int(places) if is_left else a // 2 ** int(places)
+    scale, beyond = 2 ** clip(b, 0, last - 1), (b < 0) | (b > last)
+    if is_left:
+        return where(beyond, 0, where(b == last, a + a, a) * scale)
+    return where(beyond | (b == last), where(a < 0, -1, a - a), a // scale)
+
+
+left_shift, right_shift = (
+    _binary(
+        name,
+        INTS,
+        lanes,
+        expand=functools.partial(_expand_shift, lanes is _left_lanes),
+        native=True,
+    )
+    for name, lanes in (("left_shift", _left_lanes), ("right_shift", _right_lanes))
+)
 
 negative = _unary("negative", NUMBERS, lanes=operator.neg, sizes=operator.neg)
 absolute = _unary("abs", NUMBERS, lanes=operator.abs)
@@ -195,7 +231,7 @@ define(
 
 def _where_rule(c: Context) -> ty.Type:
     c.dtype(0, allowed=BOOLS)
-    return _result(c, c.dtype(1, 2))
+    return _result(c, promotion.common_dtype(c, "where", range(1, 3), ALL_DTYPES))
 
 
 define(

@@ -17,7 +17,7 @@ from relayish.ir.quantized import (
     rearranged,
     widened,
 )
-from relayish.ops.record import REGISTRY, Fault
+from relayish.ops.record import REGISTRY, Family, Fault
 
 # The elements that a result may have beyond those of its operands.
 IN_MEMORY = 1 << 16
@@ -48,6 +48,8 @@ def fold(
     operator only moves its elements, which for a function `moves` says.
     """
     if any(arg is None for arg in args) or count > growth + elements(tuple(args)):
+        return None
+    if isinstance(op, str) and (REGISTRY[op].effect or REGISTRY[op].family is Family.MACRO):
         return None
     if isinstance(op, str) and REGISTRY[op].sees_type:
         if result is None:

@@ -14,7 +14,9 @@ from relayish.ir.data import Record
 from relayish.ir.dims import ONE, UNKNOWN, ZERO, Dim
 from relayish.ir.graph import is_symbolic, prim
 from relayish.ir.lists import List, element_of
+from relayish.ops import foreign, sequences
 from relayish.ops.record import (
+    REGISTRY,
     Context,
     Family,
     Fault,
@@ -33,7 +35,7 @@ OFF_THE_LIST = "index {} is out of range for a list of {} items"
 T = TypeVar("T")
 
 
-def _is_index(index: Any) -> bool:
+def is_index(index: Any) -> bool:
     def valid(item: Any) -> bool:
         if isinstance(item, tuple):
             bounds = len(item) == 3 and all(isinstance(b, bool) for b in item[:2])
@@ -87,6 +89,8 @@ def _in_range(c: Context, operand: int, size: Dim) -> None:
 
 def _index_tensor(c: Context, x: ty.TensorType) -> ty.Type:
     index = c.attrs["index"]
+    if index == ("i",) and isinstance(whole := c.known(1), ty.TupleType) and not whole.names:
+        c.means(lambda x, key: x[tuple(sequences.fields_of(key, whole))])
     used = sum(item not in (None, "...") for item in index)
     if used > x.rank:
         message = f"a tensor of rank {x.rank} is given {used} {'index' if used == 1 else 'indices'}"
@@ -95,13 +99,13 @@ def _index_tensor(c: Context, x: ty.TensorType) -> ty.Type:
     sizes: list[Dim] = []
     picks = [i for i, item in enumerate(key) if isinstance(item, int)]
     for i in picks:
-        if c.candidates(c.dtype(key[i])) == ty.BOOLS:
-            hint = "use ops.where, which keeps the shape"
-            c.fail("dtype-mismatch", "a bool mask cannot be an index", c.dtype(key[i]), hint=hint)
+        if (kinds := c.candidates(dtype := c.dtype(key[i]))) >= ty.BOOLS:
+            if kinds == ty.BOOLS:
+                c.means(lambda *operands: prim("pick", *operands, index=index))
+            c.candidates(dtype, wait=c.lenient and not c.knows_arguments)
     spread = [i for i in picks if c.tensor(key[i], ty.INTS).rank]
     if len(spread) > 1 or (spread and picks[-1] - picks[0] >= len(picks)):
-        message = "only one index can be a tensor, with any plain indices right beside it"
-        c.fail("unsupported-python", message, hint="use ops.take_along_axis, or index in two steps")
+        c.means(lambda *operands: prim("pick", *operands, index=index))
     for item in key:
         if item is None:
             sizes.append(ONE)
@@ -121,9 +125,11 @@ def _tuple_key(c: Context, length: int) -> int | slice:
         if operand is None:
             return None
         position = size_of(c, operand, "an index").value
+        if position is None and c.attrs["index"] == ("i",):
+            c.means(lambda whole, at: sequences.item_of_tuple(c, whole, at))
         if position is None:
-            hint = "stack the items, or keep them in a List, to choose one at run time"
-            c.fail("type-mismatch", "a tuple's index must be a constant", hint=hint)
+            hint = "stack the items, or keep them in a List, to cut them at run time"
+            c.fail("type-mismatch", "a tuple's slice must be a constant", hint=hint)
         return position
 
     key = keyed(c.attrs["index"], range(1, c.count))
@@ -146,12 +152,16 @@ def _getitem_rule(c: Context) -> ty.Type:
         c.gives(c.dtype(0))
     target = c.type(0)
     if isinstance(target, ty.TupleType):
+        if target.names and index == ("i",) and (name := ty.text_of(c.type(1))) is not None:
+            c.means(lambda record, _: record[name])
         picked = target.fields[_tuple_key(c, len(target.fields))]
         return ty.TupleType(picked) if isinstance(picked, tuple) else picked
     if (element := element_of(target)) is not None:
+        if len(index) == 1 and isinstance(index[0], tuple):
+            c.means(lambda items, *bounds: sequences.slice_of_list(items, *keyed(index, bounds)))
         if index != ("i",):
-            hint = "match on Cons, or use prelude.take and prelude.drop"
-            c.fail("type-mismatch", "a list takes one index, and no slice", hint=hint)
+            hint = "ops.stack turns a list of tensors into one tensor"
+            c.fail("type-mismatch", "a list takes one index or one slice", hint=hint)
         size_of(c, 1, "a list's index")
         return element
     c.gives(c.dtype(0))
@@ -215,7 +225,7 @@ def _expand_getitem(x: Any, *operands: Any, types: Any, index: Any) -> Any:
 
 define(
     "getitem", Family.VIEW, _getitem_rule, _getitem,
-    arity=None, attrs={"index": _is_index}, fails=_getitem_fails, static=_getitem_static,
+    arity=None, attrs={"index": is_index}, fails=_getitem_fails, static=_getitem_static,
     expand=_expand_getitem,
 )  # fmt: skip
 
@@ -233,6 +243,10 @@ def _field_rule(c: Context) -> ty.Type:
         names, fields = first.field_names, target.fields(first)
     if key not in names:
         listed = f"its fields are {', '.join(names)}" if names else None
+        if isinstance(target, ty.TensorType):
+            listed = foreign.METHODS.get(key) or (
+                f"write ops.{key}(x)" if key in REGISTRY else None
+            )
         c.fail(
             "unknown-name", f"this value has no field `{key}`", hint=suggest(key, names) or listed
         )

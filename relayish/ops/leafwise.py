@@ -24,30 +24,41 @@ from relayish.ops.record import Context, Family, Fault, define, public
 
 STRUCTURES: dict[str, int] = {}
 """For each operator, how many of its first operands are structures."""
-NOT_ALIKE = "the weights, their gradient and the optimiser's state must be built alike"
+FOLDS = ("sum_of_squares", "inner_product")
+_NAMES = {"inner_product": ("the values", "tangents or cotangents")}
 _FLOAT64 = frozenset({dt.FLOAT64})
 NUMBER = ty.tensor((), ty.float64)
 
 
-def _alike(c: Context, first: Any, other: Any, path: str = "") -> None:
-    what = f"the weights at `{path.lstrip('.')}`" if path else "the weights"
+def not_alike(op: str) -> str:
+    if op == "inner_product":
+        return "values and their tangents or cotangents must be built alike"
+    return "the weights, their gradient and the optimiser's state must be built alike"
+
+
+def _alike(c: Context, op: str, first: Any, other: Any, path: str = "") -> None:
+    ours_are, theirs_are = _NAMES.get(op, ("the weights", "gradient or state"))
+    what = f"{ours_are} at `{path.lstrip('.')}`" if path else ours_are
     a, b = c.type(first), c.type(other)
     if isinstance(a, ty.TensorType) and isinstance(b, ty.TensorType):
-        same_shape(c, a, b, f"{what} and their gradient or state")
+        same_shape(c, a, b, f"{what} and their {theirs_are}")
         c.dtype(a, b)
     elif isinstance(a, ty.DataType) and isinstance(b, ty.DataType) and a.data is b.data:
         for left, right in zip(a.args, b.args, strict=True):
             if not c.tied(left, right):  # What an empty list or Nothing() holds is never known.
-                _alike(c, left, right, f"{path}[...]")
+                _alike(c, op, left, right, f"{path}[...]")
     elif (ours := _keyed(a)) is not None and (theirs := _keyed(b)) is not None:
         for key in sorted(ours.keys() ^ theirs.keys()):
             c.fail(
-                "type-mismatch", f"{NOT_ALIKE}, but only one has `{(path + key).lstrip('.')}`", a, b
+                "type-mismatch",
+                f"{not_alike(op)}, but only one has `{(path + key).lstrip('.')}`",
+                a,
+                b,
             )
         for key, field in ours.items():
-            _alike(c, field, theirs[key], path + key)
+            _alike(c, op, field, theirs[key], path + key)
     else:
-        c.fail("type-mismatch", f"{NOT_ALIKE}, but {what} are not", a, b)
+        c.fail("type-mismatch", f"{not_alike(op)}, but {what} are not", a, b)
 
 
 def _keyed(type_: ty.Type) -> dict[str, ty.Type] | None:
@@ -75,7 +86,7 @@ def _rebuilt(like: Any, parts: Sequence[Any]) -> Any:
     return tuple(parts) if isinstance(like, tuple) else make(like._constructor, parts)
 
 
-def _places(values: Sequence[Any]) -> Iterator[tuple[Sequence[Any], int | None]]:
+def _places(op: str, values: Sequence[Any]) -> Iterator[tuple[Sequence[Any], int | None]]:
     """The values at each place, children before their parent, with the number of children."""
     stack: list[tuple[Sequence[Any], int | None]] = [(values, None)]
     while stack:
@@ -85,10 +96,10 @@ def _places(values: Sequence[Any]) -> Iterator[tuple[Sequence[Any], int | None]]
             yield here, count
             continue
         if len({getattr(value, "_constructor", None) for value in here}) > 1:
-            raise Fault("raised", NOT_ALIKE)
+            raise Fault("raised", not_alike(op))
         parts += [_parts(value, here[0]) for value in here[1:]]
         if len(set(map(len, parts))) > 1:
-            raise Fault("raised", NOT_ALIKE)
+            raise Fault("raised", not_alike(op))
         stack.append((here, len(parts[0])))
         stack += ((inner, None) for inner in reversed(list(zip(*parts, strict=True))))
 
@@ -105,18 +116,18 @@ def _map(name: str, structures: int, numbers: int, formula: Callable[..., Any]) 
             if (number := c.tensor(operand, _FLOAT64)).rank:
                 c.fail("rank-mismatch", "this must be one number, not a tensor", number.extent)
         for operand in range(1, structures):
-            _alike(c, 0, operand)
+            _alike(c, name, 0, operand)
         return c.type(0)
 
     def evaluate(*args: Any) -> Any:
         done: list[Any] = []
-        for here, count in _places(args[:structures]):
+        for here, count in _places(name, args[:structures]):
             if count is not None:
                 done[len(done) - count :] = [_rebuilt(here[0], done[len(done) - count :])]
             elif not _is_float(first := here[0]):
                 done.append(first)
             elif any(value.shape != first.shape for value in here):
-                raise Fault("shape-mismatch", NOT_ALIKE)
+                raise Fault("shape-mismatch", not_alike(name))
             else:
                 done.append(formula(np, *here, *map(first.dtype.type, args[structures:]))[()])
         return done[0]
@@ -146,7 +157,7 @@ all_over_roots = _map("all_over_roots", 2, 1, lambda m, x, y, eps: x / (m.sqrt(y
 
 
 def _sum_of_squares(value: Any) -> Any:
-    tensors = (here[0] for here, _ in _places([value]) if _is_float(here[0]))
+    tensors = (here[0] for here, _ in _places("sum_of_squares", [value]) if _is_float(here[0]))
     return sum((np.square(x, dtype=np.float64).sum() for x in tensors), np.float64(0))
 
 
@@ -166,3 +177,23 @@ define(
 def sum_of_squares(value: Any) -> Any:
     """In float64, where no float32's square overflows."""
     return prim("sum_of_squares", value)
+
+
+def _inner_product(*values: Any) -> Any:
+    pairs = [here for here, _ in _places("inner_product", values) if _is_float(here[0])]
+    if any(a.shape != b.shape for a, b in pairs):
+        raise Fault("shape-mismatch", not_alike("inner_product"))
+    return sum((np.float64(np.sum(a * b)) for a, b in pairs), np.float64(0))
+
+
+def _inner_product_rule(c: Context) -> ty.Type:
+    c.gives(ty.float64)
+    _alike(c, "inner_product", 0, 1)
+    return NUMBER
+
+
+STRUCTURES["inner_product"] = 2
+define(
+    "inner_product", Family.STRUCTURE, _inner_product_rule, _inner_product, arity=2, fails=True,
+    expand=lambda a, b, types: elementwise.astype(reduction.sum(a * b), ty.float64),
+)  # fmt: skip

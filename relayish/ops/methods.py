@@ -29,7 +29,7 @@ Node.methods.update(
     clip=elementwise.clip,
     take=indexing.take,
     dot=contraction.dot,
-    copy=lambda x: x,
+    copy=lambda x: prim("copy", x),
 )
 Node.properties.update(
     T=view.transpose,

@@ -17,7 +17,7 @@ from relayish.ir.dims import Dim
 from relayish.ir.graph import prim
 from relayish.ops.elementwise import where
 from relayish.ops.indexing import check_positions, take
-from relayish.ops.record import Context, Family, Static, define, integer, public, shaped
+from relayish.ops.record import Context, Family, Static, define, integer, is_names, public, shaped
 
 
 def _field_names(c: Context) -> tuple[str, ...]:
@@ -45,18 +45,16 @@ def _with_fields_rule(c: Context) -> ty.Type:
     return c.type(0)
 
 
-def _is_names(names: Any) -> bool:
-    return isinstance(names, tuple) and all(isinstance(name, str) for name in names)
-
-
 def _field_or_rule(c: Context) -> ty.Type:
     names, record, key = _field_names(c), c.type(0), c.attrs["key"]
+    if key in names and c.known(ty.children(record)[names.index(key)]) == ty.NONE:
+        c.means(lambda _, default: default)
     return ty.children(record)[names.index(key)] if key in names else c.type(1)
 
 
 define(
     "with_fields", Family.STRUCTURE, _with_fields_rule, lambda record, **attrs: record,
-    attrs={"needed": _is_names, "optional": _is_names, "hint": lambda h: isinstance(h, str)},
+    attrs={"needed": is_names, "optional": is_names, "hint": lambda h: isinstance(h, str)},
     expand=lambda record, **attrs: record,
 )  # fmt: skip
 define(

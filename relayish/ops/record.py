@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
 from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar
@@ -28,6 +30,28 @@ class Context(Protocol):
 
     attrs: ir.Attrs
     count: int
+    knows_arguments: bool
+    """Whether the entry's arguments are known. If not, some types never will be."""
+    converts: bool
+    """Whether bools and integers are converted where they meet other numbers, as in NumPy."""
+    lenient: bool
+    """Set for a second try: assume less of what is not known yet."""
+
+    def means(self, build: Callable[..., Any]) -> NoReturn:
+        """This use stands for what `build` makes of nodes for the operands. Inference types that
+        instead, and no later stage sees the operator. A Python bool decides a branch."""
+
+    def known(self, operand: Operand) -> ty.Type | None:
+        """The operand's type, if its outermost form is known. It does not wait."""
+
+    def is_scalar(self, operand: Operand) -> bool:
+        """Whether the tensor is known to have no axes. It does not wait."""
+
+    def is_list(self, operand: Operand) -> None:
+        """Require a list, and if nothing is known of the operand make it one."""
+
+    def function(self, operand: int) -> Callable[..., Any]:
+        """For `means`: calls a function operand, if possible at other types each time."""
 
     def type(self, operand: Operand) -> ty.Type:
         """The operand's type, once its outermost form is known."""
@@ -72,6 +96,7 @@ class Family(enum.Enum):
     GATHER = "gather"
     CREATE = "create"
     STRUCTURE = "structure"
+    MACRO = "macro"
 
 
 class Fault(Exception):
@@ -86,7 +111,7 @@ class Op:
     """One operator.
 
     rule      the result's type
-    evaluate  the meaning, on NumPy values and the attributes
+    evaluate  the meaning, on NumPy values and the attributes; None for a `macro`
     arity     the number of operands; None for any number above zero
     attrs     a check for each attribute
     fails     whether operands of the right shapes can still make it fail
@@ -94,6 +119,7 @@ class Op:
     expand    the same thing in other operators, given the operands' nodes and `types`, or None to
               stay. The backend needs to know only what is left
     native    whether the backend has quicker code for it than its expansion gives
+    effect    whether it acts outside the model, so that it runs just when and as often as written
     sees_type whether `evaluate` and `expand` are given the result's type, as `result`
     static    the value of an integer result, where sizes decide it
     """
@@ -111,6 +137,7 @@ class Op:
     allowed: frozenset[str] = ty.ALL_DTYPES
     native: bool = False
     sees_type: bool = False
+    effect: bool = False
 
 
 REGISTRY: dict[str, Op] = {}
@@ -120,6 +147,23 @@ def define(name: str, family: Family, rule: Any, evaluate: Any, **traits: Any) -
     assert name not in REGISTRY, name
     REGISTRY[name] = Op(name, family, rule, evaluate, **traits)
     return REGISTRY[name]
+
+
+def macro(name: str, arity: int | None = 1, **attrs: Callable[[Any], bool]) -> Callable[[F], F]:
+    """Define an operator by what it stands for at its operands' types.
+
+    The function is given the context, a node for each operand and the attributes. That one
+    definition gives the operator's type, its meaning, its native code and its gradient.
+    """
+
+    def register(build: F) -> F:
+        def rule(c: Context) -> ty.Type:
+            c.means(lambda *operands: build(c, *operands, **c.attrs))
+
+        define(name, Family.MACRO, rule, None, arity=arity, attrs=attrs)
+        return build
+
+    return register
 
 
 def fails_on_values(expr: ir.Prim) -> bool:
@@ -132,6 +176,30 @@ def public(function: F) -> F:
     code, optional = function.__code__, len(function.__defaults__ or ())
     function.operands = code.co_varnames[: code.co_argcount - optional]  # type: ignore[attr-defined]
     return function
+
+
+def derived(**attrs: Callable[[Any], bool]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """A `macro`, and its public function: the same one, without its first parameter."""
+
+    def register(build: Callable[..., Any]) -> Callable[..., Any]:
+        whole = inspect.signature(build)
+        signature = whole.replace(parameters=list(whole.parameters.values())[1:])
+        name, names = build.__name__, [name for name in signature.parameters if name not in attrs]
+        macro(name, len(names), **attrs)(build)
+
+        @functools.wraps(build)
+        def function(*args: Any, **kwargs: Any) -> Any:
+            (given := signature.bind(*args, **kwargs)).apply_defaults()
+            operands = [as_tuple(given.arguments.pop(key)) for key in names]
+            return graph.prim(name, *operands, **given.arguments)
+
+        needed = (
+            key for key, param in signature.parameters.items() if param.default is param.empty
+        )
+        vars(function).update(__signature__=signature, operands=tuple(needed))
+        return function
+
+    return register
 
 
 def is_int(value: Any) -> bool:
@@ -152,6 +220,14 @@ def is_axis(value: Any) -> bool:
 
 def is_flag(value: Any) -> bool:
     return isinstance(value, bool)
+
+
+def is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def is_names(names: Any) -> bool:
+    return isinstance(names, tuple) and all(map(is_text, names))
 
 
 def is_dtype(value: Any) -> bool:

@@ -13,6 +13,7 @@ from relayish.ir import types as ty
 from relayish.ir.dims import ONE, product
 from relayish.ir.graph import prim
 from relayish.ops import elementwise as each
+from relayish.ops import promotion
 from relayish.ops.differential import root, stop_gradient
 from relayish.ops.record import (
     Context,
@@ -112,6 +113,14 @@ def _expand_mean(x: Any, types: Any, axis: Any, keepdims: bool) -> Any:
     return sum(x, axis, keepdims) / count
 
 
+def _averaged(c: Context) -> Element:
+    if promotion.is_open(c, c.dtype(0)):
+        return c.fresh(ty.FLOATS)
+    if c.converts and c.candidates(c.dtype(0)).isdisjoint(ty.FLOATS):
+        c.means(lambda x: prim("mean", each.astype(x, float), **c.attrs))
+    return c.dtype(0, allowed=ty.FLOATS)
+
+
 def _position(c: Context) -> Element:
     c.dtype(0)
     return ty.int64
@@ -123,7 +132,9 @@ def _of(allowed: frozenset[str]) -> Callable[[Context], Element]:
 
 sum = _reduction("sum", _widened, _wide(np.sum), "The sum. Of bool or int32 it is int64.")
 prod = _reduction("prod", _widened, _wide(np.prod), "The product. Of bool or int32 it is int64.")
-mean = _reduction("mean", _of(ty.FLOATS), _mean, "The mean of floats.", expand=_expand_mean)
+mean = _reduction(
+    "mean", _averaged, _mean, "The mean. Of bools or integers it is a float.", expand=_expand_mean
+)
 max = _reduction("max", _of(ty.ALL_DTYPES), np.max, "The largest element, or NaN.", True)
 min = _reduction("min", _of(ty.ALL_DTYPES), np.min, "The smallest element, or NaN.", True)
 any = _reduction("any", _of(ty.BOOLS), np.any, "Whether some element is true.")

@@ -94,9 +94,10 @@ def _unstack_rule(c: Context) -> ty.Type:
     given = c.type(0)
     if element_of(given) is not None and c.attrs["axis"] == 0:
         return given
-    if isinstance(given, ty.TupleType):
-        hint = "unpack it, or write its items out: for item in (a, b)"
-        c.fail("type-mismatch", "a loop cannot run over a tuple that is a variable", hint=hint)
+    if isinstance(given, ty.TupleType) and given != ty.NONE and c.attrs["axis"] == 0:
+        # It stays a tuple, and a loop over it is written out. As a dict, a record gives its keys.
+        order = slice(None, None, -1 if c.attrs["reverse"] else 1)
+        c.means(lambda x: (prim("entries", x, part="keys") if given.names else x)[order])
     x = _sequence(c, "be looped over")
     axis = axis_of(c, x, c.attrs["axis"])
     return list_of(shaped(x.shape[:axis] + x.shape[axis + 1 :], x.dtype))

@@ -204,6 +204,8 @@ RULES: dict[str, Rule] = {
     "stretch": Rule(_on_axes, lambda u: not u.varies[1]),
     "concatenate": Rule(_on_axes, lambda u: isinstance(u.expr.args[0].type, ty.TupleType)),
     "transpose": Rule(_transpose),
+    "solve_matrices": Rule(lambda u: u.same([u.repeated(0), u.repeated(1)])),
+    **dict.fromkeys(("cholesky", "log_determinant"), Rule(Use.same)),
     "shape": Rule(_shape),
     "stop_gradient": Rule(Use.same),
     "fake_quantize": Rule(Use.same, lambda u: not any(u.varies[1:])),
@@ -213,5 +215,9 @@ UNBATCHED: dict[str, str] = {
     **dict.fromkeys(("stack", "unstack", "len"), "a list has no axis for the items"),
     **dict.fromkeys(("lookahead", "rows_ahead", "prepack"), "it serves work that is batched"),
     **dict.fromkeys(("field", "value_and_grad", "poison"), "it is gone before anything is batched"),
+    **dict.fromkeys(
+        ("custom_vjp", "custom_call"), "it stands for calls, until gradients are taken"
+    ),
+    "show": "each item shows its own values, in its turn",
     "put_along_axis": "it updates in place, where a batch would need a copy for each item",
 }

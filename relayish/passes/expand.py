@@ -32,15 +32,15 @@ def expand(
 
     def change(function: ir.Function) -> ir.Function:
         function = _Expander(kept).function(function)
-        return replace(function, result=function.result and _unnamed(function.result))
+        return replace(function, result=function.result and without_names(function.result))
 
     return walk.map_functions(take_apart(program), change)
 
 
-def _unnamed(type_: ty.Type) -> ty.Type:
+def without_names(type_: ty.Type) -> ty.Type:
     if all(size.value is not None for size in ty.dims_in(type_)):
         return type_
-    type_ = ty.map_children(type_, _unnamed)
+    type_ = ty.map_children(type_, without_names)
     return ty.map_dims(type_, lambda size: UNKNOWN if size.value is None else size)
 
 
@@ -57,7 +57,7 @@ class _Expander(walk.Renamer):
         return copied
 
     def bind(self, var: ir.Var) -> ir.Var:
-        self.mapping[var] = fresh = ir.Var(var.name, _unnamed(ir.type_of(var)), var.span)
+        self.mapping[var] = fresh = ir.Var(var.name, without_names(ir.type_of(var)), var.span)
         return fresh
 
     def let(self, let: ir.Let) -> Iterable[ir.Let]:

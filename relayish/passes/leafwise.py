@@ -14,10 +14,8 @@ import numpy as np
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
-from relayish.ops.leafwise import NOT_ALIKE, NUMBER, STRUCTURES
+from relayish.ops.leafwise import FOLDS, NUMBER, STRUCTURES, not_alike
 from relayish.passes.emit import Emitter
-
-_FOLD = "sum_of_squares"
 
 
 def take_apart(program: ir.Program) -> ir.Program:
@@ -49,7 +47,7 @@ class _Splitter(walk.Renamer):
     def apply(self, out: Emitter, op: str, args: Sequence[ir.Atom]) -> ir.Atom:
         structures, numbers = args[: STRUCTURES[op]], args[STRUCTURES[op] :]
         type_ = ir.type_of(args[0])
-        result = NUMBER if op == _FOLD else type_
+        result = NUMBER if op in FOLDS else type_
         if isinstance(type_, ty.TensorType) and type_.element in ty.FLOATS:
             return out.prim(op, args, result)
         if isinstance(type_, ty.DataType):
@@ -57,7 +55,7 @@ class _Splitter(walk.Renamer):
         if isinstance(type_, ty.TupleType):
             columns = [_fields(out, structure, type_) for structure in structures]
             return self.joined(out, op, columns, numbers, ir.Pack((), type_.names), type_)
-        return ir.Const(np.float64(0)) if op == _FOLD else args[0]
+        return ir.Const(np.float64(0)) if op in FOLDS else args[0]
 
     def joined(
         self,
@@ -70,7 +68,7 @@ class _Splitter(walk.Renamer):
     ) -> ir.Atom:
         """The result for a value, given each structure's fields. `whole` is how it is built."""
         parts = [self.apply(out, op, [*row, *numbers]) for row in zip(*columns, strict=True)]
-        if op != _FOLD:
+        if op not in FOLDS:
             return out.let(replace(whole, args=tuple(parts)), type_)
         zero: ir.Atom = ir.Const(np.float64(0))
         return functools.reduce(lambda a, b: out.prim("add", [a, b], NUMBER), parts, zero)
@@ -101,7 +99,7 @@ class _Splitter(walk.Renamer):
             for other, fields in zip(params[1:count], columns[1:], strict=True):
                 cases = [ir.Arm(ir.Destructure(constructor, fields, span), body)]
                 if len(first.data.constructors) > 1:
-                    refusal = ir.Block((), ir.Exit(ir.Jump.RAISE, (), span, NOT_ALIKE))
+                    refusal = ir.Block((), ir.Exit(ir.Jump.RAISE, (), span, not_alike(op)))
                     cases.append(ir.Arm(ir.Wildcard(span), refusal))
                 body = choice(other, cases)
             arms.append(ir.Arm(ir.Destructure(constructor, columns[0], span), body))

@@ -21,12 +21,21 @@ from relayish.ir.dims import Dim
 from relayish.ir.prune import prune
 from relayish.typeinfer.entry import Typed
 from relayish.typeinfer.instance import Inferred, Instance
+from relayish.typeinfer.rewrites import copies
 
 _SEES_HIGH_BITS = frozenset({
-    "floor_divide", "remainder", "maximum", "minimum",
+    "floor_divide", "remainder", "maximum", "minimum", "right_shift",
     "equal", "not_equal", "less", "less_equal", "greater", "greater_equal",
 })  # fmt: skip
 UNREACHABLE = "the type of this is not known, because it depends on a list that is always empty"
+_SHAPELESS = (
+    "a variable is still the number that it started as, and nothing here tells the shape that a "
+    "step would have given it: start it with ops.zeros"
+)
+
+
+class _Shapeless(Exception):
+    pass
 
 
 def monomorphise(typed: Typed) -> ir.Program:
@@ -67,6 +76,7 @@ class _Copier(walk.Renamer):
         function = instance.function
         self.choices: list[Hashable] = [function.name, instance.place(function.span)]
         self._grounded: dict[int, tuple[ty.Type, ty.Type]] = {}
+        self.scope: list[ir.Var] = []
 
     def ground(self, type_: ty.Type) -> ty.Type:
         head = self.typed.solver.head(type_)
@@ -88,6 +98,7 @@ class _Copier(walk.Renamer):
         self.mapping[var] = fresh = ir.Var(
             var.name, self.ground(self.instance.values[var].type), var.span
         )
+        self.scope.append(fresh)
         return fresh
 
     def dead_end(self, lets: Iterable[ir.Let], span: Span) -> ir.Block:
@@ -102,7 +113,8 @@ class _Copier(walk.Renamer):
 
     def constant(self, atom: ir.Const, value: Inferred) -> ir.Const:
         type_ = self.ground(value.type)
-        assert isinstance(type_, ty.TensorType)
+        if not isinstance(type_, ty.TensorType):
+            raise _Shapeless
         span = self.instance.place(atom.span)
         try:
             with np.errstate(over="ignore"):
@@ -118,14 +130,54 @@ class _Copier(walk.Renamer):
         result: list[ir.Atom] = []
         for atom, value in zip(atoms, self.instance.operands[site], strict=True):
             new = self.constant(atom, value) if isinstance(atom, ir.Const) else self.atom(atom)
-            if isinstance(atom, ir.Var) and value is not self.instance.values[atom]:
-                # A Python number takes the dtype that it meets.
-                type_ = self.ground(value.type)
-                if type_ != new.type and isinstance(type_, ty.TensorType):
-                    cast = ir.Prim((new,), "astype", {"dtype": ty.DType(type_.element)})
-                    lets.append(ir.Let((new := ir.Var("", type_, atom.span),), cast, site.span))
+            converted = isinstance(atom, ir.Var) and value is not self.instance.values[atom]
+            if converted or (isinstance(atom, ir.Const) and isinstance(site, ir.Exit)):
+                new = self.converted(new, self.ground(value.type), lets, site.span)
             result.append(new)
         return tuple(result)
+
+    def converted(self, value: ir.Atom, type_: ty.Type, lets: list[ir.Let], span: Span) -> ir.Atom:
+        """A Python number takes the dtype that it meets, and in a loop's first step the shape.
+        A record takes the order of the one that it meets."""
+
+        def bound(expr: ir.Expr, result: ty.Type) -> ir.Var:
+            lets.append(ir.Let((ir.Var("", result, value.span),), expr, span))
+            return lets[-1].targets[0]
+
+        given = value.type
+        if given == type_:
+            return value
+        if isinstance(given, ty.TupleType) and isinstance(type_, ty.TupleType):
+            fields = tuple(ir.Var("", field, span) for field in given.fields)
+            lets.append(ir.Let(fields, ir.Unpack((value,)), span))
+            names = given.names or ()
+            ordered = [fields[names.index(name)] for name in type_.names or ()] or fields
+            pairs = zip(ordered, type_.fields, strict=True)
+            parts = tuple(self.converted(x, wanted, lets, span) for x, wanted in pairs)
+            return bound(ir.Pack(parts, type_.names), type_)
+        if not isinstance(given, ty.TensorType) or not isinstance(type_, ty.TensorType):
+            return value
+        if given.dtype != type_.dtype:
+            cast = ir.Prim((value,), "astype", {"dtype": ty.DType(type_.element)})
+            value = bound(cast, type_ if given.rank else ty.tensor((), type_.dtype))
+        if given.rank == type_.rank:
+            return value
+        sizes = tuple(self.size(size, lets, span) for size in type_.shape)
+        shape = bound(ir.Pack(sizes), ty.TupleType((ty.INT,) * type_.rank))
+        return bound(ir.Prim((value, shape), "broadcast_to"), type_)
+
+    def size(self, size: Dim, lets: list[ir.Let], span: Span) -> ir.Atom:
+        """A size as a value: read off any tensor in scope that has it."""
+        if size.value is not None:
+            return ir.Const(np.int64(size.value))
+        for var in () if size.unknown else self.scope:
+            if isinstance(var.type, ty.TensorType) and size in var.type.shape:
+                sizes = tuple(ir.Var("", ty.INT, span) for _ in var.type.shape)
+                shape = ir.Var("", ty.TupleType((ty.INT,) * len(sizes)), span)
+                lets.append(ir.Let((shape,), ir.Prim((var,), "shape"), span))
+                lets.append(ir.Let(sizes, ir.Unpack((shape,)), span))
+                return sizes[var.type.shape.index(size)]
+        raise _Shapeless
 
     def exact(self, let: ir.Let, expr: ir.Prim, lets: list[ir.Let]) -> ir.Prim:
         """An operator on integers, some of them Python's, works in int64 whatever its result is."""
@@ -172,12 +224,23 @@ class _Copier(walk.Renamer):
         return super().pattern(pattern)
 
     def block(self, block: ir.Block) -> ir.Block:
+        count, copied = len(self.scope), self._block(block)
+        del self.scope[count:]
+        return copied
+
+    def _block(self, block: ir.Block) -> ir.Block:
         instance = self.instance
         lets: list[ir.Let] = []
-        for let in block.lets:
+        for let in instance.steps(block):
+            if isinstance(let, ir.Exit):
+                exit_ = let
+                break
             if let in instance.stuck:
                 return self.dead_end(lets, let.span)
             expr, args = let.expr, self.operands(let, let.expr.args, lets)
+            count = len(self.scope)
+            if instance.rewrites:
+                self.choices.append((type(expr), getattr(expr, "op", ""), let.span))
             if isinstance(expr, ir.Call | ir.Closure):
                 callee = instance.callees[let]
                 self.choices.append(
@@ -187,6 +250,7 @@ class _Copier(walk.Renamer):
             elif isinstance(expr, ir.Match):
                 arms = []
                 for arm in expr.arms:
+                    del self.scope[count:]
                     pattern = self.pattern(arm.pattern)
                     arms.append(
                         ir.Arm(
@@ -201,14 +265,28 @@ class _Copier(walk.Renamer):
                 expr = self.exact(let, ir.Prim(args, expr.op, expr.attrs), lets)
             else:
                 expr = replace(self.expr(replace(expr, args=())), args=args)
+            del self.scope[count:]
             aliases = tuple((name, self.atom(atom)) for name, atom in let.aliases)
-            lets.append(
-                ir.Let(tuple(map(self.bind, let.targets)), expr, instance.place(let.span), aliases)
-            )
-            if any(_is_empty(target.type) for target in lets[-1].targets):
+            targets = tuple(map(self.bind, let.targets))
+            lets += _run_once(ir.Let(targets, expr, instance.place(let.span), aliases))
+            if any(_is_empty(target.type) for target in targets):
                 return self.dead_end(lets, let.span)
-        exit_ = block.exit
-        args = self.operands(exit_, exit_.args, lets)
-        return ir.Block(
-            tuple(lets), ir.Exit(exit_.jump, args, instance.place(exit_.span), exit_.message)
-        )
+        span = instance.place(exit_.span)
+        try:
+            args = self.operands(exit_, exit_.args, lets)
+        except _Shapeless:
+            return ir.Block(tuple(lets), ir.Exit(ir.Jump.RAISE, (), span, _SHAPELESS))
+        if instance.rewrites:
+            self.choices.append(exit_.span)
+        return ir.Block(tuple(lets), ir.Exit(exit_.jump, args, span, exit_.message))
+
+
+def _run_once(let: ir.Let) -> list[ir.Let]:
+    """A loop whose steps were all written out is no loop, unless it can leave early."""
+    if not isinstance(let.expr, ir.Loop) or let.expr.params:
+        return [let]
+    body = let.expr.body
+    leaving = list(walk.exits(body, ir.Jump.BREAK, ir.Jump.CONTINUE))
+    if leaving != [body.exit] or body.exit.jump is not ir.Jump.BREAK:
+        return [let]
+    return [*body.lets, *copies(let.targets, body.exit.args, let.span)]

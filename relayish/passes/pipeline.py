@@ -78,7 +78,7 @@ def compiling(threads: int = 1) -> Passes:
         looping(),
         Pass("loops"),
         Pass("write_rows", write_rows),  # tensors rebuilt around one row
-        Group(of_products, _has_loops_or_products),
+        Group(of_products, lambda p: _has_loops_or_products(p) and not traits.prints(p)),
         Pass("legalise", legalise),  # quantized weights and rounding that no kernel takes
         Pass("fuse", fuse),  # elementwise temporaries
         Pass("optimised", _note_recursion),

@@ -54,6 +54,21 @@ class _Simplifier(walk.Renamer):
             self.seen.popitem()
         return ir.Block(tuple(out), exit_)
 
+    def expr(self, expr: ir.Expr) -> ir.Expr:
+        if not isinstance(expr, ir.Match):
+            return super().expr(expr)
+        # Inside an arm, the subject is known to be what the pattern says.
+        (subject,), arms = self.atoms(expr.args), []
+        for arm in expr.arms:
+            pattern, before = self.pattern(arm.pattern), self.made.get(subject)
+            if isinstance(pattern, ir.Destructure) and pattern.constructor is not None:
+                if all(isinstance(field, ir.Var) for field in pattern.fields):
+                    self.made[subject] = ir.Construct(pattern.fields, pattern.constructor)  # type: ignore[arg-type]
+            arms.append(ir.Arm(pattern, self.block(arm.body)))
+            self.made.pop(subject, None)
+            self.made.update({subject: before} if before else {})
+        return ir.Match((subject,), tuple(arms))
+
     def splice(self, block: ir.Block, out: list[ir.Let]) -> ir.Exit:
         for position, let in enumerate(block.lets):
             if not walk.blocks_of(let.expr):
@@ -163,6 +178,13 @@ class _Simplifier(walk.Renamer):
         made = self.made.get(first)
         if expr.op == "astype" and ir.tensor_of(first).dtype == expr.attrs["dtype"]:
             return first
+        if expr.op == "getitem" and isinstance(made, ir.Construct) and made.args:
+            if ir.stored_of(expr.args[1]) == 0:
+                return made.args[0]
+        if expr.op == "unstack" and made is not None and traits.is_op(made, "unstack"):
+            twice = expr.attrs["reverse"] and made.attrs["reverse"]  # type: ignore[attr-defined]
+            if twice and made.args[0].type == result:
+                return made.args[0]
         if expr.op == "unstack" and made is not None and traits.is_op(made, "stack"):
             same = ir.type_of(made.args[0]) == result and not expr.attrs["reverse"]
             if same and all(size.value is not None for size in ty.dims_in(result)):
@@ -230,7 +252,7 @@ def _gains_a_one(value: ir.Atom, target: ir.Var) -> bool:
 
 
 def _key(expr: ir.Expr, let: ir.Let) -> Hashable:
-    if not isinstance(expr, ir.Prim | ir.Unpack):
+    if not isinstance(expr, ir.Prim | ir.Unpack) or traits.is_op(expr, "show"):
         return None
     args = tuple(
         (a.value.dtype, a.value.tobytes()) if isinstance(a, ir.Const) else a for a in expr.args

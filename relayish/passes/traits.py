@@ -35,6 +35,16 @@ def is_safe(let: ir.Let) -> bool:
     return is_pure(let) and not _checks_sizes(let, strictly=False)
 
 
+def prints(program: ir.Program) -> bool:
+    """If so, all its work stays in the order in which it is written."""
+    exprs = (let.expr for f in program.functions.values() for let in walk.all_lets(f.body))
+    return any(map(is_print, exprs))
+
+
+def is_print(expr: ir.Expr) -> bool:
+    return isinstance(expr, ir.Prim) and expr.op == "show" and not expr.attrs["raises"]
+
+
 def alone(let: ir.Let) -> ir.Block:
     return ir.Block((let,), ir.Exit(ir.Jump.NONE))
 

@@ -16,12 +16,15 @@ if TYPE_CHECKING:
 
 
 class Site(NamedTuple):
-    """A place where native code can fail. The message has room for two numbers."""
+    """A place where native code can fail. The message has room for two numbers, or else
+    for the fields of a tuple that it `shows`: as a failure if it `raises`, and else printed."""
 
     code: str
     message: str
     span: Span
     function: str
+    shows: ty.Type | None = None
+    raises: bool = True
 
 
 class Interface(NamedTuple):

@@ -41,7 +41,7 @@ def describe(
     except _Unsuited:
         return None
     results = tuple(table.result(type_, word, None) for type_, word in _leaves(result, 0))
-    flat = isinstance(result, ty.TupleType) and not result.names
+    flat = isinstance(result, ty.TupleType) and result.names is None
     flat = flat and not any(isinstance(t, ty.TupleType) for t in ty.children(result))
     shape = "tuple" if flat else "assembles" if isinstance(result, ty.TupleType) else "only"
     return (arguments, results, shape) if len(table.words) <= _MOST_WORDS else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import struct
 import weakref
 from collections.abc import Callable, Sequence
@@ -14,9 +15,11 @@ from relayish import limits
 from relayish.boundary.describe import Misfit
 from relayish.diagnostics import calls, error
 from relayish.ir import types as ty
+from relayish.ops import effects
+from relayish.ops.record import Fault
 from relayish.runtime import abi, calling, cells, debug, image, system, threads
 from relayish.runtime.addresses import BYTES
-from relayish.runtime.artefact import Artefact
+from relayish.runtime.artefact import Artefact, Site
 from relayish.runtime.decode import decoder
 from relayish.runtime.encode import encoder
 
@@ -51,6 +54,16 @@ def _discard(kernel: Callable[[int], int], address: int, memory: np.ndarray) -> 
     kernel(address)
 
 
+def _show(sites: Sequence[Site], workspace: Callable[[], Any], number: int) -> int:
+    site, ws = sites[number], workspace()
+    try:
+        effects.show(reader(site.shows or ty.UNIT)(ws.address), site.message, site.raises)
+    except BaseException as raised:
+        ws.stopped = raised
+        return -1
+    return 0
+
+
 class Workspace:
     def __init__(self, artefact: Artefact, constants: int) -> None:
         below = artefact.workspace_bytes
@@ -62,6 +75,12 @@ class Workspace:
         self.words[abi.POOL] = threads.pool_address()
         self.partner: Workspace | None = None
         """Where a task runs, beside this one."""
+        self.stopped: BaseException | None = None
+        """What showing a value raised."""
+        if any(site.shows for site in artefact.sites):
+            show = functools.partial(_show, artefact.sites, weakref.ref(self))
+            self._show = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(show)
+            self.words[abi.SHOW] = ctypes.cast(self._show, ctypes.c_void_p).value or 0
         discard = image.routine("discard", 1)
         weakref.finalize(self, _discard, discard, self.address, memory).atexit = False
 
@@ -123,7 +142,15 @@ class Native:
         if ws.words[abi.FAULT] == abi.INTERRUPTED:
             return _interruption(ws).with_traceback(None)
         site = self.artefact.sites[ws.words[abi.FAULT]]
-        message = site.message.format(ws.words[abi.FAULT_A], ws.words[abi.FAULT_B])
+        if site.shows:
+            stopped = ws.stopped or (ws.partner and ws.partner.stopped)
+            for one in filter(None, (ws, ws.partner)):
+                one.stopped = None
+            if not isinstance(stopped, Fault):
+                return stopped or AssertionError("nothing stopped the call")
+            message = stopped.message
+        else:
+            message = site.message.format(ws.words[abi.FAULT_A], ws.words[abi.FAULT_B])
         return error(site.code, message, site.span, notes=calls.chain(site.span, site.function))
 
 

@@ -21,6 +21,7 @@ from relayish.typeinfer.solver import Job, Solver, candidates
 ARITHMETIC = frozenset({
     "add", "subtract", "multiply", "floor_divide", "remainder", "power", "negative", "abs", "sign",
     "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor", "invert", "advance",
+    "left_shift", "right_shift",
 })  # fmt: skip
 """The operators that give an integer of integers."""
 _CONSUMING = {"astype", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}

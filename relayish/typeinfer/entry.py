@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from relayish.diagnostics import Diagnostic, Error, Origin, Span, provenance
 from relayish.ir import dtypes as dt
@@ -27,7 +28,18 @@ from relayish.typeinfer.values import instantiate
 _MOST_REPORTED = 25
 _MOST_GUESSED = 16
 _OF_DTYPES = {"dtype-mismatch", "loop-state", "branch-mismatch"}
+_OF_KINDS = _OF_DTYPES | {"type-mismatch", "rank-mismatch", "unknown-name"}
 _OPEN_DTYPES = {dt.PYTHON_FLOAT: ty.FLOATS, dt.PYTHON_INT: ty.NUMBERS}
+
+
+class Reading(NamedTuple):
+    """How to read a program that does not check as it stands. See `Inference` and `Context`."""
+
+    lenient: bool = False
+    peeled: frozenset[Span] = frozenset()
+
+
+_STRICT = Reading()
 
 
 class Problems(list[Diagnostic]):
@@ -41,7 +53,7 @@ class Problems(list[Diagnostic]):
 class Typed:
     """A finished inference. `free` lists the sizes of the arguments that are no weights.
 
-    `ints` says where, in arguments that are not known, to assume Python ints.
+    `ints` says what to assume of arguments that are not known. An `int` there is a Python int.
     """
 
     def __init__(
@@ -52,17 +64,19 @@ class Typed:
         cast_integers: bool = False,
         open_floats: Floats = "none",
         ints: Mapping[ir.Var, ty.Type] | None = None,
+        reading: Reading = _STRICT,
     ) -> None:
-        self.program, self.arguments = program, arguments
-        self.inference = Inference(program, open_floats=open_floats)
+        self.program, self.arguments, self.reading = program, arguments, reading
+        self.inference = Inference(program, open_floats=open_floats, peeled=reading.peeled)
         self.solver = self.inference.solver
+        self.solver.lenient = reading.lenient
         self.free: list[Dim] = []
         self._integers: list[ty.DTypeVar] = []
         self._doubles: list[ty.DTypeVar] = []
         self._weight_dtypes: list[ty.DTypeVar] = []
         self._symbols: dict[DimVar, Dim] = {}
         self._names: set[str] = set()
-        self._cast_integers = cast_integers
+        self._cast_integers, self._ints = cast_integers, ints
         self._shared: dict[Any, Any] = {}
         self.values = [
             self._value(argument, param.name) if argument else _assumed((ints or {}).get(param))
@@ -86,7 +100,15 @@ class Typed:
         return sum(default_dtype(self.solver.head(v)) == ty.float32 for v in self._doubles)
 
     def again(self, program: ir.Program, arguments: Sequence[Argument | None]) -> Problems:
-        return Typed(program, arguments, self.root.site, self._cast_integers).problems
+        site = self.root.site
+        return Typed(program, arguments, site, self._cast_integers, reading=self.reading).problems
+
+    def peeled(self, starts: Mapping[ir.Var, ty.Type] | None = None) -> Typed:
+        """Afresh, with the first step apart of every loop that starts from a number."""
+        reading = self.reading._replace(peeled=frozenset(self.inference.from_numbers))
+        site, casts = self.root.site, self._cast_integers
+        ints = {**(starts or {}), **(self._ints or {})}
+        return Typed(self.program, self.arguments, site, casts, ints=ints, reading=reading)
 
     def _placed(self, argument: Argument, type_: ty.Type, path: provenance.Path) -> ty.Type:
         """Each part of an argument has an origin of its own: `layer.w`, `state[1]`."""
@@ -207,6 +229,7 @@ class Typed:
                 if variable not in solver.bound:
                     solver.bind(variable, list_of(ty.TypeVar()))
                     solver.settle()
+                    self.inference.finish()
 
     def guard(self) -> Guard:
         solver = self.solver
@@ -233,21 +256,49 @@ def infer(
     formats lack.
     """
     typed = Typed(program, arguments, site)
+    if typed.problems:
+        typed = _with_tensors_from_numbers(typed)
+    again = functools.partial(Typed, program, arguments, site, reading=typed.reading)
     if any(d.code in _OF_DTYPES for d in typed.problems):
-        relaxed = Typed(program, arguments, site, cast_integers=True)
+        relaxed = again(cast_integers=True)
         if not relaxed.problems and relaxed.converts_plainly:
             return relaxed
         if not (relaxed := _with_python_ints(typed)).problems:
             return relaxed
+    if any(d.code in _OF_KINDS for d in typed.problems):
+        lenient = again(reading=typed.reading._replace(lenient=True))
+        if not (lenient := _with_tensors_from_numbers(lenient)).problems:
+            return lenient
     if typed.rounded and not typed.problems and None not in arguments:
         # One constant may have tied float64 data to float32 data that it never meets.
-        apart = Typed(program, arguments, site, open_floats="all")
+        apart = again(open_floats="all")
         if not apart.problems and apart.rounded < typed.rounded:
             return apart
     if to_run and typed.inference.conversions.magnifies and not typed.problems:
-        if not (precise := Typed(program, arguments, site, open_floats="scalars")).problems:
+        if not (precise := again(open_floats="scalars")).problems:
             return precise
     return typed
+
+
+def _with_tensors_from_numbers(typed: Typed) -> Typed:
+    """`h = 0.0` before a loop may be a tensor from the first step on. That step is then apart."""
+
+    def peeling(loops: Iterable[Span]) -> Typed:
+        reading = typed.reading._replace(peeled=frozenset(loops))
+        return Typed(typed.program, typed.arguments, typed.root.site, reading=reading)
+
+    if not typed.problems or typed.reading.peeled or not (loops := typed.inference.from_numbers):
+        return typed
+    everywhere = peeling(loops)
+    grown, certain = set[Span](), False
+    for loop, types in everywhere.inference.from_numbers.items():
+        for type_ in map(everywhere.solver.resolve, types):
+            if isinstance(type_, ty.TensorType) and type_.extent != ty.SCALAR:
+                grown.add(loop)
+                certain |= isinstance(type_.extent, ty.Shape)
+    if not grown or (everywhere.problems and not certain):
+        return typed
+    return everywhere if grown == loops.keys() else peeling(grown)
 
 
 def _with_python_ints(typed: Typed) -> Typed:
@@ -272,7 +323,9 @@ def _with_python_ints(typed: Typed) -> Typed:
     best, ints = typed, dict[ir.Var, ty.Type]()
     for param, guess in itertools.islice(untried, _MOST_GUESSED):
         more = ints | {param: guess}
-        other = Typed(typed.program, typed.arguments, typed.root.site, ints=more)
+        other = Typed(
+            typed.program, typed.arguments, typed.root.site, ints=more, reading=typed.reading
+        )
         if {d.code for d in other.problems} <= _OF_DTYPES:
             if len(other.problems) <= len(best.problems):
                 best, ints = other, more

@@ -8,9 +8,11 @@ Calls are followed on an explicit stack.
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+import contextlib
+import operator
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from relayish.diagnostics import Diagnostic, Error, Label, Origin, Span, error
@@ -20,12 +22,15 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.data import with_origin
 from relayish.ir.dims import Dim, DimVar
-from relayish.ops.differential import GRADIENT
+from relayish.ir.lists import element_of
+from relayish.ops.differential import CUSTOM, GRADIENT
+from relayish.ops.effects import MARKERS
 from relayish.ops.record import REGISTRY, Family
 from relayish.ops.structure import MEASURES
+from relayish.typeinfer import rewrites
 from relayish.typeinfer.conversions import ARITHMETIC, PASSED, Conversion, Conversions, Floats
 from relayish.typeinfer.exhaustive import check_matches
-from relayish.typeinfer.instance import Inferred, Instance
+from relayish.typeinfer.instance import Inferred, Instance, Rewrite
 from relayish.typeinfer.reports import Reporter
 from relayish.typeinfer.rules import Rule
 from relayish.typeinfer.solver import Clash, Once, Solver, Wait, default_dtype
@@ -35,6 +40,7 @@ Walk = Iterator[Instance]
 MOST_INSTANCES = 50_000
 _SHARE_AFTER = 32  # instances of one function, before calls with equal types begin to share one
 _MOST_STATIC_COST = 120
+_MOST_COPIES = 16  # of the body of a loop over a tuple, for each item
 
 
 @dataclass
@@ -46,6 +52,10 @@ class _Join:
     types: list[ty.Type]
     span: Span
     first: list[Span] = field(default_factory=list)
+    numbers: list[tuple[ir.Exit, int]] | None = None
+    """Within a loop's first step: the numbers that have arrived, which may stand for tensors."""
+    again: Callable[[ir.Exit], Rewrite] | None = None
+    """What `continue` means, in a loop whose steps are written out."""
 
 
 class Inference:
@@ -53,9 +63,17 @@ class Inference:
     """Whether a size is still a Python int after a branch, a loop or a recursive call."""
 
     def __init__(
-        self, program: ir.Program, solver: Solver | None = None, open_floats: Floats = "none"
+        self,
+        program: ir.Program,
+        solver: Solver | None = None,
+        open_floats: Floats = "none",
+        peeled: Container[Span] = (),
     ) -> None:
-        self.program = program
+        """The first step of each loop in `peeled` is typed apart, so that a number in it can
+        become a tensor."""
+        self.program, self.peeled = program, peeled
+        self.from_numbers: dict[Span, list[ty.Type]] = {}
+        """The loops that start from numbers, and if `peeled`, what one step makes of those."""
         self.solver = solver or Solver()
         self.conversions = Conversions(self.solver, open_floats)
         self.reporter = Reporter(self.solver)
@@ -72,6 +90,11 @@ class Inference:
         self._rules: dict[tuple[Instance, object], Rule] = {}
         self._rigid: Instance | None = None
         self._unpacking: list[tuple[ty.TypeVar, Once]] = []
+        self._late: deque[tuple[Instance, Rewrite]] = deque()
+        self._recursive: list[Instance] = []
+        self._catching_up = False
+        self._decisions: set[ir.Atom] = set()
+        self._written_out: dict[ir.Let, Callable[[ir.Exit], Rewrite] | None] = {}
 
     @collector.paused()
     def run(self, name: str, args: Sequence[Inferred | None], site: Span) -> Instance:
@@ -80,20 +103,78 @@ class Inference:
         self._rigid = root if all(arg is None for arg in args) else None
         self.solver.knows_arguments = all(arg is not None for arg in args)
         self._start(root, args)
-        pending = [root]
-        while pending:
-            stack = [self._walk(pending.pop())]
-            while stack:
-                callee = next(stack[-1], None)
-                if callee is None:
-                    stack.pop()
-                else:
-                    stack.append(self._walk(callee))
-            if not self._delayed:
-                self._assume_tuples()
-            else:
-                pending.append(self._delayed.pop(next(iter(self._delayed)))[1])
+        self._follow(self._walk(root))
+        self.finish()
+        while self.solver.knows_arguments and self._assume_no_more_axes():
+            self.finish()
         return root
+
+    def rules(self) -> Iterable[Rule]:
+        return self._rules.values()
+
+    def _assume_no_more_axes(self) -> bool:
+        """A recursive result may depend on its own shape alone, as in `x + sum(children)`. It is
+        then taken to add no axes to what it meets."""
+        solver = self.solver
+
+        def is_open(type_: ty.Type) -> bool:
+            if isinstance(type_ := solver.head(type_), ty.TupleType):
+                return any(map(is_open, type_.fields))
+            return isinstance(type_, ty.TensorType) and solver.shape(type_.extent) is None
+
+        stalled = {instance for instance in self._recursive if is_open(instance.result)}
+        for rule in self.rules() if stalled else ():
+            if rule.op.family is Family.ELEMENTWISE and is_open(rule.result) and not rule.failed:
+                shapes = (solver.shape(solver.head(value.type).extent) for value in rule.values)
+                known = [shape for shape in shapes if shape and shape.dims]
+                if known and not stalled.isdisjoint(rule.instance.chain()):
+                    solver.bind(solver.extent(solver.head(rule.result).extent), known[0])
+                    solver.settle()
+                    return True
+        return False
+
+    def finish(self) -> None:
+        """Walk what has been put off: function values that nothing applied, and late rewrites."""
+        while self._late or self._delayed or self._unpacking:
+            if self._late:
+                self._follow(self._catch_up())
+            elif self._delayed:
+                self._follow(self._walk(self._delayed.pop(next(iter(self._delayed)))[1]))
+            else:
+                self._assume_tuples()
+
+    def _follow(self, first: Walk) -> None:
+        stack = [first]
+        while stack:
+            if (callee := next(stack[-1], None)) is None:
+                stack.pop()
+            else:
+                stack.append(self._walk(callee))
+
+    def _rewritten(self, instance: Instance, let: ir.Let, rewrite: Rewrite) -> None:
+        instance.rewrites[let] = rewrite
+        if let.targets and let.targets[0] in instance.values:
+            self._late.append((instance, rewrite))
+
+    def _operator_means(self, rule: Rule, rewrite: Rewrite, result: ir.Atom) -> None:
+        self._decide(result)
+        if rule.op.name == "unstack":
+            rule.instance.cursors.update(rule.let.targets)
+        self._rewritten(rule.instance, rule.let, rewrite)
+
+    def _decide(self, *atoms: ir.Atom) -> None:
+        """The bools among these follow from types, so only one side of a branch on them counts."""
+        self._decisions.update(a for a in atoms if type(a) is ir.Const and type(a.value) is bool)
+
+    def _catch_up(self) -> Walk:
+        """Walk the meanings of bindings whose types came after the walk had passed them."""
+        self._catching_up = True
+        while self._late:
+            instance, rewrite = self._late.popleft()
+            yield from self._block(
+                instance, ir.Block(tuple(rewrite.lets), ir.Exit(ir.Jump.NONE)), {}
+            )
+        self._catching_up = False
 
     def default_dtypes(self, outer: Sequence[ty.Type] = ()) -> None:
         """Give each open dtype that a rule is waiting for its default. The caller sees `outer`."""
@@ -109,6 +190,7 @@ class Inference:
                 conversions.release(variable)
                 solver.bind(variable, default_dtype(variable))
                 solver.settle()
+                self.finish()
         conversions.widen(outer)
 
     @property
@@ -155,6 +237,9 @@ class Inference:
         return self._annotation(instance, var.type, var.type_span or var.span, what)
 
     def _define(self, instance: Instance, var: ir.Var, value: Inferred, span: Span) -> None:
+        if var in instance.values:  # A late rewrite gives what has been used already.
+            self._flow(value.type, instance.values[var].type, "result", instance, span)
+            return
         if var.type is not None:
             declared = self._declared(instance, var)
             name = f"`{var.name}`" if var.name else "this value"
@@ -171,7 +256,10 @@ class Inference:
                 origin = Origin(instance.place(atom.span), what)
                 self._weights[atom] = Inferred(with_origin(atom.type, origin))
             return self._weights[atom]
-        return literal(atom.value, Origin(instance.place(atom.span)))
+        value = literal(atom.value, Origin(instance.place(atom.span)))
+        if atom in self._decisions:
+            value.static = lambda: Dim.of(int(atom.value))
+        return value
 
     def _start(self, instance: Instance, args: Sequence[Inferred | None]) -> None:
         """Give a new instance its parameters. Those past the end of `args` are not known yet."""
@@ -179,6 +267,7 @@ class Inference:
         cycle = self.cycles.get(function.name)
         if cycle:
             instance.group[function.name] = instance
+            self._recursive.append(instance)
             if function.name not in self._unchanged:
                 alone = len(cycle) == 1
                 self._unchanged[function.name] = walk.unchanged_params(function) if alone else set()
@@ -205,10 +294,10 @@ class Inference:
         function = self.program.functions[name]
         if name in caller.group:
             callee = caller.group[name]
-            for arg, param in zip(args, function.params, strict=False):
+            for i, param in enumerate(function.params[: len(args)]):
                 place = "loop" if param.type is None else "argument"
-                wanted = callee.values[param].type
-                self._flow(arg.type, wanted, place, caller, let.span, f"`{param.name}`")
+                given = self._in_order(args, i, wanted := callee.values[param].type)
+                self._flow(given, wanted, place, caller, let.span, f"`{param.name}`")
             return callee
         key = None
         self._counts[name] += 1
@@ -252,41 +341,150 @@ class Inference:
             yield from self._block(instance, function.body, {ir.Jump.RETURN: join})
 
     def _block(self, instance: Instance, block: ir.Block, joins: dict[ir.Jump, _Join]) -> Walk:
-        self.steps += len(block.lets)
-        for let in block.lets:
-            expr = let.expr
-            args = self._operands(instance, let, expr)
-            if isinstance(expr, ir.Prim) and expr.op == GRADIENT and args:
-                yield from self._apply(instance, let, args, value := ty.TypeVar())
-                results = [self.prim(instance, let, args)]
-                # The rule waits for the loss's rank, but the gradients' types need not.
-                known = ty.TupleType((value, *(arg.type for arg in args[1:])))
-                self._flow(known, results[0].type, "result", instance, let.span)
-            elif isinstance(expr, ir.Prim):
-                results = [self.prim(instance, let, args)]
-            elif isinstance(expr, ir.If | ir.Match | ir.Loop):
-                yield from self._control(instance, let, args, joins)
-                continue
-            elif isinstance(expr, ir.Call):
-                callee = instance.callees[let] = self._callee(instance, let, args)
-                yield callee
-                results = [callee.returned or Inferred(callee.result)]
-            elif isinstance(expr, ir.Apply):
-                results = [Inferred(ty.TypeVar())]
-                yield from self._apply(instance, let, args, results[0].type)
+        for step in instance.steps(block):
+            self.steps += 1
+            if isinstance(step, ir.Exit):
+                self._exit(instance, step, joins, block is instance.function.body)
             else:
-                results = self._data(instance, let, args)
+                yield from self._let(instance, step, joins)
+            if self._late and not self._catching_up:
+                yield from self._catch_up()
+
+    def _let(self, instance: Instance, let: ir.Let, joins: dict[ir.Jump, _Join]) -> Walk:
+        expr = let.expr
+        if isinstance(expr, ir.If | ir.Match | ir.Loop):
+            if rewrite := self._by_types(instance, let):
+                instance.rewrites[let] = rewrite
+            else:
+                yield from self._control(instance, let, self._operands(instance, let, expr), joins)
+            return
+        args = self._operands(instance, let, expr)
+        if isinstance(expr, ir.Prim) and expr.op == GRADIENT and args:
+            yield from self._apply(instance, let, args, value := ty.TypeVar())
+            results = [self.prim(instance, let, args)]
+            # The rule waits for the loss's rank, but the gradients' types need not.
+            known = ty.TupleType((value, *(arg.type for arg in args[1:])))
+            self._flow(known, results[0].type, "result", instance, let.span)
+        elif isinstance(expr, ir.Prim):
+            results = [self.prim(instance, let, args)]
+            if expr.op == CUSTOM and len(args) == 4:
+                yield from self._custom(instance, let, args, results[0])
+        elif isinstance(expr, ir.Call):
+            callee = instance.callees[let] = self._callee(instance, let, args)
+            yield callee
+            results = [callee.returned or Inferred(callee.result)]
+        elif isinstance(expr, ir.Apply):
+            results = [Inferred(ty.TypeVar())]
+            params = getattr(self.solver.head(args[0].type), "params", ())
+            for i, param in enumerate(params[: len(args) - 1], 1):
+                self._in_order(args, i, param)
+            yield from self._apply(instance, let, args, results[0].type)
+        else:
+            results = self._data(instance, let, args)
+        if let not in instance.rewrites:
             for target, result in zip(let.targets, results, strict=True):
                 self._define(instance, target, result, let.span)
-        exit_ = block.exit
+
+    def _exit(
+        self, instance: Instance, exit_: ir.Exit, joins: dict[ir.Jump, _Join], outermost: bool
+    ) -> None:
+        join = joins.get(exit_.jump)
+        if join is not None and join.again is not None:
+            instance.rewrites[exit_] = join.again(exit_)
+            return
         args = self._operands(instance, exit_, exit_)
-        if exit_.jump in joins:
-            function = instance.function
-            only_exit = block is function.body and not joins[exit_.jump].first
-            self._arrive(instance, exit_, args, joins[exit_.jump])
+        if join is not None:
+            only_exit = outermost and not join.first
+            self._arrive(instance, exit_, args, join)
             if only_exit and not instance.group:
-                weak = args[0].weak and function.result is None
+                weak = args[0].weak and instance.function.result is None
                 instance.returned = Inferred(instance.result, args[0].static, args[0].cost, weak)
+
+    def _by_types(self, instance: Instance, let: ir.Let) -> Rewrite | None:
+        """What a branch or a loop means, if that is not what it says."""
+        expr = let.expr
+        if isinstance(expr, ir.Loop):
+            return None if let in self._written_out else self._write_out(instance, let, expr)
+        subject = self.value(instance, expr.args[0])
+        type_ = self.solver.head(subject.type)
+        if not isinstance(expr, ir.If):
+            if expr.args[0] not in instance.cursors:
+                return None
+            if (found := rewrites.next_item(let, len(type_.fields))) is not None:
+                instance.cursors.add(found[1])
+            return found and found[0]
+        is_list, is_open = element_of(type_) is not None, isinstance(type_, ty.TypeVar)
+        if is_list or isinstance(type_, ty.TupleType) or (is_open and self.solver.lenient):
+            return rewrites.on_truth(let, is_list)
+        with contextlib.suppress(Wait):
+            is_bool = self.solver.head(getattr(type_, "dtype", None)) == ty.bool_
+            if is_bool and subject.static and isinstance(known := subject.static(), Dim):
+                side = expr.otherwise if known == 0 else expr.then
+                self._decide(*side.exit.args)
+                return rewrites.taken(let, side)
+        return None
+
+    def _write_out(self, instance: Instance, let: ir.Let, loop: ir.Loop) -> Rewrite | None:
+        """A loop over a tuple has all of its steps written out, and a `peeled` one its first."""
+        tuples = [instance.values[a].type for a in loop.args if a in instance.cursors]  # type: ignore[index]
+        numbers = [
+            i
+            for i, (param, arg) in enumerate(zip(loop.params, loop.args, strict=True))
+            if param.name and self._is_number(self.value(instance, arg))
+        ]
+        if not tuples and numbers:
+            self.from_numbers.setdefault(let.span, [])
+        if not tuples and not (numbers and let.span in self.peeled):
+            return None
+        budget = iter(
+            range(_MOST_COPIES * len(self.solver.head(tuples[0]).fields) if tuples else 0)
+        )
+
+        def again(exit_: ir.Exit) -> Rewrite:
+            if not tuples:
+                self.from_numbers[let.span] += (
+                    self.value(instance, exit_.args[i]).type for i in numbers
+                )
+                rest = rewrites.remaining_steps(let, exit_.args)
+                self._written_out[rest.lets[0]] = None
+                return rest
+            if next(budget, None) is None:
+                message = "a loop over a tuple is written out, which `continue` makes too long"
+                hint = "put the rest of the step under an `if`"
+                raise error("limit", message, let.span, hint=hint)
+            body = rewrites.step(loop, exit_.args, let.span)
+            return Rewrite(body.lets, body.exit)
+
+        once = replace(let, expr=ir.Loop((), (), rewrites.step(loop, loop.args, let.span)))
+        self._written_out[once] = again
+        return Rewrite([once])
+
+    def _is_number(self, value: Inferred) -> bool:
+        """A scalar that has no dtype of its own yet."""
+        type_ = self.solver.head(value.type)
+        if not isinstance(type_, ty.TensorType) or self.solver.shape(type_.extent) != ty.SCALAR:
+            return False
+        dtype = self.solver.head(type_.dtype)
+        return isinstance(dtype, ty.DTypeVar) and dtype.default in (None, dt.PYTHON_INT)
+
+    def _in_order(self, args: list[Inferred], position: int, wanted: ty.Type) -> ty.Type:
+        """The type of an operand, whose records are rebuilt in the order that `wanted` has."""
+
+        def ordered(given: ty.Type, like: ty.Type) -> ty.Type:
+            a, b = self.solver.head(given), self.solver.head(like)
+            if not (type(a) is type(b) is ty.TupleType) or len(a.fields) != len(b.fields):
+                return given
+            if set(a.names or ()) != set(b.names or ()):
+                return given
+            places = dict(zip(a.names or range(len(a.fields)), a.fields, strict=True))
+            fields = [places[key] for key in b.names or range(len(b.fields))]
+            made = list(map(ordered, fields, b.fields))
+            same = a.names == b.names and all(map(operator.is_, made, fields))
+            return given if same else ty.TupleType(tuple(made), b.names, a.origin)
+
+        if (type_ := ordered(args[position].type, wanted)) is not args[position].type:
+            args[position] = Inferred(type_)
+        return type_
 
     def _operands(
         self, instance: Instance, site: ir.Let | ir.Exit, user: ir.Expr | ir.Exit
@@ -336,6 +534,15 @@ class Inference:
         if delayed := self._delayed.pop(id(self.solver.head(args[0].type)), None):
             yield delayed[1]
 
+    def _custom(
+        self, instance: Instance, let: ir.Let, args: list[Inferred], result: Inferred
+    ) -> Walk:
+        (value, forward, backward, given), residual = args, Inferred(ty.TypeVar())
+        yield from self._apply(instance, let, [value, given], result.type)
+        pair = ty.TupleType((result.type, residual.type))
+        yield from self._apply(instance, let, [forward, given], pair)
+        yield from self._apply(instance, let, [backward, given, residual, result], ty.TypeVar())
+
     def _arrive(
         self, instance: Instance, exit_: ir.Exit, args: list[Inferred], join: _Join
     ) -> None:
@@ -349,10 +556,22 @@ class Inference:
             if join.first and join.first[i] != spans[-1]:
                 what = "it starts here" if join.place == "loop" else "the other branch"
                 other = Label(join.first[i], what)
-            self._flow(
-                arg.type, join.types[i], join.place, instance, spans[-1], join.names[i], other
-            )
+            if join.numbers is not None and self._is_number(arg):
+                join.numbers.append((exit_, i))
+                continue
+            given = self._in_order(args, i, join.types[i])
+            self._flow(given, join.types[i], join.place, instance, spans[-1], join.names[i], other)
         join.first = join.first or spans
+
+    def _spread(self, instance: Instance, join: _Join) -> None:
+        """A number that meets a tensor is repeated to its shape."""
+        for exit_, i in join.numbers or ():
+            args, wanted = instance.operands[exit_], self.solver.head(join.types[i])
+            if isinstance(wanted, ty.TensorType) and self.solver.shape(wanted.extent) != ty.SCALAR:
+                args[i] = Inferred(
+                    ty.TensorType(wanted.extent, self.solver.head(args[i].type).dtype)
+                )
+            self._flow(args[i].type, wanted, join.place, instance, exit_.span, join.names[i])
 
     def _join(
         self, instance: Instance, place: str, variables: Sequence[ir.Var], span: Span
@@ -365,11 +584,33 @@ class Inference:
     def _control(
         self, instance: Instance, let: ir.Let, args: list[Inferred], joins: dict[ir.Jump, _Join]
     ) -> Walk:
-        expr = let.expr
         after = self._join(instance, "branch", let.targets, let.span)
+        around = joins.get(ir.Jump.BREAK)
+        if let.span in self.peeled or (around and around.numbers is not None):
+            after.numbers = []
+        yield from self._sides(instance, let, args, joins, after)
+        self._spread(instance, after)
+
+    def _sides(
+        self,
+        instance: Instance,
+        let: ir.Let,
+        args: list[Inferred],
+        joins: dict[ir.Jump, _Join],
+        after: _Join,
+    ) -> Walk:
+        expr = let.expr
         if isinstance(expr, ir.Loop):
             again = self._join(instance, "loop", expr.params, let.span)
-            for arg, wanted, name in zip(args, again.types, again.names, strict=True):
+            again.again = self._written_out.get(let)
+            types = [type(self.solver.head(arg.type)) for arg in args]
+            # What it runs over may turn out to be a tuple, and then another tuple may grow in it.
+            is_open = (
+                self.solver.lenient and not self.solver.knows_arguments and ty.TypeVar in types
+            )
+            for arg, kind, wanted, name in zip(args, types, again.types, again.names, strict=True):
+                if is_open and kind is ty.TupleType:
+                    continue
                 self._flow(arg.type, wanted, "annotation", instance, let.span, name)
             again.first = [atom.span for atom in expr.args]
             inner = {ir.Jump.BREAK: after, ir.Jump.CONTINUE: again}
@@ -441,14 +682,19 @@ class Inference:
         if isinstance(expr, ir.Construct):
             constructor = expr.constructor
             made = self._fresh_data(constructor.data, origin)
-            named = zip(args, made.fields(constructor), constructor.field_names, strict=True)
+            named = enumerate(zip(made.fields(constructor), constructor.field_names, strict=True))
             # Last field first: the list that is extended then decides, and the new item must fit.
-            for arg, field_type, name in reversed(list(named)):
-                subject = f"`{name}` of `{constructor.name}`"
-                if not self._flow(arg.type, field_type, "field", instance, let.span, subject):
+            for i, (field_type, name) in reversed(list(named)):
+                subject, given = (
+                    f"`{name}` of `{constructor.name}`",
+                    self._in_order(args, i, field_type),
+                )
+                if not self._flow(given, field_type, "field", instance, let.span, subject):
                     return [Inferred(ty.TypeVar())]
             return [Inferred(made)]
+        assert isinstance(expr, ir.Closure)
         callee = instance.callees[let] = self._callee(instance, let, args)
+        instance.closures[let.targets[0]] = expr
         rest = callee.function.params[len(args) :]
         closure = ty.FuncType(tuple(callee.values[param].type for param in rest), callee.result)
         self._delayed[id(closure)] = (closure, callee)
@@ -464,6 +710,8 @@ class Inference:
             if isinstance(known, ty.TupleType) and len(known.fields) == len(fields):
                 for field_type, wanted in zip(known.fields, fields, strict=True):
                     self._flow(field_type, wanted, "result", instance, let.span)
+            elif isinstance(known, ty.TensorType) or element_of(known) is not None:
+                self._rewritten(instance, let, rewrites.unpacked(let))
             else:
                 self._flow(whole, ty.TupleType(fields), "unpack", instance, let.span, count)
 
@@ -484,12 +732,22 @@ class Inference:
     def prim(self, instance: Instance, let: ir.Let, args: list[Inferred]) -> Inferred:
         assert isinstance(let.expr, ir.Prim)
         op = REGISTRY[let.expr.op]
-        weak = op.name in MEASURES or (op.name == "getitem" and bool(args) and args[0].weak)
+        weak = (
+            op.name in MEASURES
+            or op.name == "python_int"
+            or (op.name == "getitem" and bool(args) and args[0].weak)
+        )
         weak |= op.name in ARITHMETIC and all(map(self.conversions.kind, args))
-        rule = self._rules[instance, let] = Rule(self.reporter, instance, let, args)
+        rule = self._rules[instance, let] = Rule(
+            self.reporter, instance, let, args, self._operator_means
+        )
         rule.run()
         self.solver.settle()
         result = Inferred(rule.result, weak=weak)
+        if let in instance.rewrites:
+            return result
+        if op.name in MARKERS and not rule.failed:
+            return args[0]
         known = any if op.family is Family.STRUCTURE else all
         if op.static is not None and (op.name in MEASURES or known(arg.static for arg in args)):
             cost = 1 if op.name in MEASURES else 1 + sum(arg.cost for arg in args)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from relayish.diagnostics import Span
 from relayish.ir import nodes as ir
@@ -26,6 +26,13 @@ class Inferred:
     weak: bool = False
 
 
+class Rewrite(NamedTuple):
+    """What a binding or an exit stands for in one instance. With `exit`, its block ends there."""
+
+    lets: Sequence[ir.Let]
+    exit: ir.Exit | None = None
+
+
 @dataclass(eq=False)
 class Instance:
     """A function, as called at `site`. The functions of one recursive cycle share a `group`."""
@@ -43,6 +50,10 @@ class Instance:
     """This instance's own copy of each variable in the function's annotations."""
     stuck: set[ir.Let] = field(default_factory=set)
     """The operators whose rules still wait. At the end, no value can ever reach them."""
+    rewrites: dict[ir.Let | ir.Exit, Rewrite] = field(default_factory=dict)
+    cursors: set[ir.Atom] = field(default_factory=set)
+    """The tuples that loops run over."""
+    closures: dict[ir.Atom, ir.Closure] = field(default_factory=dict)
     returned: Inferred | None = None
     walked: bool = False
 
@@ -52,6 +63,17 @@ class Instance:
     def place(self, span: Span) -> Span:
         """`span`, or for library code the user's call that led to it."""
         return self.anchor if span.in_library and not self.anchor.in_library else span
+
+    def steps(self, block: ir.Block) -> Iterator[ir.Let | ir.Exit]:
+        """A block's bindings and then its exit. Where one is found to have a rewrite, before or
+        just after it is given, the rewrite follows."""
+        pending: list[ir.Let | ir.Exit] = [block.exit, *reversed(block.lets)]
+        while pending:
+            if (step := pending.pop()) not in self.rewrites:
+                yield step
+            if (rewrite := self.rewrites.get(step)) is not None:
+                pending = pending if rewrite.exit is None else [rewrite.exit]
+                pending += reversed(rewrite.lets)
 
     def chain(self) -> Iterator[Instance]:
         instance: Instance | None = self

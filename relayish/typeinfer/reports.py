@@ -86,7 +86,12 @@ class Reporter:
     def show(self, type_: ty.Type) -> str:
         def settled(part: ty.Type) -> ty.Type:
             if isinstance(part, ty.TensorType) and isinstance(part.extent, ty.Shape):
-                return ty.TensorType(part.extent, default_dtype(part.dtype))
+                is_any = (
+                    not getattr(part.dtype, "default", True) and part.dtype.allowed >= ty.FLOATS
+                )  # type: ignore[union-attr]
+                return ty.TensorType(
+                    part.extent, ty.float32 if is_any else default_dtype(part.dtype)
+                )
             return ty.map_children(part, settled)
 
         text = str(settled(self.solver.resolve(type_)))

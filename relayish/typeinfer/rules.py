@@ -8,15 +8,21 @@ from typing import Any, NoReturn
 
 from relayish.diagnostics import Origin
 from relayish.ir import dtypes as dt
+from relayish.ir import graph
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.dims import UNKNOWN, Dim, DimVar, product
+from relayish.ir.linker import Linker
+from relayish.ir.lists import element_of, list_of
+from relayish.ir.lowering import Lowering, none
 from relayish.ops.record import REGISTRY, Element, Family, Operand, Static
-from relayish.typeinfer.instance import Inferred, Instance
+from relayish.typeinfer.instance import Inferred, Instance, Rewrite
 from relayish.typeinfer.reports import Reporter, describe_dtype
+from relayish.typeinfer.rewrites import copies
 from relayish.typeinfer.solver import NO_WISH, Clash, Job, Solver, Wait, candidates
 
-_OF_RECORDS = "work on each field; nn.SGD and nn.Adam update a whole record of weights"
+_OF_RECORDS = "ry.map_leaves works on each field; nn.SGD and nn.Adam update a record of weights"
+_GIVE_SCALARS = ("len", "size", "ndim", "truth", "same_items", "contains", "text_test", "is_none")
 _BAD_INDEX = "a step of 0 or a second `...`"
 
 
@@ -24,21 +30,34 @@ class _Rejected(Exception):
     """The rule has reported a mistake. Its result stays unknown, which silences what follows."""
 
 
+class _Means(Exception):
+    def __init__(self, rewrite: Rewrite, result: ir.Atom) -> None:
+        self.rewrite, self.result = rewrite, result
+
+
 class Rule(Job):
     """One use of an operator: the `ops.record.Context` that its rule is given."""
 
     __slots__ = (
-        "attrs", "count", "early", "failed", "instance", "let", "made", "op", "reporter",
-        "result", "solver", "statics", "values",
+        "attrs", "converts", "count", "early", "failed", "instance", "knows_arguments", "lenient",
+        "let", "made", "op", "reporter", "result", "rewritten", "solver", "statics", "values",
     )  # fmt: skip
 
     def __init__(
-        self, reporter: Reporter, instance: Instance, let: ir.Let, values: list[Inferred]
+        self,
+        reporter: Reporter,
+        instance: Instance,
+        let: ir.Let,
+        values: list[Inferred],
+        rewritten: Callable[[Rule, Rewrite, ir.Atom], None],
     ) -> None:
+        """`rewritten` is told what the operator means, and which atom is the result."""
         super().__init__()
         assert isinstance(let.expr, ir.Prim)
         self.solver: Solver = reporter.solver
         self.reporter, self.instance, self.let, self.values = reporter, instance, let, values
+        self.rewritten, self.knows_arguments = rewritten, self.solver.knows_arguments
+        self.converts, self.lenient = self.solver.converts, self.solver.lenient
         self.op, self.attrs, self.count = REGISTRY[let.expr.op], let.expr.attrs, len(values)
         self.result: ty.Type = ty.TypeVar()
         self.early: Element | None = None
@@ -64,12 +83,51 @@ class Rule(Job):
                 result = ty.TensorType(self._early_shape(), self._placed(self.early))
         except _Rejected:
             self.failed = True
+        except _Means as meaning:
+            self.failed = True  # in the sense that nothing more is asked of it
+            self.instance.stuck.discard(self.let)
+            self.rewritten(self, meaning.rewrite, meaning.result)
         if result is not None:
             solver.report = self._misfit
             try:
                 solver.flow(result, self.result)
             except Clash as clash:
                 self._misfit(clash)
+
+    def means(self, build: Callable[..., Any]) -> NoReturn:
+        span, lowering = self.let.span, Lowering(Linker())
+        with graph.staging(span):
+            made = build(*(graph.wrap(atom, span) for atom in self.let.expr.args))
+            result = lowering.atom(none(span) if made is None else made, span)
+        raise _Means(Rewrite([*lowering.lets, *copies(self.let.targets, [result], span)]), result)
+
+    def known(self, operand: Operand) -> ty.Type | None:
+        term: ty.Type = self._term(operand)
+        return None if isinstance(term, ty.TypeVar | ty.NeverType) else term
+
+    def is_scalar(self, operand: Operand) -> bool:
+        return self.solver.shape(self._as_tensor(operand).extent) == ty.SCALAR
+
+    def is_list(self, operand: Operand) -> None:
+        if isinstance(term := self._term(operand), ty.TypeVar):
+            self.solver.bind(term, list_of(ty.TypeVar()))
+        elif element_of(self.type(term)) is None:
+            self.fail("type-mismatch", f"this needs a list, not {self.reporter.show(term)}", term)
+
+    def function(self, operand: int) -> Callable[..., Any]:
+        atom = self.let.expr.args[operand]
+        if not isinstance(given := self.type(operand), ty.FuncType):
+            self.fail("type-mismatch", f"`{self.op.name}` needs a function here", given)
+        if (closure := self.instance.closures.get(atom)) is None:
+            return graph.wrap(atom)
+
+        def call(*args: Any) -> Any:
+            if len(args) != len(given.params):
+                message = f"this function takes {len(given.params)} arguments, not {len(args)}"
+                self.fail("arity", message)
+            return graph.simple(lambda a: ir.Call(a, closure.function), *closure.args, *args)
+
+        return call
 
     def _validate(self) -> None:
         op = self.op
@@ -84,8 +142,10 @@ class Rule(Job):
 
     def _early_shape(self) -> ty.Shape | ty.ShapeVar:
         """An elementwise result has the shape of its only operand that may have axes."""
-        if self.op.name in ("len", "size", "ndim"):
+        if self.op.name in _GIVE_SCALARS:
             return ty.SCALAR
+        if self.op.name == "python_int":
+            return self.solver.extent(self._term(0).extent)
         if self.op.family is Family.ELEMENTWISE:
             extents = [self.solver.extent(self._term(i).extent) for i in range(self.count)]
             others = [e for e in extents if isinstance(e, ty.ShapeVar) or e.dims]
@@ -177,6 +237,8 @@ class Rule(Job):
             hint = None
             if isinstance(term, ty.DataType) and term.data.name == "List":
                 hint = "ops.stack turns a list of tensors into one tensor"
+            elif ty.text_of(term) is not None:
+                hint = "a loop over a record gives its keys: write `.values()` or `.items()`"
             elif isinstance(term, ty.TupleType) and term.names and self.op.lanes:
                 hint = _OF_RECORDS
             elif self.op.name in ("shape", "size", "ndim"):
@@ -277,7 +339,7 @@ class Rule(Job):
         if quotient is None:
             quotient = size // factor
             if isinstance(variable := size.factor, DimVar) and not variable.rigid and factor.value:
-                quotient = Dim.of(DimVar())
+                quotient = Dim.of(DimVar(next(self.solver.names, "")))
                 self.solver.bind(variable, quotient * factor)
             else:
                 evidence = (size, factor) if factor.origin else (size,)
@@ -298,6 +360,8 @@ class Rule(Job):
     def value(self) -> Static:
         """The static value of this operator's result."""
         assert self.op.static is not None
+        if self.let in self.instance.rewrites:
+            return None
         if self.failed:
             raise Wait(self.result)
         self.statics = {}

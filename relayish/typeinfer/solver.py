@@ -9,7 +9,7 @@ written-out shape, which is no variable, stays fixed; the running program checks
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -107,7 +107,10 @@ def _raise(clash: Clash) -> None:
 class Solver:
     def __init__(self) -> None:
         self.bound: dict[Any, Any] = {}
-        self.knows_arguments = False
+        self.knows_arguments = self.lenient = False
+        self.converts = True
+        self.names: Iterator[str] = iter(())
+        """For new sizes, where people will read them."""
         self.equations: dict[Equation, None] = {}
         self.report: Callable[[Clash], None] = _raise
         """Takes the clash of an equation that is made now and found false later."""

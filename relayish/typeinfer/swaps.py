@@ -127,8 +127,15 @@ def _rows(typed: Typed) -> Iterator[_Row]:
             if instance.walked and instance.function not in seen:
                 seen.add(instance.function)
                 for let in walk.all_lets(instance.function.body):
-                    if not let.span.in_library:
+                    if not let.span.in_library and _is_as_written(instance, let):
                         yield from _rows_of(typed, instance, let)
+
+
+def _is_as_written(instance: Instance, let: ir.Let) -> bool:
+    arms = getattr(let.expr, "arms", ())
+    bound = (*let.targets, *(var for arm in arms for var in walk.pattern_vars(arm.pattern)))
+    walked = let in instance.operands and all(var in instance.values for var in bound)
+    return walked and let not in instance.rewrites
 
 
 def _rows_of(typed: Typed, instance: Instance, let: ir.Let) -> Iterator[_Row]:

@@ -36,8 +36,7 @@ def resnet(
     random = Weights(seed)
 
     def unit(inputs: int, outputs: int, kernel: int = 3, gain: float = 6**0.5) -> Record:
-        conv = random.conv(inputs, outputs, kernel, gain)
-        return Record(conv=conv, norm=random.batch_norm(outputs))
+        return random.conv_norm(inputs, outputs, kernel, gain)
 
     def block(inputs: int, outputs: int) -> Record:
         shortcut = {"shortcut": unit(inputs, outputs, 1)} if inputs != outputs else {}

@@ -5,8 +5,12 @@ No bias is zero and no scale is one, so that a model which drops one gives anoth
 
 from __future__ import annotations
 
+import math
+
 from relayish.ir.data import Record
 from relayish.workloads.workload import Seeded
+
+Kernel = int | tuple[int, ...]
 
 
 class Weights(Seeded):
@@ -30,11 +34,15 @@ class Weights(Seeded):
     def bilstm(self, inputs: int, hidden: int) -> Record:
         return Record(forward=self.cell(4, inputs, hidden), backward=self.cell(4, inputs, hidden))
 
-    def conv(self, inputs: int, outputs: int, kernel: int, gain: float = 6**0.5) -> Record:
+    def conv(self, inputs: int, outputs: int, kernel: Kernel, gain: float = 6**0.5) -> Record:
         """The default gain is He's, which keeps a signal's size through a ReLU."""
-        bound = (inputs * kernel**2) ** -0.5
-        weight = self.uniform((outputs, inputs, kernel, kernel), gain * bound)
+        sides = (kernel, kernel) if isinstance(kernel, int) else kernel
+        bound = (inputs * math.prod(sides)) ** -0.5
+        weight = self.uniform((outputs, inputs, *sides), gain * bound)
         return Record(weight=weight, bias=self.uniform((outputs,), bound))
+
+    def conv_norm(self, inputs: int, outputs: int, kernel: Kernel, gain: float = 6**0.5) -> Record:
+        return Record(conv=self.conv(inputs, outputs, kernel, gain), norm=self.batch_norm(outputs))
 
     def layer_norm(self, size: int) -> Record:
         return Record(weight=self.uniform((size,), 0.25, 1), bias=self.uniform((size,), 0.1))

@@ -4,43 +4,36 @@ import textwrap
 
 import numpy as np
 import pytest
+import torch
+from jax import lax
 
 from tests.dsl.oracles import define, marked, mistake
 
 UNSUPPORTED = [
-    ("return [y for y in x]", "[y for y in x]", "prelude.map"),
-    ("return sum(y for y in x)", "sum(y for y in x)", "ops.sum"),
     ("return {x}", "{x}", "tuple"),
-    ("return {n: x}", "{n: x}", "Record"),
     ("return f'{x}'", "f'{x}'", "outside"),
     ("yield x", "yield x", "Cons"),
-    ("return (y := x) + y", "y := x", "own"),
     ("try:\n    return x\nexcept ValueError:\n    return x", "try", "Nothing"),
     ("with x:\n    y = x\nreturn y", "with x", "around"),
     ("global g\nreturn x", "global g", "argument"),
     ("del n\nreturn x", "del n", "leave it out"),
     ("import math\nreturn x * math.pi", "import math", "outside"),
     ("class A: ...\nreturn x", "class A: ...", "outside"),
-    ("x[0] = 1\nreturn x", "x[0]", "ops.scatter"),
-    ("x[0] += 1\nreturn x", "x[0]", "ops.scatter"),
-    ("x.a = 1\nreturn x", "x.a", "new one"),
-    ("print(x)\nreturn x", "print(x)", "repl"),
     ("ops.tanh(x)\nreturn x", "ops.tanh(x)", "assign"),
-    ("return np.tanh(x)", "np.tanh(x)", "ops.tanh"),
-    ("return np.sum(x)", "np.sum(x)", "ops.sum"),
-    ("return np.zeros(3) + x", "np.zeros(3)", "ops.zeros"),
-    ("return np.random.rand(3)", "np.random.rand(3)", "outside"),
-    ("return helper(x)", "helper(x)", "@ry.function"),
-    ("return prelude.map(helper, x)", "prelude.map(helper, x)", "@ry.function"),
-    ("ys = []\nfor y in x:\n    ys.append(y)\nreturn ys", "ys.append(y)", "Cons"),
-    ("ys = []\nfor y in x:\n    ys = ys + [y]\nreturn ys", "ys + [y]", "Cons"),
+    ("return np.random.rand(3)", "np.random.rand(3)", "ry.random.uniform"),
+    ("return np.median(x)", "np.median(x)", "outside"),
+    ("return np.append(x, x)", "np.append(x, x)", "ops.concatenate"),
+    ("return {1: x}", "{1: x}", "list"),
+    ("return x.unsqueeze(0)", "x.unsqueeze(0)", "expand_dims"),
+    ("return lax.scan(f, x, x)", "lax.scan(f, x, x)", "prelude.scan"),
+    ("return torch.cat([x, x], dim=0)", "torch.cat([x, x], dim=0)", "ops.concatenate"),
+    ("return torch.tanh(x)", "torch.tanh(x)", "ops.tanh"),
+    ("return [x].append(x)", "[x].append(x)", "statement"),
+    ("y = n > 0 and (z := x[0]) > 0\nreturn z", "n > 0 and (z := x[0]) > 0", "`if`"),
     ("return x.tanh()", "x.tanh()", "ops.tanh"),
     ("return isinstance(x, int)", "isinstance(x, int)", "match"),
-    ("return n << 1", "n << 1", "power of 2"),
     ("return x is n", "x is n", "=="),
-    ("return n in x", "n in x", "ops.any"),
     ("return 1j * x", "1j", "real"),
-    ("return x, None", "x, None", "Nothing()"),
     ("for c in 'ab':\n    x = x + 1\nreturn x", "'ab'", "List"),
     ("for y in (1, x):\n    break\nreturn x", "break", "range"),
     ("match x:\n    case 'a':\n        return x", "'a'", "constructors"),
@@ -60,15 +53,20 @@ WRONG = [
     ("if n > 0:\n    return x", "missing-return", "every path"),
     ("if n:\n    return x\nreturn x", "dtype-mismatch", "!= 0"),
     ("if x > 0:\n    return x\nreturn x", "rank-mismatch", "ops.all"),
-    ("return x[x > 0]", "dtype-mismatch", "ops.where"),
-    ("a, b = x\nreturn a", "type-mismatch", "ops.split"),
+    ("return x.sum(dim=0)", "arity", "`axis`"),
+    ("return ops.softmax(x, dim=0)", "arity", "`axis`"),
+    ("return ops.cat([x, x])", "unknown-name", "ops.concatenate"),
+    ("return ops.einsun('i->', x)", "unknown-name", "`einsum`"),
+    ("return x.masked_fill(x > 0, 1)", "unknown-name", "ops.where"),
+    ("return x * ops.arange(2).astype(ry.int64)", "dtype-mismatch", "astype"),
+    ("return [k * x for k in {'a': x}]", "type-mismatch", ".values()"),
     ("return ry.List(x)", "arity", "Nil or Cons"),
 ]
 
 
 def refusal(body):
-    source = "def helper(x): ...\n@ry.function\ndef f(x, n):\n" + textwrap.indent(body, "    ")
-    return mistake(define(source).f, np.ones(2, np.float32), 1)
+    source = "@ry.function\ndef f(x, n):\n" + textwrap.indent(body, "    ")
+    return mistake(define(source, lax=lax, torch=torch).f, np.ones(2, np.float32), 1)
 
 
 @pytest.mark.parametrize(("body", "place", "hint"), UNSUPPORTED)
@@ -88,6 +86,12 @@ def test_common_slips(body, code, hint):
     ("body", "message"),
     [
         ("assert n > 1, 'too small'\nreturn x", "too small"),
+        ("assert n > 1, f'{n} and {x.sum():.1f} of {x.shape}'\nreturn x", "1 and 2.0 of (2,)"),
+        ("if n > 0:\n    raise ValueError(f'{{{x}}} {x.dtype}')\nreturn x", "{[1. 1.]} float32"),
+        ("a, b, c = x\nreturn a", "3 names"),
+        ("a, b = [y for y in x if y > n]\nreturn a", "2 names"),
+        ("h = None\nfor y in x[n + 1 :]:\n    h = y\nreturn h", "`h` is None"),
+        ("return x[None][ops.array([0]), ops.array([n + 1])]", "index 2 is out of range"),
         ("if n == 1:\n    raise ValueError('no')\nreturn x", "no"),
         ("for a, b in zip(x, range(n), strict=True):\n    x = x + a\nreturn x", "length"),
         ("for i in range(0, 3, n - 1):\n    x = x + i\nreturn x", "step"),

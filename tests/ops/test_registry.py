@@ -95,8 +95,9 @@ def agree(body, *args, tolerance=2e-5):
 
 
 def test_every_operator_has_native_code_or_an_expansion():
-    left = {name for name, op in REGISTRY.items() if name not in LOWERINGS and not op.expand}
-    assert left == {"field", "poison", "value_and_grad"}
+    primitive = (op for op in REGISTRY.values() if not op.expand and op.family is not Family.MACRO)
+    left = {op.name for op in primitive if op.name not in LOWERINGS}
+    assert left == {"field", "poison", "value_and_grad", "custom_vjp", "custom_call"}
 
 
 def chain(name, combine):
@@ -121,6 +122,7 @@ def elementwise_body(dtype):
         and dtype in op.allowed
         and not op.attrs
         and op.arity < 3
+        and op.name != "threefry"  # see test_random.py
         and not op.name.startswith(("round_to_", "fixed_", "whole"))  # see test_quantization.py
     ]
 

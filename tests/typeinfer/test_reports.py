@@ -216,7 +216,7 @@ def test_swapped_names_in_a_pattern_are_found():
 
 
 def test_a_missing_cast():
-    found = mistake(ry.function(lambda x, y: x * y), ones(2), ones(2, dtype=bool))
+    found = mistake(ry.function(lambda x, y: x * y), ones(2), ones(2, dtype=int))
     assert found.code == "dtype-mismatch" and "astype" in found.hint
 
 

@@ -1,4 +1,4 @@
-"""Lets Python's signal handlers run during a long native call, so that Ctrl-C stops it."""
+"""Lets Python run during a native call: `print`, and the signal handlers, so that Ctrl-C works."""
 
 from __future__ import annotations
 
@@ -30,3 +30,9 @@ def handle_signals(k: Code, ws: Value) -> None:
         k.call("PyErr_Fetch", *(ws + 8 * (abi.EXCEPTION + part) for part in range(3)))
     k.call("PyGILState_Release", held)
     k.give(raised.to_word())
+
+
+@routine()
+def show(k: Code, ws: Value, site: Value) -> None:
+    """Has Python show the values in the registers. Gives -1 if the call must stop."""
+    k.give(k.call_address(k.load(ws, abi.SHOW), site))

@@ -135,6 +135,50 @@ def leaky_cell(w: Any, sizes: Any, xs: Any, h: Any) -> Any:
     return (lax.scan(step, h, xs @ w["w"] + w["b"])[1],)
 
 
+def mamba(w: Any, sizes: Any, xs: Any) -> Any:
+    w = w["w"]
+    x, z = jnp.split(_dense(xs, w["in_proj"]), 2, -1)
+    taps, a = w["conv"]["weight"], -jnp.exp(w["a_log"])
+    padded = jnp.pad(x, ((len(taps) - 1, 0), (0, 0), (0, 0)))
+    x = jax.nn.silu(
+        sum(padded[k : k + len(x)] * tap for k, tap in enumerate(taps)) + w["conv"]["bias"]
+    )
+    deltas = jax.nn.softplus(_dense(_dense(x, w["to_rank"]), w["to_delta"]))
+
+    def step(h: Any, given: Any) -> Any:
+        pushed, delta, b, c = given
+        h = jnp.exp(delta[..., None] * a) * h + pushed[..., None] * b[:, None]
+        return h, (h * c[:, None]).sum(-1)
+
+    given = (deltas * x, deltas, *jnp.split(_dense(x, w["to_state"]), 2, -1))
+    ys = lax.scan(step, jnp.zeros((xs.shape[1], *a.shape)), given)[1]
+    return (_dense((ys + w["skip"] * x) * jax.nn.silu(z), w["out_proj"]),)
+
+
+def min_gru(w: Any, sizes: Any, xs: Any) -> Any:
+    z = jax.nn.sigmoid(_dense(xs, w["w"]["gate"]))
+    given = 1 - z, z * _dense(xs, w["w"]["candidate"])
+    return (lax.scan(lambda h, g: (g[0] * h + g[1],) * 2, jnp.zeros(z.shape[1:]), given)[1],)
+
+
+def mlstm(w: Any, sizes: Any, xs: Any) -> Any:
+    w, shape = w["w"], (xs.shape[1], sizes["heads"], sizes["hidden"] // sizes["heads"])
+    q, k, v = (_dense(xs, w[name]).reshape(-1, *shape) for name in "qkv")
+    gates = _dense(xs, w["input"]), jax.nn.log_sigmoid(_dense(xs, w["forget"]))
+
+    def step(state: Any, given: Any) -> Any:
+        (c, n, m), (q, k, v, log_i, log_f) = state, given
+        largest = jnp.maximum(log_f + m, log_i)
+        i, f = jnp.exp(log_i - largest)[..., None], jnp.exp(log_f + m - largest)[..., None]
+        c, n = f[..., None] * c + (i * v)[..., None] * k[..., None, :], f * n + i * k
+        scale = jnp.maximum(abs((n * q).sum(-1)), jnp.exp(-largest))
+        return (c, n, largest), (c * q[..., None, :]).sum(-1) / scale[..., None]
+
+    first = jnp.zeros((*shape, shape[-1])), jnp.zeros(shape), jnp.zeros(shape[:2])
+    hs = lax.scan(step, first, (q, k * shape[-1] ** -0.5, v, *gates))[1]
+    return (jax.nn.sigmoid(_dense(xs, w["output"])) * hs.reshape(*xs.shape[:2], -1),)
+
+
 def crnn(w: Any, sizes: Any, images: Any) -> Any:
     x = images.transpose(0, 2, 3, 1)
     for conv, across in zip(w["convs"], (2, 2, 1), strict=True):
@@ -245,7 +289,7 @@ MODELS: dict[str, Model] = {
     model.__name__: model
     for model in (
         recursive_lstm, lstm, gru, bilstm, layernorm_lstm, crnn, char_rnn, seq2seq, attention, mlp,
-        resnet, softmax, leaky_cell,
+        resnet, softmax, leaky_cell, mamba, min_gru, mlstm,
     )
 }  # fmt: skip
 

@@ -11,7 +11,8 @@ import numpy as np
 from . import Job, choose, on_jax
 from .numerics import map_leaves
 
-MODELS = {name: on_jax.MODELS[name] for name in ("lstm", "gru", "bilstm", "layernorm_lstm", "mlp")}
+_NAMES = ("lstm", "gru", "bilstm", "layernorm_lstm", "mlp", "mamba", "min_gru", "mlstm")
+MODELS = {name: on_jax.MODELS[name] for name in _NAMES}
 version = on_jax.version
 
 

@@ -50,6 +50,11 @@ def _astype(g: Tensors, op: str, result: ty.Type, x: Tensor, dtype: ty.DType) ->
     return g.cast(x, dtype.name)
 
 
+@_rule("show")
+def _show(g: Tensors, op: str, result: ty.Type, values: Value, **attrs: Any) -> Value:
+    return ()
+
+
 @_rule("shape")
 def _shape(g: Tensors, op: str, result: ty.Type, x: Tensor) -> Value:
     return tuple(g.cast(size, dt.INT64) for size in g.sizes(x))

@@ -47,7 +47,7 @@ class Typer(Inference):
     def __init__(self, linker: Linker, span: Span) -> None:
         function = ir.Function("main", (), ir.Block((), ir.Exit(ir.Jump.NONE)), span=span)
         super().__init__(ir.Program({"main": function}, "main"), _Renaming())
-        self.linker = linker
+        self.linker, self.solver.converts = linker, False
         self.root = self._rigid = instance.Instance(function, None, span)
 
     def declare(self, var: ir.Var, type_: ty.Type | None = None) -> None:
@@ -62,12 +62,7 @@ class Typer(Inference):
             if self.linker.problems:
                 raise Error(*self.linker.problems)
             self.cycles |= walk.recursive_groups(self.program)
-        stack = [self._block(self.root, ir.Block((let,), ir.Exit(ir.Jump.NONE)), {})]
-        while stack:
-            if (callee := next(stack[-1], None)) is None:
-                stack.pop()
-            else:
-                stack.append(self._walk(callee))
+        self._follow(self._block(self.root, ir.Block((let,), ir.Exit(ir.Jump.NONE)), {}))
         if problems := self.problems:
             self.reporter = Reporter(self.solver)
             raise Error(*problems)

@@ -17,6 +17,7 @@ from relayish.passes.gradient.activity import Activity, Leaves
 from relayish.passes.gradient.closures import defunctionalise, holds_function
 from relayish.passes.gradient.code import LIBRARY, Code, Library
 from relayish.passes.gradient.cotangents import Cotangents
+from relayish.passes.gradient.custom import PARTS, Rules, renamed
 from relayish.passes.gradient.residuals import Forward
 from relayish.passes.gradient.reverse import Context, Reverse
 from relayish.passes.hoist import hoist_from_recursion
@@ -26,17 +27,24 @@ from relayish.passes.simplify import simplify
 
 def differentiate(program: ir.Program, notes: Notes | None = None) -> ir.Program:
     """With `notes`, what is differentiated is first hoisted and batched, and they say how."""
-    if _passes_functions(program):
-        program = manager.run(program, prepare.LOOPED, notes)
-        program = defunctionalise(program) if _passes_functions(program) else program
-    while requests := _requests(program):
-        # An inner gradient comes first: to an outer one it is then code like any other.
-        ready = (r for r in requests if not _requests(_part(program, r[2].function)))
-        if (request := next(ready, None)) is None:
-            message = "this function cannot be differentiated, since it takes its own gradient"
-            raise error("no-gradient", message, requests[0][1].span)
-        program = _replaced(program, *request, notes)
-    return program
+    rules = Rules(program)
+    program, is_new = rules.program, True
+    while True:
+        if is_new and _passes_functions(program):
+            program = manager.run(program, prepare.LOOPED, notes)
+            program = defunctionalise(program) if _passes_functions(program) else program
+        rules.taken.update(program.functions)
+        if requests := _requests(program):
+            # An inner gradient comes first: to an outer one it is then code like any other.
+            ready = (r for r in requests if not _requests(_part(program, r[2].function)))
+            if (request := next(ready, None)) is None:
+                message = "this function cannot be differentiated, since it takes its own gradient"
+                raise error("no-gradient", message, requests[0][1].span)
+            program = _replaced(program, *request, rules, notes)
+        opened = rules.opened(program, PARTS[1:] if requests else PARTS)
+        if opened is None and not requests:
+            return program
+        program, is_new = opened or program, opened is not None
 
 
 def _requests(program: ir.Program) -> list[tuple[ir.Function, ir.Let, ir.Closure]]:
@@ -65,16 +73,23 @@ def _part(program: ir.Program, entry: str) -> ir.Program:
 
 
 def _replaced(
-    program: ir.Program, caller: ir.Function, let: ir.Let, closure: ir.Closure, notes: Notes | None
+    program: ir.Program,
+    caller: ir.Function,
+    let: ir.Let,
+    closure: ir.Closure,
+    rules: Rules,
+    notes: Notes | None,
 ) -> ir.Program:
     primal = defunctionalise(manager.run(_part(program, closure.function), prepare.LOOPED, notes))
+    if traits.prints(primal):
+        notes = None
     if notes is not None:
         primal = manager.run(primal, prepare.BATCHED, notes)
     primal = walk.map_functions(primal, prepare.copy_rows)
-    gradient = _gradient(primal, let, notes or Notes())
+    gradient = _gradient(primal, let, rules, notes or Notes())
     if notes is not None:
         gradient = hoist_from_recursion(gradient, notes)
-    added = _renamed(gradient, set(program.functions))
+    added = renamed(gradient, rules.taken)
     call = replace(let, expr=ir.Call((*closure.args, *let.expr.args[1:]), added.entry))
 
     def block(body: ir.Block) -> ir.Block:
@@ -88,7 +103,7 @@ def _replaced(
     return _part(ir.Program({**program.functions, **changed, **added.functions}, ""), program.entry)
 
 
-def _gradient(primal: ir.Program, request: ir.Let, notes: Notes) -> ir.Program:
+def _gradient(primal: ir.Program, request: ir.Let, rules: Rules, notes: Notes) -> ir.Program:
     """A program that gives the result of `primal`, then the gradients of its last arguments."""
     library, leaves, span = Library(set(primal.functions)), Leaves(), request.span
     out, params = Code(span), tuple(replace(param) for param in primal.main.params)
@@ -104,7 +119,7 @@ def _gradient(primal: ir.Program, request: ir.Let, notes: Notes) -> ir.Program:
     if (obstacle := active.obstacle()) is not None:
         raise obstacle
 
-    context = Context(program, leaves, active, library, Cotangents(library), notes)
+    context = Context(program, leaves, active, library, Cotangents(library), rules, notes)
     cycles = walk.recursive_groups(program)
     for group in walk.call_groups(program)[:-1]:
         context.derive([program.functions[name] for name in group], group[0] in cycles)
@@ -123,19 +138,3 @@ def _gradient(primal: ir.Program, request: ir.Let, notes: Notes) -> ir.Program:
     entry = replace(entry, body=ir.Block(lets, replace(exit_, args=(result,))), result=result.type)
     functions = {**program.functions, **library.functions, entry.name: entry}
     return simplify(ir.Program(functions, entry.name))
-
-
-def _renamed(program: ir.Program, taken: set[str]) -> ir.Program:
-    library = Library(taken)
-    names = {name: library.name(name) for name in program.functions}
-
-    class Relinker(walk.Renamer):
-        def expr(self, expr: ir.Expr) -> ir.Expr:
-            expr = super().expr(expr)
-            return ir.Call(expr.args, names[expr.function]) if isinstance(expr, ir.Call) else expr
-
-    functions = {
-        new: replace(Relinker().function(f), name=new, title=f.title or f.name)
-        for new, f in zip(names.values(), program.functions.values(), strict=True)
-    }
-    return ir.Program(functions, names[program.entry])

@@ -157,6 +157,22 @@ class Cotangents:
         args = [leaf, cotangent or self.nothing(out, type_)] if has_cotangent(type_) else [leaf]
         return self.library.call(out, "as_gradient", args, type_, body)
 
+    def of_gradient(self, out: Code, value: ir.Atom) -> ir.Atom:
+        """The reverse of `gradient`."""
+        type_ = ir.type_of(value)
+        if not isinstance(type_, ty.DataType) or self.type(type_) == type_:
+            return value
+
+        def case(constructor: ty.Constructor, side: Code, *fields: ir.Var) -> list[ir.Atom]:
+            parts = [self.of_gradient(side, leaf) for leaf in smooth(side.leaves(*fields))]
+            return [self.construct(side, type_, constructor, parts)]
+
+        def body(inner: Code, given: ir.Var) -> ir.Atom:
+            cases = {c: functools.partial(case, c) for c in type_.data.constructors}
+            return inner.match(given, [self.type(type_)], cases)[0]
+
+        return self.library.call(out, "as_cotangent", [value], self.type(type_), body)
+
     def padded(self, out: Code, items: ir.Atom, cotangent: ir.Atom) -> ir.Atom:
         """A list's cotangent, made as long as the list."""
         type_ = ir.type_of(cotangent)

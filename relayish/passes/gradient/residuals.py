@@ -76,7 +76,7 @@ class Forward:
         self._targets: dict[ir.Let, list[ir.Var]] = defaultdict(list)
         self._params: dict[ir.Let, list[ir.Var]] = defaultdict(list)
         self._passed: dict[ir.Exit, list[tuple[list[ir.Let], ir.Atom]]] = defaultdict(list)
-        self._calls: dict[ir.Let, tuple[str, ir.Var]] = {}
+        self._calls: dict[ir.Let, tuple[ir.Expr, ir.Var]] = {}
 
     def _measure(self, block: ir.Block, depth: int) -> None:
         for let in block.lets:
@@ -131,10 +131,10 @@ class Forward:
         self._params[loop].append(var := self.variable("tape", type_, depth + 1, loop.span))
         return var
 
-    def recording(self, call: ir.Let, function: str, residual: ty.Type, depth: int) -> ir.Var:
-        """Have a call go to `function`, which also returns a residual."""
+    def recording(self, call: ir.Let, instead: ir.Expr, residual: ty.Type, depth: int) -> ir.Var:
+        """Have another call made `instead`, which also returns a residual."""
         if call not in self._calls:
-            self._calls[call] = (function, self.variable("residual", residual, depth, call.span))
+            self._calls[call] = (instead, self.variable("residual", residual, depth, call.span))
         return self._calls[call][1]
 
     def residual(
@@ -217,10 +217,10 @@ class Forward:
         expr, out = let.expr, Code(let.span)
         targets = (*let.targets, *self._targets.get(let, ()))
         if let in self._calls:
-            function, residual = self._calls[let]
+            instead, residual = self._calls[let]
             targets = (*targets, residual)
             both = ty.TupleType(tuple(map(ir.type_of, targets)))
-            expr = ir.Unpack((out.let(ir.Call(expr.args, function), both),))
+            expr = ir.Unpack((out.let(instead, both),))
         elif isinstance(expr, ir.If):
             expr = ir.If(expr.args, self._block(expr.then, ()), self._block(expr.otherwise, ()))
         elif isinstance(expr, ir.Match):

@@ -14,10 +14,12 @@ from relayish.ir import graph, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.lists import CONS, NIL, list_of
+from relayish.ops.differential import CUSTOM_CALL
 from relayish.passes.gradient import lists
 from relayish.passes.gradient.activity import Activity, Leaves
 from relayish.passes.gradient.code import Code, Invented, Library
 from relayish.passes.gradient.cotangents import Cotangents, smooth
+from relayish.passes.gradient.custom import Rules
 from relayish.passes.gradient.residuals import Forward, Residual
 from relayish.passes.gradient.rules import RULES, Pull
 from relayish.passes.gradient.sums import DENSE, Frame, Key, Sums
@@ -47,6 +49,7 @@ class Context:
     active: Activity
     library: Library
     cotangents: Cotangents
+    rules: Rules
     notes: Notes
     derivatives: dict[str, Derivative] = field(default_factory=dict)
 
@@ -189,6 +192,9 @@ class Reverse:
         if isinstance(expr, ir.Pack | ir.Unpack) or not any(x in sums.parts for x in leaves):
             return
         sums.out.span = let.span
+        if isinstance(expr, ir.Prim) and expr.op == CUSTOM_CALL:
+            self._custom(sums, let, expr, depth)
+            return
         if isinstance(expr, ir.Prim):
             self._operator(sums, let, [sums.take_or_zero(leaf) for leaf in smooth(leaves)])
             return
@@ -236,6 +242,27 @@ class Reverse:
                         raise
         return None
 
+    def _custom(self, sums: Sums, let: ir.Let, expr: ir.Prim, depth: int) -> None:
+        """The function's own passes work on whole values, not on cotangents as they are held."""
+        out, cotangents, (args,) = sums.out, sums.cotangents, expr.args
+        forward, backward = (
+            replace(expr, attrs={**expr.attrs, "part": part}) for part in ("forward", "backward")
+        )
+        type_ = self.context.rules.residual(expr.attrs["rule"])
+        residual = self.forward.recording(let, forward, type_, depth)
+        parts = [
+            sums.take_or_zero(leaf)
+            if isinstance(leaf.type, ty.TensorType)
+            else cotangents.gradient(out, leaf, sums.take(leaf))
+            for leaf in self.of(*let.targets)
+        ]
+        given = out.assembled(ir.type_of(let.targets[0]), iter(parts))
+        again = out.assembled(ir.type_of(args), iter(self.of(args)))
+        shares = out.let(replace(backward, args=(again, residual, given)), ir.type_of(args))
+        for leaf, share in zip(self.of(args), out.leaves(shares), strict=True):
+            if leaf in self.active:
+                sums.add(leaf, cotangents.of_gradient(out, share))
+
     def _construct(self, sums: Sums, expr: ir.Construct, cotangent: ir.Atom) -> None:
         leaves = smooth(self.of(*expr.args))
         if wanted := [i for i, leaf in enumerate(leaves) if leaf in self.active]:
@@ -249,7 +276,9 @@ class Reverse:
         assert isinstance(expr, ir.Call)
         callee = self.context.program.functions[expr.function]
         derivative = self.context.derivatives[expr.function]
-        residual = self.forward.recording(let, derivative.forward, derivative.residual, depth)
+        residual = self.forward.recording(
+            let, replace(expr, function=derivative.forward), derivative.residual, depth
+        )
         results = zip(self.active.results(callee), self.of(*let.targets), given, strict=True)
         cotangents = [g or sums.zero(out, leaf) for r, leaf, g in results if r in self.active]
         passed = dict(zip(self.of(*callee.params), self.of(*expr.args), strict=True))

@@ -24,6 +24,7 @@ from relayish.ops.create import typed
 from relayish.ops.indexing import keyed
 from relayish.ops.padding import pad_axis
 from relayish.ops.record import normal_axes
+from relayish.ops.sequences import first_position
 from relayish.ops.view import along, permutation
 from relayish.passes.gradient import unread
 from relayish.passes.gradient.unread import over, times
@@ -312,6 +313,25 @@ def _cumsum(p: Pull, i: int) -> Any:
     return ops.flip(ops.cumsum(ops.flip(p.g, p.axis), p.axis), p.axis)
 
 
+@rule("solve_matrices")
+def _solve(p: Pull, i: int) -> Any:
+    share = ops.linalg.solve(p.x[0].mT, p.g)
+    return share if i else -(share @ p.y.mT)
+
+
+@rule("cholesky")
+def _cholesky(p: Pull, i: int) -> Any:
+    inner = p.y.mT @ p.g
+    inner = ops.tril(inner) + ops.tril(inner, -1).mT
+    return 0.5 * ops.linalg.solve(p.y.mT, ops.linalg.solve(p.y.mT, inner).mT)
+
+
+@rule("log_determinant")
+def _log_determinant(p: Pull, i: int) -> Any:
+    g = ops.astype(p.g[..., 1, None, None], p.type(0).dtype)
+    return times(g, ops.linalg.inv(p.x[0]).mT)
+
+
 RULES["prepack"] = lambda p, i: p.g
 RULES["fake_quantize"] = lambda p, i: p.g if i == 0 else ops.zeros_like(p.x[i])  # straight through
 RULES["reshape"] = lambda p, i: ops.reshape(p.g, p.sizes(0))
@@ -354,13 +374,7 @@ def _rows_ahead(p: Pull, i: int) -> Any:
 
 
 def _slice_positions(key: slice, size: Any, count: Any) -> Any:
-    low = 0 if key.step > 0 else -1
-    if key.start is None:
-        first = 0 if key.step > 0 else size - 1
-    else:
-        start = ops.astype(key.start, ty.int64)
-        first = ops.clip(ops.where(start < 0, start + size, start), low, size + low)
-    return first + ops.arange(count) * key.step
+    return first_position(key, size) + ops.arange(count) * key.step
 
 
 @rule("getitem")
