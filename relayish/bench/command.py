@@ -188,7 +188,8 @@ def _cases(args: argparse.Namespace, resolve: Resolve) -> list[Case]:
 
     sizes = {name: getattr(args, name) for name in _SHORTCUTS if getattr(args, name) is not None}
     sizes |= dict(args.size or ())
-    usual = (training.WORKLOADS if sizes else training.SUITE) if args.train else workloads.NAMES
+    trained = training.WORKLOADS if sizes else training.SUITE
+    usual = trained if args.train else workloads.WITH_PEERS
     specs = args.models or ([] if args.suite else list(usual))
     names = [spec.partition(":")[0] for spec in specs]
     takes = {n: default_sizes(getattr(workloads, n)) for n in names if n in workloads.NAMES}

@@ -14,10 +14,14 @@ from relayish.workloads.trees import binary_tree, tree_lstm
 from relayish.workloads.vision import dcgan, densenet, dqn, mobilenet, resnet_3d, squeezenet, vgg
 from relayish.workloads.workload import Workload
 
-NAMES = (
+WITH_PEERS = (
     "lstm", "gru", "bilstm", "crnn", "tree_lstm", "char_rnn", "seq2seq", "attention",
-    "layernorm_lstm", "mlp", "resnet", "mamba", "min_gru", "mlstm", "dqn", "dcgan", "mobilenet",
-    "squeezenet", "vgg", "densenet", "inception_v3", "resnet_3d",
+    "layernorm_lstm", "mlp", "resnet", "mamba", "min_gru", "mlstm",
+)  # fmt: skip
+"""Those that `bench` has twins of in other engines."""
+NAMES = (
+    *WITH_PEERS, "dqn", "dcgan", "mobilenet", "squeezenet", "vgg", "densenet", "inception_v3",
+    "resnet_3d",
 )  # fmt: skip
 
 __all__ = [

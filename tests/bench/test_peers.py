@@ -14,7 +14,7 @@ from tests.workloads.oracles import SMALL
 
 BUILT = [peer for peer in PEERS if peer.only != ("file",)]
 MAKERS = {
-    **{name: lambda n=name: getattr(workloads, n)(**SMALL[n]) for name in workloads.NAMES},
+    **{name: lambda n=name: getattr(workloads, n)(**SMALL[n]) for name in workloads.WITH_PEERS},
     "beams that all end": lambda: workloads.seq2seq(**SMALL["seq2seq"], seed=1),
     "recursive_lstm": lambda: suite.recursive_lstm(5, 3, 7, 6),
     "one step": lambda: suite.recursive_lstm(1, 1, 7, 6),
@@ -42,7 +42,8 @@ def test_peers_agree_with_the_interpreter(name, workers):
         assert reference.compare(worker.ask("outputs"), expected, 1e-5)[1] == "", peer
         ran.append(peer)
     graphs = ["onnxruntime", "openvino", "torch", "jax"]
-    assert ran == (["torch", "numpy"] if name == "tree_lstm" else graphs)
+    few = {"tree_lstm": ["torch", "numpy"]} | {n: ["jax"] for n in ("mamba", "min_gru", "mlstm")}
+    assert ran == few.get(name, graphs)
 
 
 PROBE = """

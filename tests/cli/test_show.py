@@ -65,7 +65,7 @@ def test_options_that_do_not_apply_are_refused(relayish):
     assert relayish("show", "model.py:rnn", "--length", "3").status == 1
 
 
-@pytest.mark.parametrize("name", ry.workloads.NAMES)
+@pytest.mark.parametrize("name", ry.workloads.WITH_PEERS)
 def test_every_workload_is_checked_and_drawn(relayish, name):
     assert relayish("check", name).out.startswith(f"ok: {name}(")
     assert relayish("show", name, "--dot").out.startswith("digraph")

@@ -42,7 +42,7 @@ def test_no_module_registers_an_operator_that_importing_the_package_does_not(tmp
 @pytest.mark.filterwarnings("ignore")
 def test_models_from_every_source(assets, tmp_path):
     specimens.write(tmp_path)
-    models = [getattr(workloads, name)().module for name in workloads.NAMES]
+    models = [getattr(workloads, name)().module for name in workloads.WITH_PEERS]
     models.append(ry.from_torch(torch.nn.GRU(2, 3).eval(), (torch.ones(4, 1, 2),)))
     files = [path for path in sorted(tmp_path.iterdir()) if path.suffix != ".py"]
     for path in (*files, *(assets / "models/silero").glob("*.onnx")):

@@ -101,8 +101,18 @@ def programs(lib, xp):
     return SimpleNamespace(**locals())
 
 
-NAMES = """vjp vjp_with_aux jvp hessian_times_a_vector gradient_of_a_jvp gradient_of_a_vjp
-custom_rule_in_a_loop second_derivative_of_a_custom_rule checkpoints jvp_of_a_checkpoint""".split()
+NAMES = [
+    "vjp",
+    "vjp_with_aux",
+    "jvp",
+    "hessian_times_a_vector",
+    "gradient_of_a_jvp",
+    "gradient_of_a_vjp",
+    "custom_rule_in_a_loop",
+    "second_derivative_of_a_custom_rule",
+    "checkpoints",
+    "jvp_of_a_checkpoint",
+]
 OURS, THEIRS = programs(ry, ops), programs(jax, jax.numpy)
 
 

@@ -21,6 +21,9 @@ SMALL = {
     "layernorm_lstm": {"steps": 5, "batch": 3, "input": 7, "hidden": 6},
     "mlp": {"batch": 3, "input": 7, "hidden": 6, "layers": 2, "classes": 4},
     "resnet": {"batch": 2, "image": 9, "channels": 3, "blocks": 2, "classes": 4},
+    "mamba": {"steps": 5, "batch": 3, "hidden": 7, "state": 4},
+    "min_gru": {"steps": 5, "batch": 3, "input": 7, "hidden": 6},
+    "mlstm": {"steps": 5, "batch": 3, "input": 7, "hidden": 8, "heads": 2},
 }
 
 
@@ -181,6 +184,40 @@ def resnet(w, sizes, x):
             shortcut = unit(block.shortcut, 2, 0)(x) if stride == 2 else x
             x = (unit(block.second)(unit(block.first, stride)(x).relu()) + shortcut).relu()
     return [linear(w.head)(nn.AdaptiveAvgPool2d(1)(x).flatten(1))]
+
+
+def mamba(w, sizes, xs):
+    w = w.w
+    x, z = linear(w.in_proj)(xs).chunk(2, -1)
+    taps = tensor(w.conv.weight).T[:, None]
+    x = torch.conv1d(x.permute(1, 2, 0), taps, tensor(w.conv.bias), padding=3, groups=len(taps))
+    x = nn.SiLU()(x[..., : len(xs)].permute(2, 0, 1))
+    deltas = nn.Softplus()(linear(w.to_delta)(linear(w.to_rank)(x)))
+    bs, cs = linear(w.to_state)(x).chunk(2, -1)
+    # The closed form: each step's input, decayed by all the steps since.
+    elapsed = deltas.cumsum(0)[:, None] - deltas.cumsum(0)[None]
+    causal = torch.ones(len(xs), len(xs)).tril()[..., None, None]
+    decay = (-(elapsed * causal)[..., None] * tensor(w.a_log).exp()).exp() * causal[..., None]
+    ys = torch.einsum("tsbdn,sbd,sbn,tbn->tbd", decay, deltas * x, bs, cs)
+    return [linear(w.out_proj)((ys + tensor(w.skip) * x) * nn.SiLU()(z))]
+
+
+def min_gru(w, sizes, xs):
+    zs, candidates = linear(w.w.gate)(xs).sigmoid(), linear(w.w.candidate)(xs)
+    kept = (1 - zs).cumprod(0)
+    return [kept * (zs * candidates / kept).cumsum(0)]
+
+
+def mlstm(w, sizes, xs):
+    """The parallel form, as attention with a decay, and with no stabiliser."""
+    w = w.w
+    q, k, v = (linear(p)(xs).unflatten(-1, (sizes["heads"], -1)) for p in (w.q, w.k, w.v))
+    forgotten = nn.LogSigmoid()(linear(w.forget)(xs)).cumsum(0)
+    decay = (forgotten[:, None] - forgotten[None] + linear(w.input)(xs)[None]).exp()
+    causal = torch.ones(len(xs), len(xs)).tril()[..., None, None]
+    scores = torch.einsum("tbhk,sbhk->tsbh", q, k) / q.shape[-1] ** 0.5 * decay * causal
+    h = torch.einsum("tsbh,sbhv->tbhv", scores, v) / scores.sum(1).abs().clamp(min=1)[..., None]
+    return [linear(w.output)(xs).sigmoid() * h.flatten(2)]
 
 
 def assert_matches(result, workload, inputs):

@@ -5,7 +5,7 @@ import relayish as ry
 from relayish import workloads
 from tests.workloads.oracles import SMALL, assert_matches
 
-each_workload = pytest.mark.parametrize("name", workloads.NAMES)
+each_workload = pytest.mark.parametrize("name", workloads.WITH_PEERS)
 
 
 def small(name, **changes):

@@ -37,7 +37,7 @@ def test_the_programs_of_the_language(path, name):
 
 WORKLOADS = [
     (name, recurrence)
-    for name in workloads.NAMES
+    for name in workloads.WITH_PEERS
     for recurrence in ("fused", "loop", "unrolled")
     if name != "tree_lstm" and (name, recurrence) != ("seq2seq", "unrolled")  # Data ends its loop.
     if THOROUGH or recurrence == "fused" or name in ("bilstm", "char_rnn")

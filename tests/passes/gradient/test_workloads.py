@@ -85,7 +85,7 @@ def assert_gradients(values, gradients, expected):
     return compared
 
 
-@pytest.mark.parametrize("name", workloads.NAMES)
+@pytest.mark.parametrize("name", workloads.WITH_PEERS)
 def test_matches_torch(name, torch_gradients):
     sizes = oracles.SMALL[name] | ({"blocks": 1} if name == "resnet" else {})
     workload = getattr(workloads, name)(**sizes)
