@@ -13,7 +13,7 @@ from relayish import cli
 from relayish.driver.compiled import Compiled
 
 PINNED = Path(__file__).with_name("interface.txt")
-INTERNAL = {"at", "at_read_time", "captures", "key", "link", "parameters", "uses"}
+INTERNAL = {"at", "at_read_time", "captures", "key", "link", "parameters", "passes", "uses"}
 
 
 def signature(thing):
@@ -32,7 +32,7 @@ def signature(thing):
 
 
 def interface():
-    for module in (ry, ry.ops, ry.prelude, ry.nn, ry.workloads):
+    for module in (ry, ry.ops, ry.ops.linalg, ry.random, ry.prelude, ry.nn, ry.workloads):
         for name in sorted(module.__all__):
             thing, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path + signature(thing)

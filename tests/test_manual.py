@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -70,3 +72,12 @@ def test_a_pages_examples_run(page, request, tmp_path, monkeypatch):
         return
     monkeypatch.chdir(tmp_path)
     define(EXAMPLES[page], **assumed(page, request))
+
+
+def test_the_tutorials_report_is_exact(tmp_path):
+    (tmp_path / "model.py").write_text(EXAMPLES["tutorial"].partition("print(report)")[0] + "raise")
+    done = subprocess.run(
+        [sys.executable, "model.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+    page = (ROOT / "docs/tutorial.md").read_text("utf-8")
+    assert re.findall(r"```text\n(.*?)```", page, re.S)[0] in done.stderr

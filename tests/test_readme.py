@@ -17,3 +17,8 @@ def test_the_example_runs(tmp_path):
 def test_it_links_every_page():
     linked = set(re.findall(r"\]\((docs/\w+\.md)\)", README))
     assert linked == {f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")}
+
+
+def test_its_report_is_the_one_that_the_page_on_errors_is_tested_for():
+    (report,) = re.findall(r"```text\n(.*?)```", README, re.DOTALL)
+    assert report in (ROOT / "docs/errors.md").read_text("utf-8")

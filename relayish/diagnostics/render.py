@@ -58,7 +58,8 @@ def _pieces(diagnostics: Sequence[Diagnostic]) -> Iterator[Piece]:
         yield "", "\n"
         gutter = max([2, *(len(str(label.span.line)) for label in diagnostic.labels)])
         for index, label in enumerate(diagnostic.labels):
-            yield from _label(label, gutter, primary=index == 0)
+            is_again = index > 0 and label.span == diagnostic.labels[index - 1].span
+            yield from _label(label, gutter, index == 0, is_again)
         for note in diagnostic.notes:
             yield "margin", " " * gutter + "= "
             yield "", _printable(note) + "\n"
@@ -68,12 +69,14 @@ def _pieces(diagnostics: Sequence[Diagnostic]) -> Iterator[Piece]:
             yield "", "\n"
 
 
-def _label(label: Label, gutter: int, primary: bool) -> Iterator[Piece]:
+def _label(label: Label, gutter: int, primary: bool, is_again: bool) -> Iterator[Piece]:
+    """A label on the span of the one before adds only its marks."""
     span, message = label.span, _printable(label.message)
     style = "error" if primary else "origin"
     text = span.source.line(span.line) if span.source else ""
-    yield "margin", " " * gutter + "--> "
-    yield "", _printable(str(span))
+    if not (text and is_again):
+        yield "margin", " " * gutter + "--> "
+        yield "", _printable(str(span))
     if not text:
         yield style, f": {message}" if message else ""
         yield "", "\n"
@@ -86,9 +89,10 @@ def _label(label: Label, gutter: int, primary: bool) -> Iterator[Piece]:
         before = before if len(before) <= third else "..." + before[-third:]
         marked = marked if len(marked) <= third else marked[:third] + "..."
         after = after if len(after) <= third else after[:third] + "..."
-    yield "", "\n"
-    yield "margin", f"{span.line:>{gutter}} | "
-    yield "", before + marked + after + "\n"
+    if not is_again:
+        yield "", "\n"
+        yield "margin", f"{span.line:>{gutter}} | "
+        yield "", before + marked + after + "\n"
     yield "margin", " " * gutter + " | "
     yield "", " " * _width(before)
     yield style, (("^" if primary else "-") * max(_width(marked), 1) + " " + message).rstrip()

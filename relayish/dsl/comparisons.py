@@ -116,9 +116,9 @@ class Comparisons(Expressions):
 
         value = (read or self.read)(node.values[0])
         for operand in node.values[1:]:
-            sides = functools.partial(later, operand), lambda: settles
+            sides: list[Callable[[], Any]] = [functools.partial(later, operand), lambda: settles]
             if is_dynamic(value):
-                value = self.choose(value, *(sides[::-1] if settles else sides), span)
+                value = self.choose(value, sides[settles], sides[not settles], span)
             elif bool(value) != settles:
                 value = (read or self.read)(operand)
         return value
@@ -152,8 +152,8 @@ class Comparisons(Expressions):
             blocks.append(ir.Block((*lets, *more), ir.Exit(ir.Jump.YIELD, (result,), span)))
         if before is not None:
             self._forget_changes(before, span)
-        result = graph.wrap(self.bind(ir.If((condition,), *blocks), span))
-        return Maybe("this value", [result]) if is_maybe else result
+        chosen = graph.wrap(self.bind(ir.If((condition,), *blocks), span))
+        return Maybe("this value", [chosen]) if is_maybe else chosen
 
     def _forget_changes(self, before: Mapping[Any, Any], span: Span) -> None:
         changed = [key for key, value in self.env.items() if before.get(key, self) is not value]

@@ -140,7 +140,7 @@ class _Helper(DslFunction):
 
     @property
     def key(self) -> Hashable:
-        return self.__wrapped__  # type: ignore[no-any-return]
+        return self.__wrapped__
 
 
 def helper(definition: Any, span: Span) -> DslFunction:
@@ -284,7 +284,7 @@ def _outline(value: Any) -> Hashable:
     if isinstance(value, DTypeOf):
         return DTypeOf, _outline(value.tensor)
     if isinstance(value, Held):
-        return type(value), _outline(list(value.parts))
+        return type(value).__name__, _outline(list(value.parts))
     if type(value) in (tuple, list):
         return type(value).__name__, tuple(map(_outline, value))
     return ("computed", value.length) if isinstance(value, Node) else option_key(value)

@@ -90,8 +90,9 @@ def iteration(
             extra = [*node.args[1:], *(keyword.value for keyword in node.keywords)]
             start, inner = reader.read(extra[0]) if extra else 0, iteration(reader, node.args[0])
             if isinstance(inner, list):
-                counts = [reader.operate(ast.Add(), [start, i], span) for i in range(len(inner))]
-                return list(zip(counts, inner, strict=True))
+                return [
+                    (reader.operate(ast.Add(), [start, i], span), x) for i, x in enumerate(inner)
+                ]
             return _zip(reader, [Plan([Step(start, lambda _: True)], inner.length), inner], span)
     value = reader.read(node)
     if isinstance(value, Plan) or (isinstance(node, Given) and isinstance(value, WrittenOut)):
@@ -143,9 +144,8 @@ def _uses_of_counter(reader: Calls, loop: ast.For) -> tuple[bool, bool]:
     keys += [key for node in nodes if isinstance(node, ast.Dict) for key in node.keys if key]
     keys += [node.left for node in nodes if isinstance(node, ast.Compare)]
     keys += [node.value for node in nodes if isinstance(node, ast.Assign)]
-    keys += [
-        a for n in nodes if getattr(getattr(n, "func", 0), "attr", "") == "get" for a in n.args
-    ]  # type: ignore[attr-defined]
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    keys += [a for call in calls if getattr(call.func, "attr", "") == "get" for a in call.args]
     makes_keys = any(isinstance(key, ast.JoinedStr) and has_counter(key) for key in keys)
     return makes_keys, any(is_unlike(n.value) and has_counter(n.slice) for n in reads)
 

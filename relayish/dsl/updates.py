@@ -222,9 +222,9 @@ class Updates(Statements):
                         self.env[key] = made
                         self.lists.add(made.atom)
         for name in self.updated.keys() & scopes.handed_on(nodes) - scopes.updates(nodes).keys():
-            if isinstance(items := self.env.get(self.key(name)), list):
+            if isinstance(value := self.env.get(self.key(name)), list):
                 with contextlib.suppress(Error):
-                    self.operand(items, span)
+                    self.operand(value, span)
 
 
 def _is_constant(step: Any) -> bool:

@@ -107,7 +107,7 @@ def replaced(value: Any, changes: Mapping[str, Any]) -> Record:
     return Record(**{**fields, **changes})
 
 
-def field_names(cls: type) -> tuple[str, ...] | None:
+def field_names(cls: Any) -> tuple[str, ...] | None:
     """Of a named tuple, or of a dataclass that is not relayish's own."""
     if issubclass(cls, tuple):
         return getattr(cls, "_fields", None)

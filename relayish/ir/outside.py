@@ -145,7 +145,7 @@ def with_parts(value: Any, parts: list[Any]) -> Any:
         for name, part in zip(field_names(type(value)) or (), parts, strict=True):
             object.__setattr__(made, name, part)
         return made
-    return value._make(parts) if _is_named_tuple(value) else type(value)(parts)
+    return getattr(value, "_make", type(value))(parts)
 
 
 def rebuilt(root: Any, change: Callable[[Any], Any]) -> Any:

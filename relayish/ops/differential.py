@@ -168,7 +168,7 @@ def _like(c: Context, x: Any, type_: ty.Type, share: Any, given: ty.Type) -> Any
     if type(other) is not ty.TupleType or set(keys) != set(theirs):
         c.fail("no-gradient", "a cotangent is not built like its argument", other, own)
     made = {
-        key: _like(c, x[key], field, share[key], other.fields[theirs.index(key)])  # type: ignore[arg-type]
+        key: _like(c, x[key], field, share[key], other.fields[theirs.index(key)])
         for key, field in zip(keys, own.fields, strict=True)
     }
     return made if own.names else tuple(made.values())

@@ -175,7 +175,7 @@ def _right_lanes(a: Any, b: Any) -> Any:
 
 def _expand_shift(is_left: bool, a: Any, b: Any, types: Any) -> Any:
     """The last place is taken apart, since its power of 2 does not fit."""
-    last, places = types[0].element.bits - 1, getattr(b.atom, "value", None)
+    last, places = types[0].element.bits - 1, getattr(b.atom, "value", -1)
     if isinstance(b.atom, ir.Const) and 0 <= places < last:
         return a * 2 ** int(places) if is_left else a // 2 ** int(places)
     scale, beyond = 2 ** clip(b, 0, last - 1), (b < 0) | (b > last)

@@ -34,7 +34,7 @@ def _mapper(c: Context, leaf: Any, types: Sequence[ty.Type], path: str) -> Calla
     """The function that maps values of these types. It waits for all of them before it is made."""
     first, *others = types = [c.type(type_) for type_ in types]
     if isinstance(first, ty.TensorType):
-        return leaf  # type: ignore[no-any-return]
+        return leaf
     if not isinstance(first, ty.TupleType) and element_of(first) is None:
         message = (
             f"`map_leaves` takes records, tuples and lists of tensors, but not this{_at(path)}"
@@ -116,7 +116,7 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, Mapping):
         return value
     if isinstance(value, tuple | list | List):
-        return record_items(value) or dict(enumerate(value))
+        return record_items(value) or dict[Any, Any](enumerate(value))
     return {} if value is None else record_items(value)
 
 

@@ -48,7 +48,7 @@ def _where_true(mask: Any) -> Any:
 def _nonzero(c: Context, a: Any) -> Any:
     if not (rank := c.tensor(0).rank):
         c.fail("rank-mismatch", "`nonzero` needs a tensor with an axis", c.tensor(0).extent)
-    flat, found = _where_true(ravel(astype(a, ty.bool_))), []
+    flat, found = _where_true(ravel(astype(a, ty.bool_))), list[Any]()
     for axis in range(rank - 1, 0, -1):
         size = prim("maximum", a.shape[axis], 1)
         flat, found = flat // size, [flat % size, *found]
@@ -91,8 +91,8 @@ def _without_masks(
             items.append(None)
             continue
         if isinstance(item, slice):
-            bounds = (bound and operands[bound] for bound in (item.start, item.stop))
-            items.append(slice(*bounds, item.step))
+            start, stop = (bound and operands[bound] for bound in (item.start, item.stop))
+            items.append(slice(start, stop, item.step))
         elif not _is_mask(c, item):
             items.append(_Index(operands[item], c.tensor(item, ty.INTS).rank))
         elif width := c.tensor(item).rank:
@@ -180,6 +180,7 @@ def _update(c: Context, *operands: Any, index: Any, adds: bool) -> Any:
         if (
             isinstance(given, ty.TupleType)
             and not given.names
+            and position is not None
             and position in range(-len(items), len(items))
         ):
             items[position] = value

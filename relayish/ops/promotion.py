@@ -6,6 +6,7 @@ meets a Python float. It still does not mix with a float tensor.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from relayish.ir import dtypes as dt
@@ -18,7 +19,7 @@ _ARITHMETIC = {"add", "subtract", "multiply", "divide", "floor_divide", "remaind
 _ORDERS = {"less", "less_equal", "greater", "greater_equal"}
 _TESTS = _ORDERS | {"equal", "not_equal"}
 MIXING = _ARITHMETIC | _TESTS | {"maximum", "minimum", "where"}
-_ON_CONTAINERS = {
+_ON_CONTAINERS: dict[str, Callable[..., Any]] = {
     "add": lambda a, b: prim("plus", a, b),
     "multiply": lambda a, b: prim("times", a, b),
     "equal": lambda a, b: prim("same_items", a, b),

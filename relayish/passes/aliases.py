@@ -233,6 +233,7 @@ class _Analysis:
     def call(self, let: ir.Let, call: ir.Call) -> None:
         shared: list[Cell] = []
         for path, (owner, other) in self.summaries[call.function]:
+            source: Cell
             if owner == _RESULT:
                 shared.append(source := (frozenset((path, other)), ()))
             else:

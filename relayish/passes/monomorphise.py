@@ -240,7 +240,7 @@ class _Copier(walk.Renamer):
             expr, args = let.expr, self.operands(let, let.expr.args, lets)
             count = len(self.scope)
             if instance.rewrites:
-                self.choices.append((type(expr), getattr(expr, "op", ""), let.span))
+                self.choices.append((type(expr).__name__, getattr(expr, "op", ""), let.span))
             if isinstance(expr, ir.Call | ir.Closure):
                 callee = instance.callees[let]
                 self.choices.append(

@@ -56,7 +56,7 @@ class _WithRule(Definition, Wrapper):
         primal = self.inner.link(linker, options)
         passed = [name for name in self.parameters.names if name not in options]
         names = [*(node.name for node in self.captures()), *passed]
-        key = type(self), self.key, primal, option_key(sorted(options.items()))
+        key = type(self).__name__, self.key, primal, option_key(sorted(options.items()))
         writer = Writer(linker, key, self.name, self.span)
 
         def value(args: Any) -> Any:

@@ -192,7 +192,8 @@ def _holds(outer: Place, inner: Place) -> bool:
 def _parts(typed: Typed) -> Iterator[tuple[Place, Any, str]]:
     """Each open variable in the parameters, with the name that it goes by."""
     solver, params = typed.solver, typed.root.function.params
-    stack = [((i,), typed.root.values[p].type, p.name) for i, p in enumerate(params)][::-1]
+    stack: list[tuple[Place, ty.Type, str]]
+    stack = [((i,), typed.root.values[p].type, p.name) for i, p in [*enumerate(params)][::-1]]
     while stack:
         place, part, name = stack.pop()
         if isinstance(part := solver.head(part), ty.TypeVar):
@@ -271,12 +272,12 @@ def _shapes(
         ranks = [2, 1] if others else ranks
     elif not others and [rule.op.name for rule, _ in mixed] == ["add"] and partner:
         ranks = list(dict.fromkeys((first, 1, 0, 2)))
-    shapes = [(False,) * rank for rank in ranks]
+    ones = [(False,) * rank for rank in ranks]
     if sum(rule.count > 1 for rule, _ in mixed) > 1:  # It may broadcast against several sizes.
-        shapes += [
+        ones += [
             tuple(i == one for i in range(rank)) for rank in (2, 1, 3) for one in range(rank)[::-1]
         ]
-    return doubt, place, [("shape", shape) for shape in shapes]
+    return doubt, place, [("shape", shape) for shape in ones]
 
 
 def _apply(typed: Typed, place: Place, guess: Guess) -> None:

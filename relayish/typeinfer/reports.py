@@ -87,8 +87,10 @@ class Reporter:
         def settled(part: ty.Type) -> ty.Type:
             if isinstance(part, ty.TensorType) and isinstance(part.extent, ty.Shape):
                 is_any = (
-                    not getattr(part.dtype, "default", True) and part.dtype.allowed >= ty.FLOATS
-                )  # type: ignore[union-attr]
+                    isinstance(part.dtype, ty.DTypeVar)
+                    and not part.dtype.default
+                    and part.dtype.allowed >= ty.FLOATS
+                )
                 return ty.TensorType(
                     part.extent, ty.float32 if is_any else default_dtype(part.dtype)
                 )

@@ -60,7 +60,7 @@ def generator(code, first, blocks, last):
 
 @factory
 def dcgan(*, batch: int = 1, input: int = 100, channels: int = 128, seed: int = 0) -> Workload:
-    """DCGAN's generator, from [batch, input] to [batch, 3, 64, 64]. Its last width is `channels`."""
+    """DCGAN's generator, from [batch, input] to [batch, 3, 64, 64]. `channels` ends it."""
     random, widths = Weights(seed), [channels << shift for shift in (3, 2, 1, 0)]
 
     def doubling(inputs: int, outputs: int) -> Record:

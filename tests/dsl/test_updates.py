@@ -37,12 +37,15 @@ SHARED = {
     ),
     "items that are one tensor": "hs = [x * 0] * 2\nhs[0][0] = 1  # here\nreturn hs",
     "items that are one list": "g = [[0.0] * 2] * 2\ng[0][0] = 1.0  # here\nreturn g",
-    "fields that are one tensor": "z = x * 0\ns = {'h': z, 'c': z}\ns['h'][0] = 1  # here\nreturn s",
+    "fields that are one tensor": (
+        "z = x * 0\ns = {'h': z, 'c': z}\ns['h'][0] = 1  # here\nreturn s"
+    ),
     "a list": "a = []\nb = a\na.append(x)  # here\nreturn b",
     "a list in a loop": "a = []\nb = a\nfor r in x:\n    a.append(r)  # here\nreturn b",
     "a list that a loop made": "a = [x for r in x]\nb = a\na += ys  # here\nreturn b",
     "a list in a list": (
-        "row, rows = [], []\nfor r in x:\n    row.append(r)  # here\n    rows.append(row)\nreturn rows"
+        "row, rows = [], []\nfor r in x:\n    row.append(r)  # here\n"
+        "    rows.append(row)\nreturn rows"
     ),
     "a list that a branch chose": (
         "a, b = [x], [x]\nif n > 0:\n    b = a\na.append(x)  # here\nreturn b"
