@@ -6,6 +6,7 @@ references. A closure is a cell whose tag names its function, so applying one is
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from relayish import limits
@@ -106,9 +107,9 @@ class _Closures:
         return found
 
 
-def _only_readers(body: ir.Block) -> dict[object, str]:
+def _only_readers(body: ir.Block, uses: Counter[ir.Atom]) -> dict[object, str]:
     """See `Builder.only_reader`. The fields of a tuple are read by what reads the tuple."""
-    uses, made = walk.use_counts(body), traits.definitions(body)
+    made = traits.definitions(body)
     found: dict[object, str] = {}
     for let in made.values():
         read = list(let.expr.args[:1]) if isinstance(let.expr, ir.Prim) else []
@@ -146,7 +147,8 @@ class _Function(Builder):
     def procedure(self, function: ir.Function, outer: ty.FuncType | None) -> c.Procedure:
         self.span = function.span
         self.returns = outer.result if outer else function.result or ty.NEVER
-        self.title, self.only_reader = frames.title(function), _only_readers(function.body)
+        self.title, self.uses = frames.title(function), walk.use_counts(function.body)
+        self.only_reader = _only_readers(function.body, self.uses)
         with self.nested() as statements:
             inner = _tuple_type(function.params)
             whole = ty.TupleType(outer.params) if outer else inner
@@ -344,7 +346,9 @@ class _Function(Builder):
             with self.nested() as statements:
                 if patterns and isinstance(pattern := patterns[number], ir.Destructure):
                     self.span = let.span
-                    self.destructure(subject, type_, pattern)
+                    is_spent = expr.args[0] in joins.get(ir.Jump.CONTINUE, ())
+                    is_spent &= self.uses[expr.args[0]] == 1
+                    self.destructure(subject, type_, pattern, is_spent)
                 arms.append(c.Block(statements, self.run(body, joins)))
         self.finish(let, conditions, arms)
 
@@ -358,11 +362,14 @@ class _Function(Builder):
             f"equal_{type_.element}", definition, subject, layout.to_word(pattern.value)
         )
 
-    def destructure(self, subject: Word, type_: ty.Type, pattern: ir.Destructure) -> None:
+    def destructure(
+        self, subject: Word, type_: ty.Type, pattern: ir.Destructure, is_spent: bool
+    ) -> None:
         assert isinstance(type_, ty.DataType) and pattern.constructor is not None
         fields = self.fields(subject, layout.constructor_cell(type_, pattern.constructor))
         if pattern.constructor is CONS and (rank := layout.item_rank(type_)) >= 0:
-            fields = (fields[0], self.new(self.call(lists.tail, WS, subject, rank), pure=True))
+            rest = self.call(lists.advance if is_spent else lists.tail, WS, subject, rank)
+            fields = (fields[0], self.new(rest, pure=True))
         self.define(walk.pattern_vars(pattern), fields)
 
     def loop(self, let: ir.Let, loop: ir.Loop) -> None:

@@ -43,5 +43,5 @@ def dropout(x, rate, seed):
         outer = _mixed(_mixed(outer ^ part // _WORD & _WORD - 1) ^ inner)
     places = ops.reshape(ops.arange(x.size), x.shape)
     lots = _mixed(_mixed(places + inner & _WORD - 1) ^ outer)
-    share = ops.astype_like(ops.where(rate == 1, 1, 1 - rate), x)
+    share = ops.astype_like(ops.where(rate == 1, 1, 1 - rate), ops.floor(x))
     return ops.where(lots < ops.astype(rate * _WORD, int64), 0, x / share)

@@ -7,6 +7,7 @@ The backend makes each such function one kernel, with no temporaries between its
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from relayish.ir import nodes as ir
@@ -21,6 +22,8 @@ _LARGEST = 64  # operators in one loop: beyond this, registers run out and compi
 _LARGEST_SCALAR = 1024
 _FEWEST_SCALARS = 24  # below this, scalars are as quick in line
 _SHORTEST_ROW = 8  # below this, vectors are better laid across rows
+_ONE_VECTOR = 16
+_LONG = ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos")
 _REDUCTIONS = ("sum", "max", "min", "max_or_lowest")
 Form = tuple[bool, ...]
 
@@ -96,12 +99,32 @@ def _follows(new: _Group, group: _Group) -> bool:
     return small and not new.depth and group.per_row(new.form)
 
 
+def _stalls(new: _Group, group: _Group) -> bool:
+    """Whether a sum of short rows would follow a long chain, which few rows can then overlap."""
+    if not new.depth or group.depth or None in (row := new.row(new.depth)):
+        return False
+    is_short = math.prod(row) <= _ONE_VECTOR  # type: ignore[arg-type]
+    return is_short and any(traits.is_op(let.expr, *_LONG) for let in group.lets)
+
+
 class _Fuser:
     def __init__(
         self, functions: dict[str, ir.Function], function: ir.Function, notes: Notes
     ) -> None:
         self.functions, self.notes = functions, notes
         self.uses = walk.use_counts(function.body)
+
+    def with_cells_last(self, block: ir.Block) -> list[ir.Let]:
+        """A cell that only the exit reads would end a group for no reason."""
+        read, late = Counter(block.exit.args), dict[ir.Let, None]()
+        for let in reversed(block.lets):
+            if walk.blocks_of(let.expr) or isinstance(let.expr, ir.Call | ir.Apply):
+                break
+            is_cell = isinstance(let.expr, ir.Construct | ir.Pack)
+            if is_cell and read[let.targets[0]] == self.uses[let.targets[0]]:
+                late[let] = None
+                read.update(let.expr.args)
+        return [*(let for let in block.lets if let not in late), *reversed(late)]
 
     def block(self, block: ir.Block) -> ir.Block:
         """A group stays open until something outside it needs one of its values."""
@@ -118,7 +141,7 @@ class _Fuser:
             while group_of:
                 close(next(iter(group_of.values())))
 
-        for let in block.lets:
+        for let in self.with_cells_last(block):
             expr, own = let.expr, _alone(let)
             if walk.blocks_of(expr) or isinstance(expr, ir.Call | ir.Apply):
                 close_all()
@@ -133,7 +156,7 @@ class _Fuser:
                 # A reduction that drops its axes would broadcast along the wrong ones.
                 if own is None or any(len(_form(arg)) != len(group.form) for arg in read):
                     close(group)
-                elif own.fits(group) or _follows(own, group):
+                elif (own.fits(group) and not _stalls(own, group)) or _follows(own, group):
                     group.whole |= own.whole if own.form == group.form else set()
                     group.lets += own.lets
                     group.depth = group.depth or own.depth

@@ -37,6 +37,7 @@ def test_every_peer_gives_the_interpreters_loss_and_gradient():
                 ran.setdefault(name, []).append(peer.name)
     assert ran.pop("layernorm_lstm") == ["torch", "torchscript", "jax"]
     assert ran.pop("tree_lstm") == ["torch"]
+    assert [ran.pop(name) for name in ("mamba", "min_gru", "mlstm")] == [["jax"]] * 3
     assert list(ran.values()) == [["torch", "jax"]] * (2 + len(OTHERS))
 
 

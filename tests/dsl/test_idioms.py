@@ -42,3 +42,29 @@ def test_an_idiom_gives_what_python_gives(name):
     assert_as_python(every_way(model, *args)(*args), expected)
     module = ry.Module(model)
     assert_as_python(ry.parse(str(module), module.weights)(*args), expected)
+
+
+def is_float(x):
+    return isinstance(x, np.ndarray | np.generic | float) and np.asarray(x).dtype.kind == "f"
+
+
+def moves(function):
+    """One result is too large to square, and another holds a list with no item to give a type."""
+    is_plain = function.__name__ not in ("limits_of_dtypes", "list_slices")
+    return is_plain and any(map(is_float, ry.leaves(arguments(function))))
+
+
+@pytest.mark.parametrize("name", [name for name, plain in CASES.items() if moves(plain)])
+def test_an_idioms_gradient_is_the_slope_of_plain_python(name):
+    plain, random, step = CASES[name], np.random.default_rng(1), 1e-6
+    args = arguments(plain)
+    way = ry.map_leaves(lambda x: random.standard_normal(np.shape(x)) * is_float(x), args)
+
+    def moved(by):
+        there = ry.map_leaves(lambda x, d: x + by * d if is_float(x) else x, args, way)
+        return sum(np.sum(np.square(y)) for y in ry.leaves(plain(*there)) if is_float(y))
+
+    value, pull = ry.vjp(ry.function(plain), *args)
+    shares = pull(ry.map_leaves(lambda y: 2 * y if is_float(y) else y, value))
+    slope = sum(ry.leaves(ry.map_leaves(lambda d, g: np.sum(d * g), way, list(shares))))
+    assert slope == pytest.approx((moved(step) - moved(-step)) / (2 * step), rel=2e-3, abs=2e-3)

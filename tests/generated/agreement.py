@@ -10,6 +10,7 @@ import numpy as np
 
 import relayish as ry
 from relayish.backend.kernels import pool
+from relayish.diagnostics import error
 from relayish.driver.binding import Binding
 from relayish.driver.checked import TO_INTERPRET
 from relayish.driver.checked import check as check_call
@@ -26,6 +27,7 @@ from relayish.passes import manager, pipeline, traits
 from relayish.typeinfer.entry import check
 from tests.compare import unoptimised
 from tests.generated import plain, recurrent
+from tests.generated.everyday import AS_IT_IS
 
 _FILE = "<generated>"
 _MOST_STEPS = 4000
@@ -86,7 +88,7 @@ def outcome(run):
         if len(found) > 10 * _MOST_STEPS:
             raise LeftOut("too large a result")
         value = pending.pop()
-        if isinstance(value, ry.List | tuple):
+        if isinstance(value, ry.List | list | tuple):
             found.append(f"{'tuple' if type(value) is tuple else 'list'} of {len(value)}")
             pending += value
         elif isinstance(value, ry.Data):
@@ -150,9 +152,24 @@ class Trial:
         runs = (outcome(lambda: run_on(Noisy(self.core), self.model, self.args)) for _ in range(8))
         return any(difference(run, self.expected, self.tolerance) for run in runs)
 
+    def as_it_is(self):
+        source = self.source.replace("@ry.function", "").replace("ry.vmap", "one_by_one")
+        exec(source, file := {"one_by_one": plain.one_by_one})
+        try:
+            return file["main"](*file["ARGS"], **file["PARAMS"])
+        except plain.FAILURES as failure:
+            if self.expected[0] is not FAILS:
+                raise
+            message = str(failure) if type(failure) is AssertionError else self.expected[1]
+            raise error("raised", message) from None
+
     def as_plain_python(self):
         """Python judges for itself whether rounding decides: were the interpreter asked, it would
         excuse the integers that it wrongly rounds."""
+        if AS_IT_IS in self.source:
+            self.agrees("plain Python", self.as_it_is)
+            self.totals["run as plain Python"] += 1
+            return
         program = plain.Plain(self.source)
         types_ = {param.name: param.type for param in self.core.main.params}
 

@@ -15,10 +15,11 @@ from hypothesis import HealthCheck, Phase, given, reject, seed, settings, strate
 
 from tests.generated import recurrent
 from tests.generated.agreement import LeftOut, Trial
+from tests.generated.everyday import Everyday
 from tests.generated.numbers import Numbers
 from tests.generated.programs import Program, programs
 
-KINDS = (*[recurrent.Recurrent] * 9, Program, Program, Numbers)
+KINDS = (*[recurrent.Recurrent] * 9, Program, Program, Numbers, Everyday, Everyday)
 
 
 def mixed(kinds=KINDS):

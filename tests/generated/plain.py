@@ -93,6 +93,20 @@ def _scatter(a, indices, values):
     return _meeting(written, a, values)
 
 
+def one_by_one(function, in_axes):
+    """`ry.vmap` over first axes, of a function that gives a tuple."""
+
+    def mapped(*args):
+        pairs = list(zip(args, in_axes, strict=True))
+        varied = [x for x, axis in pairs if axis == 0]
+        each = ([x[i] if axis == 0 else x for x, axis in pairs] for i in range(len(varied[0])))
+        results = [function(*given) for given in each]
+        is_list = any(isinstance(x, list) for x in varied)
+        return results if is_list else tuple(map(np.stack, zip(*results, strict=True)))
+
+    return mapped
+
+
 def _grad(function):
     raise NoOpinion("NumPy has no gradients")
 

@@ -6,6 +6,7 @@ import pytest
 
 from relayish.passes import loops, patterns, simplify
 from tests.generated import fuzz, recurrent
+from tests.generated.everyday import Everyday
 from tests.generated.numbers import Numbers
 
 
@@ -16,14 +17,21 @@ def test_the_passes_agree_with_the_interpreter():
         assert totals[f"changed by {name}"], f"no program gives {name} any work"
 
 
-def test_most_programs_are_recurrent_and_have_their_work_moved():
-    totals = fuzz.run(60, native=3, shrink=False, strategy=fuzz.mixed)
-    assert totals[recurrent.REACHED] >= 30 and totals["run as plain Python"] >= 45
+def test_most_recurrent_programs_have_their_work_moved():
+    totals = fuzz.run(
+        40, native=3, shrink=False, strategy=lambda: fuzz.mixed([recurrent.Recurrent])
+    )
+    assert totals[recurrent.REACHED] >= 25 and totals["run as plain Python"] >= 30
 
 
 def test_python_s_numbers_agree_with_plain_python():
     totals = fuzz.run(40, native=1, shrink=False, strategy=lambda: fuzz.mixed([Numbers]))
     assert totals["run as plain Python"] == 40
+
+
+def test_everyday_python_agrees_with_itself():
+    totals = fuzz.run(12, native=1, shrink=False, strategy=lambda: fuzz.mixed([Everyday]))
+    assert totals["run as plain Python"] == 12
 
 
 def test_native_code_agrees_with_the_interpreter():

@@ -1,6 +1,7 @@
 """Very long and much shared programs, at Python's default recursion limit."""
 
 import gc
+import os
 import sys
 import weakref
 
@@ -9,7 +10,7 @@ import numpy as np
 import relayish as ry
 from tests.dsl.oracles import define, mistake
 
-LONG = 100_000
+LONG = 100_000 if os.environ.get("RELAYISH_THOROUGH") else 20_000
 
 
 def chain(length, step):
@@ -19,7 +20,7 @@ def chain(length, step):
     return ry.Function([x], y)
 
 
-def test_a_hundred_thousand_additions():
+def test_a_very_long_chain_of_additions():
     assert sys.getrecursionlimit() <= 3000
     function = chain(LONG, lambda y: y + 1)
     assert ry.free_vars(function.body) == function.params

@@ -5,7 +5,7 @@ import pytest
 
 import relayish as ry
 from relayish import Cons, Nil, ops
-from relayish.ops.record import REGISTRY
+from relayish.ops.record import REGISTRY, Family
 from relayish.passes.batching_rules import RULES, UNBATCHED
 from tests.compare import assert_same, every_way
 
@@ -74,5 +74,6 @@ def test_a_product_that_the_step_also_reads_is_not_made_twice(normal):
 
 def test_every_primitive_has_a_batching_rule_or_a_reason():
     primitives = {name for name, op in REGISTRY.items() if not op.expand}
+    primitives -= {name for name, op in REGISTRY.items() if op.family is Family.MACRO}
     assert primitives - RULES.keys() == UNBATCHED.keys() & primitives
     assert {*RULES, *UNBATCHED} <= REGISTRY.keys() and not RULES.keys() & UNBATCHED.keys()

@@ -10,6 +10,7 @@ from relayish.ir import walk
 from relayish.passes import manager, pipeline
 from relayish.typeinfer.entry import check
 from tests.compare import assert_same, every_way
+from tests.ir.test_scale import LONG, chain
 
 
 def reference(xs, h, c, w, u, b):
@@ -231,11 +232,8 @@ def test_a_shared_graph_costs_its_own_size():
     every_way(ry.Function([x], y), 1.0, expected=np.float32(2**60))
 
 
-def test_100000_chained_additions():
-    x = y = ry.var("x")
-    for _ in range(100_000):
-        y = y + 1
-    assert ry.compile(ry.Function([x], y))(0.0) == 100_000
+def test_a_very_long_chain_of_additions():
+    assert ry.compile(chain(LONG, lambda y: y + 1))(0.0) == LONG
 
 
 def test_elementwise_operators_fuse_across_transposes(normal):

@@ -67,6 +67,13 @@ def start_run(
     k.give(cell)
 
 
+def _next_row(k: Code, cell: Value, left: Value, rank: Value) -> None:
+    address = k.load(cell, rank + ADDRESS) + k.load(cell, rank + STEP)
+    k.store(cell, rank + LEFT, left - 1)
+    k.store(cell, rank + ADDRESS, address)
+    k.store(cell, ITEM, _item_at(k, address, k.load(cell, rank + WIDTH)))
+
+
 @routine(allocate)
 def tail(k: Code, ws: Value, cell: Value, rank: Value) -> None:
     """A new reference to the rest of the list, or -1."""
@@ -82,11 +89,19 @@ def tail(k: Code, ws: Value, cell: Value, rank: Value) -> None:
         with k.loop(rank + WIDTH + 1, TAIL) as slot:
             k.store(following, slot, k.load(cell, slot))
         heap.add_reference(k, k.load(cell, OWNER))
-        address = k.load(cell, rank + ADDRESS) + k.load(cell, rank + STEP)
-        k.store(following, rank + LEFT, left - 1)
-        k.store(following, rank + ADDRESS, address)
-        k.store(following, ITEM, _item_at(k, address, k.load(cell, rank + WIDTH)))
+        _next_row(k, following, left, rank)
     k.give(following)
+
+
+@routine(tail)
+def advance(k: Code, ws: Value, cell: Value, rank: Value) -> None:
+    """`tail`, for a cell that its holder will not read again. If none other can, a run moves on."""
+    with k.when((k.load(cell, TAIL) == RUN) & (k.load(cell) == 1)):
+        with k.when((left := k.load(cell, rank + LEFT)) > 0):
+            _next_row(k, cell, left, rank)
+            k.store(cell, 0, k.number(2))
+            k.give(cell)
+    k.give(k.call(tail, ws, cell, rank))
 
 
 @contextlib.contextmanager

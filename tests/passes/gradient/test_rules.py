@@ -34,6 +34,14 @@ CASES = {
     "division": (lambda x, y, s: [x / (y * y + 1), x % (0.2 + y * y), s / (1 + x * x)], "ab b ."),
     "powers": (lambda x, y: [(x * x + 0.5) ** y, x**2, x**3, x**4, x**0, 2.0**y], "ab b"),
     "choices": (lambda x, y: [ops.where(x > y, x, y * 2), ops.clip(x, -0.5, y * y)], "ab 1b"),
+    "factorisations": (
+        lambda x, y: [
+            ops.linalg.solve(square := x @ x.T + ops.eye(x.shape[0]), y),
+            ops.linalg.cholesky(square),
+            ops.linalg.det(square),
+        ],
+        "ab a",
+    ),
     "limits": (lambda x, y: [clamp(x, -0.5, y * y, strict=s) for s in (False, True)], "ab 1b"),
     "sums": (
         lambda x: [ops.sum(x), ops.sum(x, (0, 2), True), ops.mean(x, -1), ops.cumsum(x, 1)],
@@ -185,7 +193,7 @@ def test_every_primitive_that_can_give_floats_has_a_rule_and_a_case():
         name
         for name, op in REGISTRY.items()
         if not op.expand and op.allowed & ty.FLOATS and op.family is not Family.STRUCTURE
-    }
+    } - {name for name, op in REGISTRY.items() if op.family is Family.MACRO}
     assert left - tests - RULES.keys() - FLAT == {"arange", "floor_divide"}
 
 
