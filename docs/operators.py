@@ -25,8 +25,8 @@ SECTIONS = {
 HEAD = """\
 # Operators
 
-Everything in `relayish.ops` and `relayish.random`. Inside a model an operator describes work; on plain
-arrays it runs at once.
+Everything in `relayish.ops` and `relayish.random`. Inside a model an operator describes work; on
+plain arrays it runs at once.
 
 ```python
 import relayish as ry
@@ -40,11 +40,13 @@ def sample(key, logits, temperature):
 assert sample(ry.random.key(0), ops.array([1.0, 3.0, 0.0, 2.0]), 0.7) in (1, 3)
 ```
 
-Names, arguments and defaults are NumPy's wherever NumPy has them, and JAX's for random numbers. Axes, strides and other
-options must be constants. Only a size known to be 1 broadcasts, and [two tensors' dtypes](language.md#numbers) do not promote.
+Names, arguments and defaults are NumPy's wherever NumPy has them, and JAX's for random numbers.
+Axes, strides and other options must be constants. Only a size known to be 1 broadcasts, and [two
+tensors' dtypes](language.md#numbers) do not promote.
 
-Random numbers are Threefry's: both engines and every built model draw the same ones. `split`, `uniform`,
-`gumbel`, `bernoulli` and `categorical` also draw what JAX does from the same seed; `normal` and `randint` do not.
+Random numbers are Threefry's: both engines and every built model draw the same ones. `split`,
+`uniform`, `gumbel`, `bernoulli` and `categorical` also draw what JAX does from the same seed;
+`normal` and `randint` do not.
 
 `python docs/operators.py` writes this page.
 """

@@ -26,6 +26,7 @@ if _typing.TYPE_CHECKING:
     from relayish.dsl.functions import function
     from relayish.transforms.custom import checkpoint, custom_vjp
     from relayish.transforms.gradients import grad, value_and_grad
+    from relayish.transforms.mapping import vmap
     from relayish.transforms.products import jvp, vjp
     from relayish.transforms.quantization import quantize
     from relayish.transforms.recurrence import decompose, recognise, unroll
@@ -39,7 +40,7 @@ __all__ = [
     "decompose", "dims", "float32", "float64", "free_vars", "from_torch", "function", "grad",
     "infer", "int32", "int64", "interpret", "jvp", "leaves", "load", "map_leaves", "nn", "ops",
     "parse", "prelude", "quantize", "random", "recognise", "save", "stream", "unroll",
-    "value_and_grad", "var", "vjp", "workloads",
+    "value_and_grad", "var", "vjp", "vmap", "workloads",
 ]  # fmt: skip
 
 # A process that only runs a compiled file needs none of these.
@@ -50,6 +51,7 @@ _NAMES_ON_USE = {
     "quantize": "transforms.quantization",
     "stream": "transforms.streaming",
     **dict.fromkeys(("grad", "value_and_grad"), "transforms.gradients"),
+    "vmap": "transforms.mapping",
     **dict.fromkeys(("jvp", "vjp"), "transforms.products"),
     **dict.fromkeys(("checkpoint", "custom_vjp"), "transforms.custom"),
     **dict.fromkeys(("decompose", "recognise", "unroll"), "transforms.recurrence"),

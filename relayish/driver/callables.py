@@ -95,9 +95,15 @@ class Runnable:
             message = "there is not enough memory for this call"
             raise error("limit", message) from None
         except Error as failure:
-            if running and (proven := self._proven(failure, args, kwargs)):
-                raise proven from None
+            if running:
+                first = self._as_written(args, kwargs) or failure
+                if (report := self._proven(first, args, kwargs) or first) is not failure:
+                    raise report from None
             raise
+
+    def _as_written(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Error | None:
+        """The failure of this call in the order of the source, if it ran in another."""
+        return None
 
     def _proven(
         self, failure: Error, args: Sequence[Any], kwargs: Mapping[str, Any]

@@ -95,6 +95,22 @@ class Compiled(Runnable):
         super()._forget(models)
         self._versions = {v: run for v, run in self._versions.items() if v.model not in models}
 
+    def _as_written(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Error | None:
+        from relayish.driver.interpreted import runner_for
+
+        with self._lock:
+            model, inputs = self._bind(args, kwargs)
+            readings = (model, *model.readings.values())
+            if not any(v.reorders and v.model in readings for v in self._versions):
+                return None
+        try:
+            with self._lock:
+                _, run = runner_for(model, inputs)
+            run(inputs)
+        except Error as failure:
+            return failure
+        return None
+
     def _made(self, model: Model, inputs: Sequence[Any], order: Sequence[Choice]) -> Version:
         def earlier(reading: Model) -> list[list[ty.Type]]:
             return [v.interface.guard.forms for v in self._versions if v.model is reading]

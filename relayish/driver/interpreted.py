@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from relayish.boundary import ports
@@ -29,12 +29,18 @@ class Interpreted(Runnable):
         super().__init__(Binding(function, params, lenient))
 
     def _prepare(self, model: Model, inputs: Sequence[Any]) -> tuple[Model, Runner]:
-        found = checked.check(model, inputs, checked.TO_INTERPRET)
-        program = dequantized(found.core(to_run=True))
-        return found.model, lambda given: run_on(Machine(program, self._observer()), model, given)
+        return runner_for(model, inputs, self._observer)
 
     def _observer(self) -> Observer | None:
         return None
+
+
+def runner_for(
+    model: Model, inputs: Sequence[Any], observer: Callable[[], Observer | None] = lambda: None
+) -> tuple[Model, Runner]:
+    found = checked.check(model, inputs, checked.TO_INTERPRET)
+    program = dequantized(found.core(to_run=True))
+    return found.model, lambda given: run_on(Machine(program, observer()), model, given)
 
 
 def run_on(

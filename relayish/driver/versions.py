@@ -47,6 +47,7 @@ class Version:
         self._core = None if isinstance(made, Artefact) else _core_of(made)
         self._lowered: Lowered | None = None
         self._native: Native | None = None
+        self._reorders = False
         self.interface: Interface = (self._artefact or self.core()).interface
 
     def described(self, given: Sequence[ty.Type]) -> Sequence[ty.Type]:
@@ -79,7 +80,12 @@ class Version:
             core = self.core()
             program = pipeline.advance(core.program, "optimised", core.notes, self.threads)
             self._lowered = Lowered(program, core.interface, str(core.notes), host(), self.threads)
+            self._reorders = core.notes.reorders
         return self._lowered
+
+    @property
+    def reorders(self) -> bool:
+        return self._artefact is not None and self._artefact.reorders
 
     def explanation(self) -> str:
         return (self._artefact or self.lowered()).explanation
@@ -89,7 +95,7 @@ class Version:
             from relayish.driver import progress
 
             with progress.compiling(self.model.program.main.name) as report, collector.paused():
-                self._artefact = self.lowered().artefact(report)
+                self._artefact = self.lowered().artefact(report)._replace(reorders=self._reorders)
             self._key.keep("artefact", self._artefact._replace(weights=()))
             # These hold the weights as the passes joined and turned them.
             self._core = self._lowered = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,7 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.data import fields_of, make
+from relayish.ops.mapping import ITEM
 from relayish.ops.record import Fault
 
 
@@ -87,9 +88,9 @@ class Machine:
         steps += dict.fromkeys(
             f"called from {n} ({s.short_file}:{s.line})" for n, s in places[-2::-1]
         )
-        return error(
-            code, message, places[-1][1], notes=[", ".join(steps[:8])] if steps[1:] else []
-        )
+        notes = [", ".join(steps[:8])] if steps[1:] else []
+        notes += [note for frame in frames for note in _items(frame)][:-5:-1]
+        return error(code, message, places[-1][1], notes=notes)
 
     def _enter(self, function: ir.Function, args: Sequence[Any]) -> None:
         if len(self.frames) > self._deepest:
@@ -194,6 +195,15 @@ _DATA: dict[type, Callable[[Machine, Any, list[Any]], Sequence[Any]]] = {
     ir.Construct: lambda machine, expr, args: (make(expr.constructor, args),),
     ir.Closure: lambda m, expr, args: (Closure(m.program.functions[expr.function], tuple(args)),),
 }
+
+
+def _items(frame: Frame) -> Iterator[str]:
+    """Where it is in each loop of `ry.vmap`'s, outermost first."""
+    for block, position in (*frame.blocks, (frame.block, frame.position)):
+        for let in block.lets[:position]:
+            if getattr(let.expr, "op", "") == ITEM and let.targets[0] in frame.env:
+                place = f"{let.span.short_file}:{let.span.line}"
+                yield f"in item {frame.env[let.targets[0]]} of `vmap` ({place})"
 
 
 def _descend(frame: Frame, block: ir.Block) -> None:

@@ -11,6 +11,7 @@ from relayish.ops import frames as _frames  # noqa: F401
 from relayish.ops import leafwise as _leafwise  # noqa: F401
 from relayish.ops import leaves as _leaves  # noqa: F401
 from relayish.ops import linalg
+from relayish.ops import mapping as _mapping  # noqa: F401
 from relayish.ops import methods as _methods  # noqa: F401
 from relayish.ops import nested as _nested  # noqa: F401
 from relayish.ops import quantization as _quantization  # noqa: F401

@@ -158,7 +158,7 @@ class _LoopBatcher(Batcher):
                 or ((check or (own_check and early)) and not guarded and not traits.is_pure(let))
             ):
                 self.late.update(let.targets)
-            elif self.admit(let) and traits.family(let) is Family.CONTRACTION:
+            elif self.admit(let) and self.shares_a_matrix(let):
                 found.append((block, let))
             sides = walk.blocks_of(let.expr)
             if not followed.isdisjoint(sides):
@@ -168,6 +168,12 @@ class _LoopBatcher(Batcher):
             elif moves and (not self.is_read(let) or let.targets[0] in self.late):
                 guard, check = guard or traits.is_guard(let), check or traits.can_stop(let)
         return found
+
+    def shares_a_matrix(self, let: ir.Let) -> bool:
+        if traits.family(let) is not Family.CONTRACTION:
+            return False
+        left, right = (ir.tensor_of(arg).rank for arg in let.expr.args[:2])
+        return self.invariant(let.expr.args[1]) and (right == 2 or left >= right > 2)
 
     def admit(self, let: ir.Let) -> bool:
         """Enter it in `made`, if it is per-element work with a batched form."""

@@ -14,6 +14,7 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.dims import ONE, UNKNOWN
 from relayish.ops.indexing import keyed
+from relayish.ops.mapping import ITEM
 from relayish.ops.record import REGISTRY, Family, normal_axes
 from relayish.ops.view import permutation
 from relayish.passes import traits
@@ -101,8 +102,27 @@ def _on_axes(u: Use, args: Sequence[ir.Atom] = ()) -> ir.Prim:
 
 
 def _multiplies(u: Use) -> bool:
+    """Whether the items are only more rows for one matrix."""
     left, right = u.tensor(0).rank, u.tensor(1).rank
     return u.varies[:2] == [True, False] and (right == 2 or left >= right > 2)
+
+
+def _matmul(u: Use) -> ir.Expr:
+    """Otherwise a vector is made a matrix, and the items are one more axis of a stack of those."""
+    left, right = ranks = u.tensor(0).rank, u.tensor(1).rank
+    if _multiplies(u) or (right == 1 and not u.varies[1]):
+        return u.same()
+    rank, sides = max(*ranks, 2), []
+    for i, own in enumerate(([None, _WHOLE], [_WHOLE, None])):
+        axes: list[Any] = own if ranks[i] == 1 else [_WHOLE] * ranks[i]
+        leading = [_WHOLE, *[None] * (rank - len(axes))] if u.varies[i] else []
+        sides.append(u.with_axes(i, (*leading, *axes)))
+    sizes = list(u.tensor().shape)
+    sizes += [ONE] * (right == 1)
+    sizes[-1:-1] = [ONE] * (left == 1)
+    whole = u.out.prim("matmul", sides, ty.tensor((UNKNOWN, *sizes), u.tensor().dtype))
+    index = (*[_WHOLE] * (rank - 1), *("i" if one == 1 else _WHOLE for one in ranks))
+    return ir.Prim((whole, *[integer(0)] * ranks.count(1)), "getitem", {"index": index})
 
 
 def _matmul_add(u: Use) -> ir.Prim:
@@ -197,7 +217,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("getitem", "take"), Rule(_read, _reads)),
     "take_along_axis": Rule(_take_along_axis, lambda u: u.varies[0]),
     "scatter": Rule(_scatter, lambda u: not u.varies[1]),
-    "matmul": Rule(Use.same, _multiplies),
+    "matmul": Rule(_matmul),
     "matmul_add": Rule(_matmul_add, _multiplies),
     "reshape": Rule(_resized, lambda u: not u.varies[1] and (u.never_empty or _is_fixed(u))),
     "broadcast_to": Rule(_resized, lambda u: not u.varies[1]),
@@ -218,6 +238,7 @@ UNBATCHED: dict[str, str] = {
     **dict.fromkeys(
         ("custom_vjp", "custom_call"), "it stands for calls, until gradients are taken"
     ),
+    ITEM: "it numbers the items of a loop, which is batched as a whole or not at all",
     "show": "each item shows its own values, in its turn",
     "put_along_axis": "it updates in place, where a batch would need a copy for each item",
 }

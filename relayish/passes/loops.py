@@ -6,13 +6,17 @@ becomes a loop down, which lists what each level still needs, and a loop up over
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.lists import CONS, NIL, list_of
 from relayish.ir.prune import prune
+from relayish.passes import traits
+from relayish.passes.code import Case, Code
 from relayish.passes.emit import Emitter
 from relayish.passes.notes import Notes
 
@@ -48,9 +52,45 @@ def outside_loops(block: ir.Block) -> list[ir.Block]:
 
 
 def swap_blocks(block: ir.Block, changed: dict[ir.Block, ir.Block]) -> ir.Block:
+    """A binding with none of them inside stays the same object."""
     block = changed.get(block, block)
-    lets = [walk.map_blocks(let, lambda inner: swap_blocks(inner, changed)) for let in block.lets]
-    return ir.Block(tuple(lets), block.exit)
+    lets = list(block.lets)
+    for position, let in enumerate(lets):
+        inner = {side: swap_blocks(side, changed) for side in walk.blocks_of(let.expr)}
+        if any(new is not side for side, new in inner.items()):
+            lets[position] = walk.map_blocks(let, inner.__getitem__)
+    return block if lets == [*block.lets] else ir.Block(tuple(lets), block.exit)
+
+
+def carrying(
+    block: ir.Block,
+    state: Sequence[ir.Atom],
+    at: ir.Let,
+    step: Case,
+    jumps: Sequence[ir.Jump] = (ir.Jump.CONTINUE,),
+) -> ir.Block:
+    """A loop's body with more state, which these jumps pass on last.
+
+    `step` writes what takes the place of `at`, and gives the state after it.
+    """
+    out = Code(at.span)
+    for let in block.lets:
+        if let is at:
+            state = step(out, *state)
+        elif isinstance(let.expr, ir.If | ir.Match):
+            holds = at in walk.all_lets(traits.alone(let)) and bool(walk.arrivals(let))
+            inner = [*(j for j in jumps if j is not ir.Jump.YIELD), *[ir.Jump.YIELD] * holds]
+            let = walk.map_blocks(
+                let, partial(carrying, state=state, at=at, step=step, jumps=inner)
+            )
+            if holds:
+                after = tuple(ir.Var(getattr(x, "name", ""), x.type, at.span) for x in state)
+                let, state = replace(let, targets=(*let.targets, *after)), after
+            out.lets.append(let)
+        else:
+            out.lets.append(let)
+    more = state if block.exit.jump in jumps else ()
+    return ir.Block(tuple(out.lets), replace(block.exit, args=(*block.exit.args, *more)))
 
 
 def returns_as(block: ir.Block, jump: ir.Jump, *before: ir.Atom) -> ir.Block:

@@ -8,6 +8,8 @@ from relayish.diagnostics import Span
 class Notes:
     def __init__(self) -> None:
         self._notes: dict[tuple[Span, str], None] = {}
+        self.reorders = False
+        """Whether a failure may not be the one that comes first as written, or lacks its item."""
 
     def add(self, span: Span, text: str) -> None:
         place = (span.file, span.line, span.column, span.end_line, span.end_column)

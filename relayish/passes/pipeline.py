@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import partial
 
 from relayish.ir import nodes as ir
 from relayish.ir import walk
@@ -11,7 +12,7 @@ from relayish.passes.batch import batch
 from relayish.passes.defer import defer
 from relayish.passes.expand import expand
 from relayish.passes.fuse import fuse
-from relayish.passes.hoist import hoist, hoist_lazily
+from relayish.passes.hoist import hoist, hoist_from_recursion, hoist_lazily
 from relayish.passes.inline import inline
 from relayish.passes.loops import make_loops
 from relayish.passes.manager import Group, Pass, Passes, steps
@@ -26,6 +27,7 @@ from relayish.passes.simplify import simplify
 from relayish.passes.sink_transposes import sink_transposes
 from relayish.passes.specialise import specialise
 from relayish.passes.trees import batch_trees
+from relayish.passes.vectorise import vectorise
 from relayish.passes.write_rows import write_rows
 
 STAGES = ("source", "core", "loops", "optimised")
@@ -53,11 +55,25 @@ def looping(closures: bool = False) -> Group:
     return Group(passes, lambda program: bool(walk.callees(program.main)), repeats=True)
 
 
+def batching_items(whole: bool = False) -> Passes:
+    """No matrix is packed yet, since a packed one cannot be passed to a function."""
+    return [
+        Pass("hoist", partial(hoist, pack=False)),
+        Pass("vectorise", partial(vectorise, whole=whole)),  # loops over trees and sequences
+        Group([INLINE, Pass("hoist_from_recursion", hoist_from_recursion)], _has_batched_calls),
+    ]
+
+
+def _has_batched_calls(program: ir.Program) -> bool:
+    return any("batched" in function.attrs for function in program.functions.values())
+
+
 def compiling(threads: int = 1) -> Passes:
     """From core to the loop form. Each comment says what its pass removes or moves."""
     of_products: Passes = [
         Pass("peel", peel),  # loops of one step
         SIMPLIFY,
+        *batching_items(),
         HOIST,  # invariant work
         Pass("reassociate", reassociate),  # additions after products
         SIMPLIFY,
@@ -104,7 +120,8 @@ def _has_loops_or_products(program: ir.Program) -> bool:
 
 def _note_recursion(program: ir.Program, notes: Notes) -> ir.Program:
     for name, group in walk.recursive_groups(program).items():
-        for let in walk.all_lets(program.functions[name].body):
+        function = program.functions[name]
+        for let in () if "batched" in function.attrs else walk.all_lets(function.body):
             if (
                 isinstance(let.expr, ir.Call)
                 and let.expr.function in group

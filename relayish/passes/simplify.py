@@ -189,6 +189,10 @@ class _Simplifier(walk.Renamer):
             same = ir.type_of(made.args[0]) == result and not expr.attrs["reverse"]
             if same and all(size.value is not None for size in ty.dims_in(result)):
                 return made.args[0]
+        if expr.op == "stack" and made is not None and traits.is_op(made, "unstack"):
+            rows = made.args[0].type == result and not made.attrs["reverse"]  # type: ignore[attr-defined]
+            if rows and all(size.value is not None for size in ty.dims_in(ir.type_of(first))):
+                return made.args[0]
         if expr.op in ("reshape", "broadcast_to") and self.constant(expr.args[1]) is not None:
             if ir.type_of(first) == result and not any(d.value is None for d in ty.dims_in(result)):
                 return first

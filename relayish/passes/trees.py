@@ -54,7 +54,7 @@ def batch_trees(program: ir.Program, notes: Notes, adding: bool = False) -> ir.P
         products = [
             x for x in walk.all_lets(function.body) if traits.family(x) is Family.CONTRACTION
         ]
-        if not products:
+        if not products or "batched" in function.attrs:
             continue
         fold = _Fold(function, walk.unique("number_nodes", functions), adding)
         obstacle = fold.obstacle() if len(group) == 1 else "several functions call each other"
@@ -65,6 +65,11 @@ def batch_trees(program: ir.Program, notes: Notes, adding: bool = False) -> ir.P
             functions[fold.walker] = fold.numbering()
             functions[name] = fold.by_height()
     return ir.Program(functions, program.entry)
+
+
+def is_fold(function: ir.Function) -> bool:
+    """Whether `batch_trees` can batch this recursion."""
+    return _Fold(function, "", False).obstacle() is None
 
 
 def _is_fixed(type_: ty.Type | None) -> bool:

@@ -36,6 +36,7 @@ class Variance:
         self.spine: list[tuple[ir.Block, ir.Let]] = []
         """The bindings that run on every pass that is followed by another."""
         self.cursor_of: dict[ir.Atom, Cursor] = {}
+        self.counters: dict[ir.Var, Cursor] = {}
         self.steady: dict[ir.Atom, ir.Let] = {}
         """The same at every step, but still in the loop because making them can fail."""
         if self.again:
@@ -65,7 +66,7 @@ class Variance:
 
     def _label(self) -> None:
         made = traits.definitions(self.loop.body)
-        counters = {
+        self.counters = counters = {
             param: Cursor(param, steps.pop())
             for param in self.loop.params
             if len(steps := {_step(made.get(n), param) for n in self._next(param)}) == 1

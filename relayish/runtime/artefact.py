@@ -56,3 +56,5 @@ class Artefact(NamedTuple):
     """The offset and size of each of the constants."""
     packed: tuple[weights.Packed, ...]
     weights: tuple[np.ndarray, ...]
+    reorders: bool = False
+    """Whether a failure may not be the one that comes first as written, or lacks its item."""

@@ -6,7 +6,7 @@ They link to one operator on a closure. `passes.gradient` replaces that once typ
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,9 +18,9 @@ from relayish.dsl.statics import at_read_time
 from relayish.ir import graph
 from relayish.ir import nodes as ir
 from relayish.ir.linker import Definition, Linker, Parameters
-from relayish.ir.lowering import Lowering, Macro, as_definition
-from relayish.ir.module import definition_of
+from relayish.ir.lowering import Lowering
 from relayish.ops.differential import GRADIENT
+from relayish.transforms.linking import wrapped
 
 Argnums = int | Sequence[int]
 
@@ -52,11 +52,7 @@ def _differentiated(kind: str, f: Any, argnums: Argnums, has_aux: bool) -> Any:
     make = functools.partial(
         Gradient, kind, tuple(map(int, positions)), not _is_position(argnums), has_aux
     )
-    if isinstance(f, graph.Node):
-        return _OfValue(make, f)
-    if isinstance(f, functools.partial) and (inner := as_definition(f.func)):
-        return make(_Partial(inner, inner.parameters.bind(f.args, f.keywords, partial=True)))
-    return make(definition_of(f))
+    return wrapped(make, f)
 
 
 def _is_position(value: Any) -> bool:
@@ -144,29 +140,3 @@ class Gradient(Definition, Wrapper):
 
     def __repr__(self) -> str:
         return f"<ry.{self.kind} of {self.inner.name}>"
-
-
-@at_read_time
-class _OfValue(Wrapper):
-    """A function value shows how many arguments it takes only where it is called."""
-
-    def __init__(self, make: Callable[..., Gradient], inner: graph.Node) -> None:
-        self.make, self.inner, self.__name__ = make, inner, "grad"
-
-    def __call__(self, *args: Any) -> Any:
-        names = ["f", *(f"x{i}" for i in range(len(args)))]
-        return self.make(Macro(lambda f, *xs: f(*xs), "f", names), hidden=1)(self.inner, *args)
-
-
-class _Partial(Macro):
-    """What `functools.partial` leaves of a function, as a function of its own."""
-
-    def __init__(self, inner: Definition, given: Mapping[str, Any]) -> None:
-        left = inner.parameters.without(given)
-        names = [name for name in left.names if name not in left.defaults]
-        super().__init__(
-            lambda *args: inner(**given, **dict(zip(names, args, strict=True))), inner.name, names
-        )
-        if inner.captures() or graph.is_symbolic(given.values()):
-            message = "`ry.grad` cannot take a partial function of values that the model computes"
-            raise error("unsupported-python", message, graph.here(), hint="write a lambda")

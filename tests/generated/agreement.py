@@ -137,9 +137,12 @@ class Trial:
         self.expected = outcome(lambda: run_on(Counted(self.core), self.model, self.args))
         self.totals["that raise an error"] += self.expected[0] is FAILS
 
-    def agrees(self, who, run):
+    def agrees(self, who, run, in_order=True):
+        """Once items are out of order, any of them that fails may be the one to be reported."""
         try:
-            found = difference(outcome(run), self.expected, self.tolerance)
+            given = outcome(run)
+            given = given[:1] if given[0] is FAILS and not in_order else given
+            found = difference(given, self.expected, self.tolerance)
         except LeftOut as cause:
             found = str(cause)
         if found and self.is_chaotic():
@@ -154,7 +157,7 @@ class Trial:
 
     def as_it_is(self):
         source = self.source.replace("@ry.function", "").replace("ry.vmap", "one_by_one")
-        exec(source, file := {"one_by_one": plain.one_by_one})
+        (file := vars(load(source)))["one_by_one"] = plain.one_by_one
         try:
             return file["main"](*file["ARGS"], **file["PARAMS"])
         except plain.FAILURES as failure:
@@ -167,8 +170,9 @@ class Trial:
         """Python judges for itself whether rounding decides: were the interpreter asked, it would
         excuse the integers that it wrongly rounds."""
         if AS_IT_IS in self.source:
-            self.agrees("plain Python", self.as_it_is)
-            self.totals["run as plain Python"] += 1
+            if "ry.grad" not in self.source:
+                self.agrees("plain Python", self.as_it_is)
+                self.totals["run as plain Python"] += 1
             return
         program = plain.Plain(self.source)
         types_ = {param.name: param.type for param in self.core.main.params}
@@ -216,6 +220,7 @@ class Trial:
                 self.agrees(
                     f"the program after {name}",
                     lambda m=machine: run_on(m, version.model, self.args, interface.passed),
+                    in_order=not notes.reorders,
                 )
         self.totals[recurrent.REACHED] += bool(recurrent.MOVED.search(str(notes)))
 

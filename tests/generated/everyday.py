@@ -55,7 +55,7 @@ class Everyday(random.Random):
             ["if len(ys) > 1:", "    h = np.cos(ys.pop())"],
             [f"m[{at}] = {new}"],
             [f"m[:, {at}] += {new}"],
-            [f"m[{at}, 1:] *= {new}[:2]"],
+            [f"m[{at}, 1:] *= ({new})[:2]"],
             ["m[m > 0.789] = 0.5"],
             [f"d['{key}'] = {new}"],
             [f"d = {{**d, '{key}': {new}}}"],

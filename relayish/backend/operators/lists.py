@@ -15,7 +15,7 @@ from relayish.backend.words import WS, Term, Word
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.lists import CONS
-from relayish.ops import create, indexing
+from relayish.ops import create, indexing, mapping
 
 
 def _list_type(use: Use) -> ty.DataType | None:
@@ -29,6 +29,7 @@ def _length(use: Use) -> Term:
 
 
 lowers("len")(_length)
+lowers(mapping.ITEM)(lambda use: use.value(0))
 
 
 @lowers("getitem")

@@ -12,10 +12,10 @@ from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ops.differential import GRADIENT
 from relayish.passes import manager, traits
+from relayish.passes.code import LIBRARY, Code, Library
 from relayish.passes.gradient import prepare
 from relayish.passes.gradient.activity import Activity, Leaves
 from relayish.passes.gradient.closures import defunctionalise, holds_function
-from relayish.passes.gradient.code import LIBRARY, Code, Library
 from relayish.passes.gradient.cotangents import Cotangents
 from relayish.passes.gradient.custom import PARTS, Rules, renamed
 from relayish.passes.gradient.residuals import Forward

@@ -10,7 +10,7 @@ from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ops.differential import GRADIENT
 from relayish.passes import traits
-from relayish.passes.gradient.code import Code, Invented
+from relayish.passes.code import Code, Invented
 from relayish.passes.gradient.cotangents import held_types
 from relayish.passes.simplify import simplify
 

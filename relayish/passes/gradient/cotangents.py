@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.lists import CONS, LIST, NIL, list_of
-from relayish.passes.gradient.code import Case, Code, Invented, Library
+from relayish.passes.code import Case, Code, Invented, Library
 from relayish.passes.traits import leaf_types
 
 

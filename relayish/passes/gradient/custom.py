@@ -17,9 +17,9 @@ from relayish.ir import walk
 from relayish.ir.prune import prune
 from relayish.ops.differential import CUSTOM, CUSTOM_CALL
 from relayish.passes import traits
+from relayish.passes.code import Library
 from relayish.passes.expand import without_names
 from relayish.passes.gradient.closures import holds_function
-from relayish.passes.gradient.code import Library
 
 PARTS = ("value", "forward", "backward")
 _MOST_COPIES = 64

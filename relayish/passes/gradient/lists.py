@@ -9,8 +9,8 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.lists import CONS, NIL
 from relayish.ops.view import along
+from relayish.passes.code import Code
 from relayish.passes.emit import integer
-from relayish.passes.gradient.code import Code
 from relayish.passes.gradient.cotangents import Cotangents, has_cotangent, smooth
 from relayish.passes.gradient.sums import Sums
 from relayish.passes.traits import leaf_types

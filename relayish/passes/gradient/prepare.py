@@ -19,7 +19,7 @@ from relayish.passes.batch import batch
 from relayish.passes.emit import Emitter
 from relayish.passes.hoist import hoist, hoist_from_recursion
 from relayish.passes.manager import Pass, Passes
-from relayish.passes.pipeline import INLINE, SIMPLIFY, looping, required
+from relayish.passes.pipeline import INLINE, SIMPLIFY, batching_items, looping, required
 from relayish.passes.reassociate import reassociate
 from relayish.passes.trees import batch_trees
 from relayish.passes.write_rows import write_rows
@@ -32,6 +32,7 @@ PRIMITIVE: Passes = [*required(for_backend=True, keep=MARKS), SIMPLIFY]
 LOOPED: Passes = [*PRIMITIVE, looping(closures=True)]
 BATCHED: Passes = [
     Pass("write_rows", write_rows),
+    *batching_items(whole=True),
     _HOIST,
     Pass("reassociate", reassociate),
     SIMPLIFY,

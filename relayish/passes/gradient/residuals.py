@@ -18,8 +18,8 @@ from relayish.ir import walk
 from relayish.ir.prune import prune
 from relayish.ops.record import Family
 from relayish.passes import traits
+from relayish.passes.code import Code, Invented
 from relayish.passes.emit import integer
-from relayish.passes.gradient.code import Code, Invented
 
 
 class _Substitution(walk.Renamer):

@@ -15,9 +15,9 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.lists import CONS, NIL, list_of
 from relayish.ops.differential import CUSTOM_CALL
+from relayish.passes.code import Code, Invented, Library
 from relayish.passes.gradient import lists
 from relayish.passes.gradient.activity import Activity, Leaves
-from relayish.passes.gradient.code import Code, Invented, Library
 from relayish.passes.gradient.cotangents import Cotangents, smooth
 from relayish.passes.gradient.custom import Rules
 from relayish.passes.gradient.residuals import Forward, Residual

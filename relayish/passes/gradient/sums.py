@@ -17,8 +17,8 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.dims import UNKNOWN
 from relayish.ir.lists import list_of
+from relayish.passes.code import Code
 from relayish.passes.gradient.activity import Activity
-from relayish.passes.gradient.code import Code
 from relayish.passes.gradient.cotangents import Cotangents
 from relayish.passes.gradient.residuals import Forward
 from relayish.passes.gradient.rules import Outer, Rows

@@ -1,4 +1,4 @@
-"""Short ways to write the code that differentiation adds."""
+"""Short ways to write branches, loops and functions, for the passes that add much code."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from relayish.ir.data import Data, add_constructor
 from relayish.ir.lists import CONS, NIL
 from relayish.passes.emit import Emitter, integer, sizes_of
 
+_NO_ITEM = "the loop has run past the end of its input"
 Case = Callable[..., Sequence[ir.Atom]]
 """Writes one side of a branch, given its own `Code` and any fields, and gives what it yields."""
 
@@ -74,8 +75,84 @@ class Code(Emitter):
         self.lets.append(ir.Let(targets, expr, self.span))
         return targets
 
+    def branch(
+        self, test: ir.Atom, results: Sequence[ty.Type], then: Case, otherwise: Case
+    ) -> tuple[ir.Var, ...]:
+        return self._joined(ir.If((test,), self._side(then), self._side(otherwise)), results)
+
     def choose(self, test: ir.Atom, result: ty.Type, then: Case, otherwise: Case) -> ir.Var:
-        return self._joined(ir.If((test,), self._side(then), self._side(otherwise)), [result])[0]
+        return self.branch(test, [result], then, otherwise)[0]
+
+    def plus(self, value: ir.Atom, amount: int) -> ir.Var:
+        return self.prim("add", [value, integer(amount)], ty.INT)
+
+    def reverse(self, items: ir.Atom) -> ir.Var:
+        return self.prim("unstack", [items], ir.type_of(items), axis=0, reverse=True)
+
+    def popped(self, items: ir.Atom, message: str = _NO_ITEM) -> tuple[ir.Var, ...]:
+        """The head and the tail."""
+        types = (*ty.children(ir.type_of(items)), ir.type_of(items))
+        cell = tuple(ir.Var("", type_, self.span) for type_ in types)
+        arms = (
+            ir.Arm(ir.Destructure(CONS, cell), Code(self.span).block(ir.Jump.YIELD, *cell)),
+            ir.Arm(
+                ir.Destructure(NIL, ()),
+                ir.Block((), ir.Exit(ir.Jump.RAISE, (), self.span, message)),
+            ),
+        )
+        return self._joined(ir.Match((items,), arms), types)
+
+    def counted(
+        self,
+        count: ir.Atom,
+        first: Sequence[ir.Atom],
+        params: Sequence[ir.Var],
+        step: Code,
+        following: Sequence[ir.Atom],
+        counter: ir.Var | None = None,
+    ) -> tuple[ir.Var, ...]:
+        """A loop of `count` steps, each of which is `step`. Gives its last `params`."""
+        counter, body = counter or ir.Var("", ty.INT, self.span), Code(self.span)
+        again = step.block(ir.Jump.CONTINUE, step.plus(counter, 1), *following)
+        test = body.prim("less", [counter, count], ty.BOOL)
+        body._joined(ir.If((test,), again, Code(self.span).block(ir.Jump.BREAK, *params)), ())
+        loop = ir.Loop((integer(0), *first), (counter, *params), body.block(ir.Jump.NONE))
+        return self._joined(loop, [ir.type_of(param) for param in params])
+
+    def repeat(self, count: ir.Atom, first: Sequence[ir.Atom], step: Case) -> tuple[ir.Var, ...]:
+        """`for i in range(count): state = step(code, i, *state)`."""
+        counter, *params = (ir.Var("", x.type, self.span) for x in (integer(0), *first))
+        inner = Code(self.span)
+        return self.counted(count, first, params, inner, step(inner, counter, *params), counter)
+
+    def each(self, items: ir.Atom, first: Sequence[ir.Atom], step: Case) -> tuple[ir.Var, ...]:
+        """`for item in items: state = step(code, item, *state)`."""
+        rest, tail, *params = (ir.Var("", x.type, self.span) for x in (items, items, *first))
+        head = ir.Var("", ty.children(ir.type_of(items))[0], self.span)
+        inner, body = Code(self.span), Code(self.span)
+        following = step(inner, head, *params)
+        arms = (
+            ir.Arm(ir.Destructure(NIL, ()), Code(self.span).block(ir.Jump.BREAK, *params)),
+            ir.Arm(
+                ir.Destructure(CONS, (head, tail)), inner.block(ir.Jump.CONTINUE, tail, *following)
+            ),
+        )
+        body._joined(ir.Match((rest,), arms), ())
+        loop = ir.Loop((items, *first), (rest, *params), body.block(ir.Jump.NONE))
+        return self._joined(loop, [ir.type_of(param) for param in params])
+
+    def onto(self, items: ir.Atom, rest: ir.Atom) -> ir.Var:
+        """`items`, last first, and then `rest`."""
+        return self.each(items, [rest], lambda step, *cell: [step.cons(*cell)])[0]
+
+    def taken(self, items: ir.Atom, count: ir.Atom) -> tuple[ir.Var, ...]:
+        """So many of the items, last first; and the others."""
+
+        def step(inner: Code, _: ir.Var, made: ir.Var, rest: ir.Var) -> list[ir.Atom]:
+            head, tail = inner.popped(rest)
+            return [inner.cons(head, made), tail]
+
+        return self.repeat(count, [self.nil(ir.type_of(items)), items], step)
 
     def match(
         self,
