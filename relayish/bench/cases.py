@@ -48,6 +48,8 @@ class Case:
     tolerance: float = 1e-5
     wide: Case | None = None
     """The model before it was quantized. It gives the right answers, and is the default peer."""
+    each: Callable[[], Any] | None = None
+    """Builds the model for one item of the only input. A call of that for each item is a peer."""
 
 
 def plain(value: Any) -> Any:

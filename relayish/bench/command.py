@@ -23,7 +23,16 @@ if TYPE_CHECKING:
     from relayish.bench.results import Report
 
 Resolve = Callable[[str], Any]
-_SUITES = ("layers", "spellings", "threads", "published", "quantized", "start", "growth")
+_SUITES = (
+    "layers",
+    "spellings",
+    "batching",
+    "threads",
+    "published",
+    "quantized",
+    "start",
+    "growth",
+)
 _SHORTCUTS = ("steps", "batch", "input", "hidden")
 
 
@@ -75,7 +84,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--suite", choices=_SUITES,
         help="an LSTM at many sizes, and softmax; an LSTM written in six ways, and an invented "
-        "cell; several threads against one; published model files; int8 and float16; start-up and "
+        "cell; many examples at once; "
+        "several threads against one; published model files; int8 and float16; start-up and "
         "memory; ten times the work",
     )  # fmt: skip
     parser.add_argument(
@@ -202,8 +212,8 @@ def _cases(args: argparse.Namespace, resolve: Resolve) -> list[Case]:
             raise error("bad-argument", message, hint=suggest(size, known), notes=notes)
     if args.train and args.suite:
         raise error("bad-argument", "--train times models or workloads, and not a --suite")
-    if args.treebank and "tree_lstm" not in names:
-        raise error("bad-argument", "--treebank is for the tree_lstm workload")
+    if args.treebank and "tree_lstm" not in names and args.suite != "batching":
+        raise error("bad-argument", "--treebank is for the tree_lstm workload, or --suite batching")
     if args.assets and args.suite not in ("published", "quantized", "start"):
         raise error("bad-argument", "--assets is for --suite published, quantized or start")
     if args.quantize and (args.train or args.suite):
@@ -228,7 +238,7 @@ def _cases(args: argparse.Namespace, resolve: Resolve) -> list[Case]:
 
 
 def _suite(args: argparse.Namespace) -> list[Case]:
-    from relayish.bench import cases, published, quantized, spellings, starting, suite
+    from relayish.bench import batching, cases, published, quantized, spellings, starting, suite
 
     say = functools.partial(print, file=sys.stderr)
     match args.suite:
@@ -236,6 +246,8 @@ def _suite(args: argparse.Namespace) -> list[Case]:
             return list(map(cases.of_workload, getattr(suite, args.suite)(args.seed)))
         case "spellings":
             return list(spellings.spellings(args.seed))
+        case "batching":
+            return list(batching.batching(args.seed, args.treebank))
         case "growth":
             return list(starting.growth(args.seed))
         case "published" | "start":

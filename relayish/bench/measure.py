@@ -16,7 +16,7 @@ from pathlib import Path
 
 from relayish.bench import own, reference
 from relayish.bench.cases import Case
-from relayish.bench.peers import PEERS, Engine, Job
+from relayish.bench.peers import PEERS, TRAINING_PEERS, Engine, Job
 from relayish.bench.processes import Refused, Worker, current_core, usable_cores
 from relayish.bench.results import Entry, Report, Result
 
@@ -105,7 +105,7 @@ class Run:
         self.report = Report(processor(), usable_cores(), settings.threads, settings.rounds)
         # Sharing one core holds to one thread even a library that ignores its settings.
         self.core = current_core() if settings.threads == 1 else None
-        self.workers: dict[str, Worker] = {}
+        self.workers: dict[Engine, Worker] = {}
         self.starters: list[tuple[Entry, Callable[[], tuple[Worker, float]]]] = []
 
     def close(self) -> None:
@@ -113,13 +113,13 @@ class Run:
             self.workers.popitem()[1].close()
 
     def worker(self, engine: Engine) -> Worker:
-        if engine.name in self.workers and not self.workers[engine.name].alive:
-            self.workers.pop(engine.name).close()
-        if engine.name not in self.workers:
-            self.workers[engine.name] = Worker(
+        if engine in self.workers and not self.workers[engine].alive:
+            self.workers.pop(engine).close()
+        if engine not in self.workers:
+            self.workers[engine] = Worker(
                 engine, engine.threads or self.settings.threads, self.core
             )
-        return self.workers[engine.name]
+        return self.workers[engine]
 
     def case(self, case: Case, say: Callable[[str], None]) -> Result:
         say("interpreting")
@@ -165,12 +165,18 @@ class Run:
         if case.wide and not case.peer_job:
             job = own.make_job(case.wide.build, case.wide.params, case.examples)
             yield own.FLOAT32, job, Entry(own.FLOAT32.name)
+        if case.each:
+            job = own.make_job(case.each, case.params, case.examples)
+            yield own.EACH, job | {"each": True}, Entry(own.EACH.name)
         for name, variant in case.variants.items():
             assert variant._build is not None
             engine = replace(own.ENGINE, name=f"{own.ENGINE.name}: {name}")
             job = own.make_job(variant._build, variant.params, case.examples)
             yield engine, job, Entry(engine.name, variant=True)
-        for peer in self.settings.peers:
+        peers = self.settings.peers
+        if case.peer_job and "train" in case.peer_job:
+            peers = [peer for peer in TRAINING_PEERS if peer.name in {x.name for x in peers}]
+        for peer in peers:
             if case.peer_job and peer.suits(case.peer_job):
                 yield peer, case.peer_job, Entry(peer.name)
 

@@ -18,6 +18,7 @@ from relayish.ir.data import fields_of
 ENGINE = Engine(OWN, __name__, caches=True)
 ONE_THREAD = Engine(f"{OWN}, 1 thread", __name__, caches=True, threads=1)
 FLOAT32 = Engine(f"{OWN}, float32", __name__, caches=True)
+EACH = Engine(f"{OWN}, a call each", __name__, caches=True)
 RUNS_ON_LOAD = True
 """`load` has to see a result, so the worker need not make a first call of its own."""
 
@@ -60,6 +61,8 @@ def load(job: Job, threads: int, cache: str | None) -> tuple[Callable[..., Any],
     reader.module = pickle.loads(job["build"])()
     params, examples = reader.load()
     run = ry.compile(reader.module, params, threads=threads)
+    if job.get("each"):
+        return _on_each(run, run(examples[0][0][0])), examples
     # Peers return arrays, so making an array of a List is part of the call.
     first = run(*examples[0])
     if _stacked(first) is not None:
@@ -69,6 +72,11 @@ def load(job: Job, threads: int, cache: str | None) -> tuple[Callable[..., Any],
             [np.asarray(x) if s else x for x, s in zip(run(*args), stack, strict=True)]
         ), examples
     return run, examples
+
+
+def _on_each(run: Callable[..., Any], first: Any) -> Callable[..., Any]:
+    joined: Any = np.array if isinstance(first, np.ndarray) else tuple
+    return lambda items: joined([run(item) for item in items])
 
 
 def _stacked(value: Any) -> np.ndarray | None:

@@ -19,7 +19,7 @@ from relayish.ops.leafwise import sum_of_squares
 WORKLOADS = ("lstm", "bilstm", "layernorm_lstm", "tree_lstm", "mamba", "min_gru", "mlstm")
 _LAYER_SIZES = ("steps=43,batch=16,input=256,hidden=64", "steps=100,batch=1,input=128,hidden=128")
 SUITE = (*(f"{name}:{sizes}" for name in WORKLOADS[:2] for sizes in _LAYER_SIZES), *WORKLOADS[2:])
-_TOLERANCE = 1e-4  # A weight's gradient is a sum over every step, in each engine's own order.
+TOLERANCE = 1e-4  # A weight's gradient is a sum over every step, in each engine's own order.
 
 
 def differentiated(build: Callable[[], ry.Module], weights: Sequence[str]) -> ry.Module:
@@ -53,7 +53,7 @@ def of_case(case: Case) -> Case:
         build=build,
         peer_job=job and job | {"train": True},
         variants={},
-        tolerance=_TOLERANCE,
+        tolerance=TOLERANCE,
     )
 
 

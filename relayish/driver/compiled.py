@@ -146,9 +146,11 @@ class Compiled(Runnable):
     def _prepare(self, model: Model, inputs: Sequence[Any]) -> tuple[Model, Runner]:
         version = self._version_for(model, inputs)
         runners, (signature, guard, passed, _) = self._loaded(version), version.interface
-        given = version.described(_described(version.model, inputs))
+        given = version.described(described := _described(version.model, inputs))
         general = runners(result := guard.sized(signature.result, given))
-        quick = version.native().quick_call(inputs, result) if [*passed] == model.inputs else None
+        if [*passed] != model.inputs:
+            return version.model, general
+        quick = version.native().quick_call(described, inputs, result)
         return version.model, general if quick is None else Eager(quick, general)
 
     def _shortcut(self, model: Model, inputs: Sequence[Any]) -> Runner | None:
@@ -169,7 +171,7 @@ class Compiled(Runnable):
         checking = native_runners(
             native, model, passed, lambda args: self._find(model, args)(args)
         )(native.artefact.result)
-        quick = native.quick_call(inputs, native.artefact.result)
+        quick = native.quick_call(native.artefact.params, inputs, native.artefact.result)
         return checking if quick is None else Eager(quick, checking)
 
     @limits.reporting_memory("to compile this model")

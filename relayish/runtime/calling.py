@@ -6,7 +6,7 @@ import ctypes
 import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,14 +14,15 @@ from relayish.boundary.convert import pack
 from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
 from relayish.ir.data import Record
-from relayish.ir.lists import LIST, Rows, element_of
+from relayish.ir.dims import UNKNOWN
+from relayish.ir.lists import CONS, LIST, Cons, Nil, Rows, element_of
 from relayish.runtime import cells, parts, system
 from relayish.runtime.addresses import word_at
 
 Quick = Callable[[tuple[Any, ...]], Any]
 _MOST_WORDS = 2048  # of the table: beyond this, compiling the checks takes longer than they save
 _PYTHON_CLASSES = {dt.INT64: int, dt.FLOAT32: float, dt.FLOAT64: float, dt.BOOL: bool}
-_ANY = object()  # in place of an example, where only the places in the table matter
+_ANY = object()  # in place of an example: inside a data type, or where only places matter
 _ONE_OBJECT = 8  # METH_O
 # Places in NumPy's table of C functions: PyArray_Empty, _NewFromDescr and _SetBaseObject.
 _NUMPY_FUNCTIONS = {parts.EMPTY_ARRAY: 184, parts.ARRAY_OVER: 94, parts.SET_BASE: 282}
@@ -37,7 +38,7 @@ def describe(
     """The fields of the kernel for a function of these types, if there can be one."""
     table = _Table()
     try:
-        arguments = tuple(table.part(type_, _ANY) for type_ in types)
+        arguments = tuple(table.part(type_, type_, _ANY) for type_ in types)
     except _Unsuited:
         return None
     results = tuple(table.result(type_, word, None) for type_, word in _leaves(result, 0))
@@ -49,6 +50,7 @@ def describe(
 
 def quick_call(
     types: Sequence[ty.Type],
+    described: Sequence[ty.Type],
     examples: Sequence[Any],
     result: ty.Type,
     *,
@@ -64,8 +66,8 @@ def quick_call(
     """
     table = _Table()
     try:
-        for type_, example in zip(types, examples, strict=True):
-            table.part(type_, example)
+        for argument in zip(types, described, examples, strict=True):
+            table.part(*argument)
     except _Unsuited:
         return None
     for type_, word in _leaves(result, 0):
@@ -74,7 +76,13 @@ def quick_call(
     words[parts.IDLE], words[parts.MAIN] = idle, main
     for at, index in _NUMPY_FUNCTIONS.items():
         words[at] = word_at(_numpy_functions(), index)
-    objects = (np.ndarray, None, fail, lambda leaves: _assembled(result, iter(leaves)))
+    objects: tuple[Any, ...] = (
+        np.ndarray,
+        None,
+        fail,
+        lambda leaves: _assembled(result, iter(leaves)),
+    )
+    objects += (list, dict, Nil, Cons, "head", "tail")
     words[parts.NDARRAY : parts.FIXED] = map(id, objects)
     new = system.function(
         "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
@@ -118,6 +126,8 @@ class _Table:
     def __init__(self) -> None:
         self.words = [0] * parts.FIXED
         self.kept: list[Any] = []
+        self.kinds: list[tuple[ty.DataType, ty.DataType]] = []
+        """The data types of the tree that is being entered, each with its description."""
 
     def numbers(self, *words: int) -> int:
         self.words += words
@@ -127,62 +137,102 @@ class _Table:
         self.kept += things
         return self.numbers(*(0 if thing is None else id(thing) for thing in things))
 
-    def part(self, type_: ty.Type, example: Any) -> parts.Part:
-        item = element_of(type_) or type_
-        if isinstance(item, ty.TensorType):
-            rows = item is not type_
-            rank, is_array = item.rank + rows, type(example) is np.ndarray
-            if is_array and (example.ndim != rank or example.dtype != item.element.numpy):
+    def part(self, type_: ty.Type, seen: ty.Type, example: Any) -> parts.Part:
+        """`seen` describes all the values in this place, of which `example` is one."""
+        if len(self.words) > _MOST_WORDS:
+            raise _Unsuited
+        if isinstance(type_, ty.TensorType):
+            if type_.rank:
+                return self.array(type_, seen, example)
+            if type_.element in dt.NARROW:
                 raise _Unsuited
-            if not rank and item.element in dt.NARROW:
+            python, numpy, _ = classes = _classes(type_)
+            if example is _ANY:
+                python = None if type_.element == dt.FLOAT64 else python
+                return parts.Number(self.objects(python, numpy, None), type_.element)
+            if type(example) not in classes or not _fits(example, type_.element, 0):
                 raise _Unsuited
-            if not rank:
-                if example is not _ANY and type(example) not in _classes(item):
-                    raise _Unsuited
-                # Which class it has may have decided the dtype.
-                only = (one if one is type(example) else None for one in _classes(item))
-                return parts.Number(self.objects(*only), item.element)
-            if example is not _ANY and (not is_array or (rows and not len(example))):
-                raise _Unsuited
-            at = self.numbers(*(example.shape if is_array else [0] * rank))
-            return parts.Array(at, item.element, rank, rows)
+            # Which class it has may have decided the dtype.
+            only = (one if one is type(example) else None for one in classes)
+            return parts.Number(self.objects(*only), type_.element)
         if isinstance(type_, ty.TupleType):
-            return self.fields(type_, example)
-        if isinstance(type_, ty.DataType) and type_.data is not LIST:
-            return parts.Tree(tuple(self.case(type_, c) for c in type_.data.constructors))
-        raise _Unsuited
-
-    def fields(self, type_: ty.TupleType, example: Any) -> parts.Fields:
-        """A list or a dict could change, and drop an array, while native code reads it."""
-        names, is_record = type_.names or (), type(example) is Record
-        if example is _ANY:
-            example, own = (_ANY,) * len(type_.fields), names
-        else:
-            own = tuple(example.keys() if is_record else getattr(example, "_fields", ()))
-        if not (is_record or isinstance(example, tuple)) or own != names:
+            return self.fields(type_, seen, example)
+        if not isinstance(type_, ty.DataType):
             raise _Unsuited
-        if len(example) != len(type_.fields) or (is_record and not names):
-            raise _Unsuited
-        at = self.objects(type(example), "_fields" if is_record else None, *names)
-        return parts.Fields(at, tuple(map(self.part, type_.fields, example)), bool(names))
+        return self.items(type_, seen, example) if type_.data is LIST else self.tree(type_, seen)
 
-    def case(self, type_: ty.DataType, constructor: ty.Constructor) -> parts.Case:
-        """Trees differ from call to call, so only sizes that the type fixes can be checked."""
-        cell, fields = cells.constructor_cell(type_, constructor), list[Any]()
-        for field in cell.fields:
-            if field == type_:
-                fields.append(None)
-            elif not isinstance(field, ty.TensorType) or any(d.value is None for d in field.shape):
+    def array(
+        self, type_: ty.TensorType, seen: ty.Type, example: Any, rows: bool = False
+    ) -> parts.Array:
+        rank = type_.rank + rows
+        if example is not _ANY:
+            if type(example) is not np.ndarray or not _fits(example, type_.element, rank):
                 raise _Unsuited
-            elif field.rank:
-                at = self.numbers(*(size.value or 0 for size in field.shape))
-                fields.append(parts.Array(at, field.element, field.rank))
-            else:
-                python, numpy, _ = _classes(field)
-                python = None if field.element == dt.FLOAT64 else python
-                fields.append(parts.Number(self.objects(python, numpy, None), field.element))
-        at = self.objects(constructor.cls, *map(sys.intern, constructor.field_names))
-        return parts.Case(at, constructor.tag, cell.header, cell.words, cell.slots, tuple(fields))
+        if rows and isinstance(item := element_of(seen), ty.TensorType):
+            seen = ty.tensor((UNKNOWN, *item.shape), item.dtype)
+        own = (*[UNKNOWN] * rows, *type_.shape)
+        sizes = seen.shape if isinstance(seen, ty.TensorType) and seen.rank == rank else own
+        known = (
+            a.value if a.value is not None else b.value for a, b in zip(own, sizes, strict=True)
+        )
+        at = self.numbers(*(-1 if size is None else size for size in known))
+        return parts.Array(at, type_.element, rank, rows)
+
+    def items(self, type_: ty.DataType, seen: ty.Type, example: Any) -> parts.Items:
+        """Whether a value is an array, a tuple or empty may have decided its type."""
+        (item,), class_, rows = type_.args, type(example), None
+        if is_rows := class_ is np.ndarray:
+            first, classes = _ANY, [np.ndarray, None, None]
+        elif example is _ANY:
+            first, classes = _ANY, [None, list, None]
+        elif class_ in (list, tuple, Cons) and example:
+            first, classes = next(iter(example)), [None, list, tuple if class_ is tuple else None]
+        else:
+            raise _Unsuited
+        if isinstance(item, ty.TensorType):
+            rows = self.array(item, seen, example if is_rows else _ANY, rows=True)
+        elif is_rows:
+            raise _Unsuited
+        at = self.objects(*classes)
+        self.numbers(example is _ANY)
+        cell = _layout(cells.constructor_cell(type_, CONS))
+        return parts.Items(at, cell, self.part(item, _inside(type_, seen)[0], first), rows)
+
+    def fields(self, type_: ty.TupleType, seen: ty.Type, example: Any) -> parts.Fields:
+        names, count, class_ = type_.names or (), len(type_.fields), type(example)
+        if example is _ANY:
+            class_, keys, values = Record if names else tuple, names, (_ANY,) * count
+        elif class_ in (dict, Record) and names and {*(keys := tuple(example.keys()))} == {*names}:
+            values = tuple(example[name] for name in names)
+        elif isinstance(example, tuple) or class_ is list:
+            keys, values = tuple(getattr(example, "_fields", ())), tuple(example)
+            if keys != names or len(values) != count:
+                raise _Unsuited
+        else:
+            raise _Unsuited
+        at = self.objects(class_, "_fields" if class_ in (dict, Record) else None, *keys)
+        self.numbers(*map(names.index, keys))
+        inner = map(self.part, type_.fields, _inside(type_, seen), values)
+        return parts.Fields(at, tuple(inner), bool(names))
+
+    def tree(self, type_: ty.DataType, seen: ty.Type) -> parts.Tree | parts.Node:
+        is_root = not self.kinds
+        if type_ not in (own := [kind for kind, _ in self.kinds]):
+            is_alike = isinstance(seen, ty.DataType) and seen.data is type_.data
+            self.kinds.append((type_, cast(ty.DataType, seen) if is_alike else type_))
+        if not is_root:
+            return parts.Node([*own, type_].index(type_))
+        # The list of kinds grows as it is read.
+        found = [tuple(self.case(*k, c) for c in k[0].data.constructors) for k in self.kinds]
+        self.kinds = []
+        return parts.Tree(tuple(found))
+
+    def case(self, type_: ty.DataType, seen: ty.DataType, which: ty.Constructor) -> parts.Case:
+        cell = cells.constructor_cell(type_, which)
+        pairs = zip(cell.fields, seen.fields(which), strict=True)
+        fields = tuple(self.part(*pair, _ANY) for pair in pairs)
+        at = self.objects(which.cls, *map(sys.intern, which.field_names))
+        return parts.Case(at, which.tag, _layout(cell), fields)
 
     def result(self, type_: ty.Type, word: int, decode: object) -> parts.Result:
         item = element_of(type_) or type_
@@ -195,3 +245,17 @@ class _Table:
 
 def _classes(type_: ty.TensorType) -> tuple[type | None, ...]:
     return _PYTHON_CLASSES.get(type_.element), np.dtype(type_.element).type, np.ndarray
+
+
+def _fits(example: Any, dtype: str, rank: int) -> bool:
+    is_array = type(example) is np.ndarray
+    return not is_array or (example.ndim == rank and example.dtype == dt.of(dtype).numpy)
+
+
+def _inside(type_: ty.Type, seen: ty.Type) -> Sequence[ty.Type]:
+    own, found = ty.children(type_), ty.children(seen)
+    return found if type(seen) is type(type_) and len(found) == len(own) else own
+
+
+def _layout(cell: cells.Cell) -> parts.Layout:
+    return parts.Layout(cell.slots, cell.spare, cell.words, cell.header)

@@ -114,13 +114,16 @@ class Native:
         finally:
             self._rest(self._idle, ws.address)
 
-    def quick_call(self, examples: Sequence[Any], result: ty.Type) -> calling.Quick | None:
-        """A call with no Python in it, for arguments that need no converting and have the classes
-        and shapes of `examples`. It gives None for others, and while no workspace is idle."""
+    def quick_call(
+        self, described: Sequence[ty.Type], examples: Sequence[Any], result: ty.Type
+    ) -> calling.Quick | None:
+        """A call with no Python in it, for arguments that need no converting and are as
+        `described`, with the classes of `examples`. For others, or while no workspace is idle, it
+        gives None."""
         if abi.DEBUG or "entry" not in self._exports:
             return None  # in the debug mode, arguments are copied to where they can be watched
         return calling.quick_call(
-            self.artefact.params, examples, result, entry=self._exports["entry"],
+            self.artefact.params, described, examples, result, entry=self._exports["entry"],
             main=self._exports["main"], idle=self._idle, fail=self._fail, decoder=reader,
         )  # fmt: skip
 

@@ -9,11 +9,12 @@ from __future__ import annotations
 from typing import NamedTuple, TypeAlias
 
 # The table starts with these: the list of idle workspaces, three C functions, and Python objects.
-IDLE, MAIN, EMPTY_ARRAY, ARRAY_OVER, SET_BASE, NDARRAY, NONE, FAIL, ASSEMBLE, FIXED = range(10)
+IDLE, MAIN, EMPTY_ARRAY, ARRAY_OVER, SET_BASE, NDARRAY, NONE, FAIL, ASSEMBLE = range(9)
+LIST, DICT, NIL, CONS, HEAD, TAIL, FIXED = range(9, 16)
 
 
 class Array(NamedTuple):
-    """At its place: the sizes. With `rows` it stands for a list."""
+    """At its place: the sizes, with -1 for any. With `rows` it stands for a list."""
 
     at: int
     dtype: str
@@ -30,26 +31,51 @@ class Number(NamedTuple):
 
 class Fields(NamedTuple):
     """At its place: the class. If `named`, the attribute that holds a record's dict, or 0 for a
-    named tuple, and the keys."""
+    sequence; the keys in their order; and which field each is."""
 
     at: int
     parts: tuple[Part, ...]
     named: bool
 
 
+class Layout(NamedTuple):
+    """Of a cell, as in `cells.Cell`."""
+
+    slots: tuple[int, ...]
+    spare: tuple[int, ...]
+    words: int
+    header: int
+
+
+class Items(NamedTuple):
+    """A list. At its place: the classes of arrays, lists and tuples, with 0 for one that it may
+    not be; and whether it may be empty."""
+
+    at: int
+    cell: Layout
+    item: Part
+    rows: Array | None
+
+
 class Case(NamedTuple):
-    """A constructor. At its place: the class and its fields' names. None is a subtree."""
+    """A constructor. At its place: the class and its fields' names."""
 
     at: int
     tag: int
-    header: int
-    words: int
-    slots: tuple[int, ...]
-    parts: tuple[Array | Number | None, ...]
+    cell: Layout
+    parts: tuple[Part, ...]
 
 
 class Tree(NamedTuple):
-    cases: tuple[Case, ...]
+    """The constructors of a data type, and then of each other that its values can hold."""
+
+    kinds: tuple[tuple[Case, ...], ...]
+
+
+class Node(NamedTuple):
+    """A value of one of the kinds of the tree around it."""
+
+    kind: int
 
 
 class Result(NamedTuple):
@@ -63,4 +89,4 @@ class Result(NamedTuple):
     rows: bool = False
 
 
-Part: TypeAlias = Array | Number | Fields | Tree
+Part: TypeAlias = Array | Number | Fields | Items | Tree | Node

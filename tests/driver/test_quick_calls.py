@@ -173,3 +173,60 @@ def test_a_list_that_comes_out_empty_has_the_sizes_of_its_call(normal, threshold
         kept, repeated = run((normal(steps, batch, 3), normal(batch, 3)), count)
         assert np.asarray(kept.value).shape == (steps * count, batch, 3)
         assert np.asarray(repeated).shape == (count, 2 * batch, 3)
+
+
+@ry.function
+def layered(layers, xs, ids):
+    for layer in layers:
+        xs = [ops.tanh(x @ layer["w"] + layer["b"]) for x in xs]
+    return sum([x.sum(0) for x in xs]) * sum(ids).astype(ry.float32)
+
+
+def test_dicts_and_lists(normal):
+    def made(depth, lengths, ids):
+        layers = [{"b": normal(3), "w": normal(3, 3)} for _ in range(depth)]
+        return layers, [normal(n, 3) for n in lengths], ids
+
+    def expected(layers, xs, ids):
+        for layer in layers:
+            xs = [np.tanh(x @ layer["w"] + layer["b"]) for x in xs]
+        return sum(x.sum(0) for x in xs) * int(sum(ids))
+
+    run = ry.compile(layered)
+    layers, xs, ids = args = made(2, [2, 5], [1, 2])
+    quick(run, *args)
+    for same in (made(3, [4, 0, 1], [7]), (layers, Cons(xs[0], Nil()), ids)):
+        counts = [sys.getrefcount(x) for x in (same[0], same[0][0], same[0][0]["w"])]
+        assert_same(run._quick(same), expected(*same))
+        assert counts == [sys.getrefcount(x) for x in (same[0], same[0][0], same[0][0]["w"])]
+    other_order = [{"w": normal(3, 3), "b": normal(3)}]
+    for other in ((other_order, xs, ids), ([], xs, ids), (layers, xs, [1, np.int64(2)])):
+        quick(run, *args)
+        assert run._quick(other) is None
+        assert_same(run(*other), expected(*other))
+    for wrong in ([normal(2, 4)], [normal(3)], [None], [xs[0].astype(np.int32)]):
+        quick(run, *args)
+        with pytest.raises(ry.Error):
+            run(layers, xs + wrong, ids)
+
+
+@ry.function
+def nested_total(tree):
+    match tree:
+        case ry.Rose(x, children):
+            return sum([2 * nested_total(child) for child in children], x.sum())
+
+
+def test_a_forest_with_lists_of_children(normal):
+    @ry.function
+    def forest(trees):
+        return ops.stack([nested_total(tree) for tree in trees])
+
+    (a, b), c = normal(2, 3), normal(5)
+    children = [ry.Rose(b, Nil()), ry.Rose(c, Cons(ry.Rose(a, []), Nil()))]
+    run, trees = ry.compile(forest), [ry.Rose(a, children), ry.Rose(c, [])]
+    expected = np.float32([5 * a.sum() + 2 * b.sum() + 2 * c.sum(), c.sum()])
+    assert_same(quick(run, trees), expected)
+    children.append(trees[0])
+    with pytest.raises(ry.Error, match="contains itself"):
+        run(trees)

@@ -64,13 +64,24 @@ def _frame_by_frame(call: Callable[..., Any], carried: int) -> Callable[..., Any
     return clip
 
 
-def with_labels(job: Job, call: Callable[..., Any]) -> Callable[..., Any]:
+def padded(sequences: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """As [steps, sequences, width], and their lengths."""
+    lengths = np.array([len(xs) for xs in sequences])
+    whole = np.zeros((lengths.max(), len(lengths), sequences[0].shape[1]), np.float32)
+    for i, xs in enumerate(sequences):
+        whole[: len(xs), i] = xs
+    return whole, lengths
+
+
+def with_labels(job: Job, call: Callable[..., Any], pads: bool = True) -> Callable[..., Any]:
     """Adds the last step of CTC or beam decoding, whose sizes depend on the data, to a model.
 
-    For a streamed file it adds the loop over the frames.
+    For a streamed file it adds the loop over the frames, and for unequal sequences the padding.
     """
     if "carried" in job:
         return _frame_by_frame(call, job["carried"])
+    if job["model"] == "ragged_lstm" and pads:
+        return lambda sequences: call(*padded(sequences))
     if job["model"] == "crnn":
         return lambda *args: _ctc(*call(*args))
     if job["model"] == "seq2seq":

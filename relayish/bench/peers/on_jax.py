@@ -101,6 +101,16 @@ def lstm(w: Any, sizes: Any, xs: Any) -> Any:
     return (_dense(_lstm(xs, w["cell"])[0][0], w["head"]),)
 
 
+def ragged_lstm(w: Any, sizes: Any, xs: Any, lengths: Any) -> Any:
+    return (_lstm(xs, w["cell"])[1][lengths - 1, jnp.arange(len(lengths))],)
+
+
+def example_gradients(w: Any, sizes: Any, cell: Any, xs: Any) -> Any:
+    gradient = jax.grad(lambda cell, xs: (_lstm(xs[:, None], cell)[0][0] ** 2).sum())
+    found = jax.vmap(gradient, (None, 0))(cell, xs)
+    return [found[name] for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")]
+
+
 def gru(w: Any, sizes: Any, xs: Any) -> Any:
     return (_dense(_gru(xs, w["cell"])[0], w["head"]),)
 
@@ -289,7 +299,7 @@ MODELS: dict[str, Model] = {
     model.__name__: model
     for model in (
         recursive_lstm, lstm, gru, bilstm, layernorm_lstm, crnn, char_rnn, seq2seq, attention, mlp,
-        resnet, softmax, leaky_cell, mamba, min_gru, mlstm,
+        resnet, softmax, leaky_cell, mamba, min_gru, mlstm, ragged_lstm, example_gradients,
     )
 }  # fmt: skip
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from . import Job, choose
+from . import Job, by_level, choose
 from .numerics import END, START, as_cell, folded, map_leaves, with_labels
 
 Model = Callable[..., Any]
@@ -124,6 +124,21 @@ def tree_lstm(w: Any, sizes: Any) -> Model:
         return o * c.tanh(), c
 
     return lambda tree: (head(state(tree)[0]),)
+
+
+def child_sum_forest(w: Any, sizes: Any) -> Model:
+    weights = _tensors(w)
+    return lambda trees: (by_level.forest(trees, **weights),)
+
+
+def ragged_lstm(w: Any, sizes: Any) -> Model:
+    layer = _layer(torch.nn.LSTM, w["cell"])
+
+    def run(sequences: Any) -> Any:
+        rows = [torch.from_numpy(xs) for xs in sequences]
+        return (layer(torch.nn.utils.rnn.pack_sequence(rows, enforce_sorted=False))[1][0][0],)
+
+    return run
 
 
 def char_rnn(w: Any, sizes: Any) -> Model:
@@ -245,7 +260,7 @@ MODELS: dict[str, Callable[[Any, Any], Model]] = {
         model.__name__: model
         for model in (
             recursive_lstm, bilstm, layernorm_lstm, crnn, tree_lstm, char_rnn, seq2seq, attention,
-            mlp, resnet,
+            mlp, resnet, child_sum_forest, ragged_lstm,
         )
     },
 }  # fmt: skip
@@ -257,7 +272,7 @@ def load(job: Job, threads: int, cache: str | None) -> tuple[Model, list[Any]]:
 
     def call(*args: Any) -> tuple[np.ndarray, ...]:
         with torch.inference_mode():
-            results = model(*[a if type(a) is tuple else torch.from_numpy(a) for a in args])
+            results = model(*[torch.from_numpy(a) if type(a) is np.ndarray else a for a in args])
             return tuple([result.numpy() for result in results])
 
-    return with_labels(job, call), job["examples"]
+    return with_labels(job, call, pads=False), job["examples"]

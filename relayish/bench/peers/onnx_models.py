@@ -12,16 +12,19 @@ from typing import Any
 import numpy as np
 
 from . import Job, choose
-from .numerics import END, EPSILON, START, as_cell, folded
-from .onnx_graph import FLOAT, INT, Graph
+from .numerics import END, EPSILON, START, as_cell, folded, padded
+from .onnx_graph import FLOAT, INT, INT32, Graph
 
 Results = list[tuple[str, int]]
 # Where ONNX's gates (i, o, f, c and z, r, h) are among PyTorch's (i, f, g, o and r, z, n).
 _GATES = {"LSTM": [0, 3, 1, 2], "GRU": [1, 0, 2]}
 
 
-def _recurrent(g: Graph, kind: str, xs: str, cells: list[Any], *state: str, last: int = 0) -> Any:
-    """The whole sequence [T, directions, B, H], or else `last` parts of the last state."""
+def _recurrent(g: Graph, kind: str, xs: str, cells: list[Any], *more: str, last: int = 0) -> Any:
+    """The whole sequence [T, directions, B, H], or else `last` parts of the last state.
+
+    `more` are the lengths, and then the first state.
+    """
 
     def gathered(name: str) -> np.ndarray:
         gates = np.array([np.split(cell[name], len(_GATES[kind])) for cell in cells])
@@ -29,7 +32,7 @@ def _recurrent(g: Graph, kind: str, xs: str, cells: list[Any], *state: str, last
 
     bias = np.concatenate([gathered("bias_ih"), gathered("bias_hh")], 1)
     outputs = getattr(g, kind)(
-        xs, gathered("weight_ih"), gathered("weight_hh"), bias, *(("", *state) if state else ()),
+        xs, gathered("weight_ih"), gathered("weight_hh"), bias, *more,
         outputs=[not last] + [True] * last,
         hidden_size=cells[0]["weight_hh"].shape[1],
         direction="bidirectional" if len(cells) == 2 else "forward",
@@ -64,13 +67,18 @@ def _sample(g: Graph, x: str, head: Any, noise: str, step: str) -> Any:
 
 
 def recursive_lstm(g: Graph, w: Any, sizes: Any, xs: str, h: str, c: str) -> Results:
-    ys = _recurrent(g, "LSTM", xs, [as_cell(w)], g.Unsqueeze(h, [0]), g.Unsqueeze(c, [0]))
+    ys = _recurrent(g, "LSTM", xs, [as_cell(w)], "", g.Unsqueeze(h, [0]), g.Unsqueeze(c, [0]))
     return [(g.Squeeze(ys, [1]), FLOAT)]
 
 
 def lstm(g: Graph, w: Any, sizes: Any, xs: str, kind: str = "LSTM") -> Results:
     (h,) = _recurrent(g, kind, xs, [w["cell"]], last=1)
     return [(_dense(g, g.Squeeze(h, [0]), w["head"]), FLOAT)]
+
+
+def ragged_lstm(g: Graph, w: Any, sizes: Any, xs: str, lengths: str) -> Results:
+    (h,) = _recurrent(g, "LSTM", xs, [w["cell"]], g.Cast(lengths, to=INT32), last=1)
+    return [(g.Squeeze(h, [0]), FLOAT)]
 
 
 def gru(g: Graph, w: Any, sizes: Any, xs: str) -> Results:
@@ -108,7 +116,7 @@ def crnn(g: Graph, w: Any, sizes: Any, x: str) -> Results:
 def char_rnn(g: Graph, w: Any, sizes: Any, token: str, noise: str) -> Results:
     def body(g: Graph, step: str, token: str, h: str, c: str) -> Any:
         x = g.Unsqueeze(g.Gather(w["embedding"]["weight"], token), [0])
-        h, c = _recurrent(g, "LSTM", x, [w["cell"]], h, c, last=2)
+        h, c = _recurrent(g, "LSTM", x, [w["cell"]], "", h, c, last=2)
         token = _sample(g, g.Squeeze(h, [0]), w["head"], noise, step)
         return [token, h, c], [(token, INT)]
 
@@ -125,7 +133,7 @@ def seq2seq(g: Graph, w: Any, sizes: Any, source: str, length: str) -> Results:
 
     def body(g: Graph, step: str, token: str, h: str, scores: str, history: str) -> Any:
         x = g.Unsqueeze(g.Gather(decoder["embedding"]["weight"], token), [0])
-        (h,) = _recurrent(g, "GRU", x, [decoder["cell"]], g.Unsqueeze(h, [0]), last=1)
+        (h,) = _recurrent(g, "GRU", x, [decoder["cell"]], "", g.Unsqueeze(h, [0]), last=1)
         h = g.Squeeze(h, [0])
         context = g.MatMul(g.Softmax(g.MatMul(h, keys)), memory)
         mixed = g.Tanh(_dense(g, g.Concat(h, context, axis=1), decoder["mix"]))
@@ -215,7 +223,7 @@ MODELS: dict[str, Callable[..., Results]] = {
     model.__name__: model
     for model in (
         recursive_lstm, lstm, gru, bilstm, layernorm_lstm, crnn, char_rnn, seq2seq, attention, mlp,
-        resnet, softmax,
+        resnet, softmax, ragged_lstm,
     )
 }  # fmt: skip
 
@@ -223,6 +231,7 @@ MODELS: dict[str, Callable[..., Results]] = {
 def export(job: Job) -> Job:
     """The job with a serialised model in place of its weights, as a user would have it on disk."""
     model, g = choose(MODELS, job), Graph()
-    inputs = [g.input(FLOAT if x.dtype.kind == "f" else INT, x.shape) for x in job["examples"][0]]
+    example = padded(*job["examples"][0]) if model is ragged_lstm else job["examples"][0]
+    inputs = [g.input(FLOAT if x.dtype.kind == "f" else INT, x.shape) for x in example]
     results = model(g, job["weights"], job["options"], *inputs)
     return {**job, "weights": None, "onnx": g.serialise(results)}

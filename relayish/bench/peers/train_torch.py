@@ -12,10 +12,8 @@ from . import Job, choose, on_torch
 from .numerics import map_leaves
 
 Model = Callable[..., Any]
-MODELS = {
-    name: on_torch.MODELS[name]
-    for name in ("lstm", "gru", "bilstm", "layernorm_lstm", "tree_lstm", "mlp")
-}
+_NAMES = ("lstm", "gru", "bilstm", "layernorm_lstm", "tree_lstm", "mlp", "child_sum_forest")
+MODELS = {name: on_torch.MODELS[name] for name in (*_NAMES, "recursive_lstm")}
 version = on_torch.version
 
 
@@ -34,7 +32,7 @@ def load(
     model = choose(models, job)(map_leaves(parameter, job["weights"]), job["options"])
 
     def call(*args: Any) -> tuple[np.ndarray, ...]:
-        (output,) = model(*[a if type(a) is tuple else torch.from_numpy(a) for a in args])
+        (output,) = model(*[torch.from_numpy(a) if type(a) is np.ndarray else a for a in args])
         loss = output.square().sum()
         gradient = torch.autograd.grad(loss, leaves, materialize_grads=True)
         return loss.detach().numpy(), *[part.numpy() for part in gradient]

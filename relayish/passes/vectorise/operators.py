@@ -126,12 +126,13 @@ def _ragged_product(let: ir.Let, scope: Scope) -> bool:
     """The rows of all the items, however many each has, make one matrix."""
     (left, matrix), (target,), out = let.expr.args, let.targets, scope.out
     given, weights, result = (ir.tensor_of(x) for x in (left, matrix, target))
-    if weights.rank != 2 or ir.quantized_of(matrix) or not given.shape[-1].value:
+    if weights.rank != 2 or ir.quantized_of(matrix) or not (inner := weights.shape[0]).value:
         return False
 
     def flattened(step: Code, x: ir.Atom) -> list[ir.Atom]:
-        rows = step.computed(lambda x: ops.reshape(x, (-1, given.shape[-1].value)), x)
-        rows = step.typed(rows, ty.tensor((UNKNOWN, given.shape[-1]), given.dtype))
+        x = step.typed(x, ty.tensor((*given.shape[:-1], inner), given.dtype))
+        rows = step.computed(lambda x: ops.reshape(x, (-1, inner.value)), x)
+        rows = step.typed(rows, ty.tensor((UNKNOWN, inner), given.dtype))
         return [rows, step.sizes(rows)[0], step.pack(step.sizes(x)[:-1])]
 
     def own_rows(step: Code, stop: ir.Atom, count: ir.Atom, leading: ir.Atom) -> list[ir.Atom]:
@@ -140,12 +141,20 @@ def _ragged_product(let: ir.Let, scope: Scope) -> bool:
         shape = step.pack([*step.unpack(leading), step.sizes(product)[1]])
         return [step.prim("reshape", [rows, shape], result)]
 
+    if all(size.value is not None for size in given.shape[:-1]):
+        fixed = ty.tensor((*given.shape[:-1], inner), given.dtype)
+        (rows,) = layouts.one_by_one(
+            out, scope.count, [scope.value(left)], lambda c, x: [c.typed(x, fixed)]
+        )
+        stacked = layouts.converted(out, rows, STACKED, scope.count).atom
+        made = out.prim("matmul", [stacked, scope.value(matrix).atom], traits.with_rows(result))
+        scope.define(target, Batch(made, STACKED, result))
+        return True
     rows, counts, leading = layouts.one_by_one(out, scope.count, [scope.value(left)], flattened)
     assert rows.atom.type == list_of(rows.type)
     whole = out.prim("concatenate", [rows.atom], rows.type, axis=0)
     type_ = ty.tensor((UNKNOWN, result.shape[-1]), result.dtype)
     product = out.prim("matmul", [whole, scope.value(matrix).atom], type_)
     stops = counts._replace(atom=out.prim("cumsum", [counts.atom], INTS, axis=0))
-    (made,) = layouts.one_by_one(out, scope.count, [stops, counts, leading], own_rows)
-    scope.define(target, made)
+    scope.define(target, *layouts.one_by_one(out, scope.count, [stops, counts, leading], own_rows))
     return True
