@@ -8,7 +8,7 @@ from relayish import ops
 from relayish.dsl.functions import function
 from relayish.nn.definitions import layer
 from relayish.nn.feedforward import dense
-from relayish.ops.nested import field_or, join_shapes, with_fields
+from relayish.ops.nested import any_size, field_or, join_shapes, with_fields
 
 
 @layer
@@ -81,11 +81,7 @@ def empty_cache(x):
 
 @function
 def _appended(rows, row):
-    # Inference does not follow a size through `abs`. So it takes the length for one that only the
-    # running program knows, and a loop can carry the cache.
-    length = ops.abs(rows.shape[-2] + 1)
-    longer = ops.concatenate([rows, row[..., None, :]], axis=-2)
-    return ops.reshape(longer, join_shapes(row.shape[:-1], (length, row.shape[-1])))
+    return any_size(ops.concatenate([rows, row[..., None, :]], axis=-2), -2)
 
 
 @layer

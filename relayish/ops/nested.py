@@ -13,11 +13,22 @@ import numpy as np
 from relayish.diagnostics import suggest
 from relayish.ir import types as ty
 from relayish.ir.data import Record
-from relayish.ir.dims import Dim
+from relayish.ir.dims import UNKNOWN, Dim
 from relayish.ir.graph import prim
 from relayish.ops.elementwise import where
 from relayish.ops.indexing import check_positions, take
-from relayish.ops.record import Context, Family, Static, define, integer, is_names, public, shaped
+from relayish.ops.record import (
+    Context,
+    Family,
+    Static,
+    axis_of,
+    define,
+    integer,
+    is_int,
+    is_names,
+    public,
+    shaped,
+)
 
 
 def _field_names(c: Context) -> tuple[str, ...]:
@@ -113,6 +124,23 @@ define(
 @public
 def join_shapes(first: Any, second: Any) -> Any:
     return prim("join_shapes", first, second)
+
+
+def _any_size_rule(c: Context) -> ty.Type:
+    shape, axis = (x := c.tensor(0)).shape, axis_of(c, c.tensor(0), c.attrs["axis"])
+    return ty.tensor((*shape[:axis], UNKNOWN, *shape[axis + 1 :]), x.dtype)
+
+
+define(
+    "any_size", Family.STRUCTURE, _any_size_rule, lambda x, axis: x,
+    attrs={"axis": is_int}, expand=lambda x, axis, types: x,
+)  # fmt: skip
+
+
+@public
+def any_size(x: Any, axis: int) -> Any:
+    """`x`, with one size left to the running program, so that a loop can carry it as it grows."""
+    return prim("any_size", x, axis=axis)
 
 
 def _form(type_: ty.Type) -> Any:

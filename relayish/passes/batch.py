@@ -11,9 +11,10 @@ step too, so it need only keep its order within that step.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,12 +25,12 @@ from relayish import ops
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
-from relayish.ir.lists import CONS, NIL, list_of
+from relayish.ir.lists import list_of
 from relayish.ir.prune import prune
 from relayish.ops.record import Family
-from relayish.ops.structure import chunk_length
 from relayish.passes import loops, speculation, traits
 from relayish.passes.batching_rules import Batcher
+from relayish.passes.code import Code
 from relayish.passes.emit import Emitter, integer, sizes_of
 from relayish.passes.notes import Notes
 from relayish.passes.unswitch import unswitch
@@ -38,7 +39,6 @@ from relayish.passes.variance import Cursor, Variance
 _CHUNK_BYTES = 256 * 1024  # of results: small beside the cache that also holds the matrices
 _FEWEST_ROWS, _MOST_ROWS = 48, 192
 _MOST_ELEMENTS = 1 << 23  # of any one value of a chunk, unless that is one item's
-_NO_ITEM = "the loop has run past the end of its input"
 
 
 def batch(program: ir.Program, notes: Notes, whole: bool = False) -> ir.Program:
@@ -111,6 +111,8 @@ class _LoopBatcher(Batcher):
         self.made: dict[ir.Atom, ir.Let] = {}
         """The per-element values that have a batched form, other than the items themselves."""
         self.rows = _MOST_ROWS
+        self.turned: dict[ir.Atom, int] = {}
+        """For an item that is a few columns: how many of its rows make one row of a product."""
         self.plenty: set[ir.Let] = set()
         """The products that are left alone, because a chunk would hold only one item."""
         self.late: set[ir.Atom] = set()
@@ -211,14 +213,16 @@ class _LoopBatcher(Batcher):
         items = list(
             dict.fromkeys(arg for let in needed for arg in let.expr.args if self.is_item(arg))
         )
-        shapes = ([size.value or 1 for size in ir.tensor_of(item).shape] for item in items)
-        if any(chunk_length(_MOST_ROWS, tuple(shape)) == 1 for shape in shapes):
+        made = max(_rows(let.targets[0]) for _, let in products)
+        self.turned = {item: _rows(item) // made for item in items if _is_columns(item, made)}
+        if any(_rows(item) // self.turned.get(item, 1) > _MOST_ROWS // 2 for item in items):
             self.plenty.update(let for _, let in products)
             return None
         reads = [x for x in spine if x.targets and x.targets[0] in items]
         reads += (x for x in passed if x not in reads and self.is_read(x))
-        length = self.read_ahead(refill, sorted(reads, key=spine.index), items)
-        length = self.cut(refill, items, length, needed)
+        self.read_ahead(refill, sorted(reads, key=spine.index), items)
+        most = [*self.steps_left(refill, first), *self.room(refill, items, needed)]
+        length = self.cut(refill, items, most)
         self.compute(refill, needed)
 
         types = [ty.INT, ty.INT, *(traits.with_rows(ir.tensor_of(r)) for r in results)]
@@ -335,8 +339,10 @@ class _LoopBatcher(Batcher):
                     before.prim("unstack", [self.chunks[result]], type_, axis=0, reverse=False)
                 )
                 params.append(ir.Var("ahead", type_, span))
-                after.append(ir.Var("", type_, span))
-                changed[let].append(_next_item(params[-1], result, after[-1]))
+                head, tail = (reading := Code(span)).popped(params[-1])
+                reading.copy(result, head)
+                after.append(tail)
+                changed[let] += reading.lets
         for _, let in products:
             self.notes.add(let.span, "hoisted out of the loop and batched, all steps at once")
 
@@ -383,14 +389,17 @@ class _LoopBatcher(Batcher):
             stack += inner
         return [let for _, let in self.variance.spine if let in wanted]
 
-    def read_ahead(self, out: Emitter, reads: Sequence[ir.Let], items: list[ir.Atom]) -> ir.Atom:
-        """Stack the next items, and give the fewest that there are of any.
+    def ahead(self, item: ir.Atom) -> int:
+        return self.rows * self.turned.get(item, 1)
+
+    def read_ahead(self, out: Emitter, reads: Sequence[ir.Let], items: list[ir.Atom]) -> None:
+        """Stack the next items.
 
         `reads` are the step's own. They fail here as they would there, in order.
         """
         cursor, first = self.cursor, out.span
         for item in items if cursor.step is None else ():
-            attrs: dict[str, Any] = {"path": cursor.paths[item], "rows": self.rows}
+            attrs: dict[str, Any] = {"path": cursor.paths[item], "rows": self.ahead(item)}
             type_ = traits.with_rows(ir.tensor_of(item))
             self.chunks[item] = out.prim("lookahead", [cursor.param], type_, **attrs)
         for read in filter(self.is_read, reads):
@@ -399,38 +408,68 @@ class _LoopBatcher(Batcher):
                 out.lets += walk.Renamer().let(read)
                 continue
             source, axis = cursor.rows[item]
-            attrs = {"axis": axis, "step": cursor.step, "rows": self.rows}
+            attrs = {"axis": axis, "step": cursor.step, "rows": self.ahead(item)}
             type_ = traits.with_rows(ir.tensor_of(item))
             self.chunks[item] = out.prim("rows_ahead", [source, cursor.param], type_, **attrs)
         out.span = first
-        length, *others = (sizes_of(out, self.chunks[item])[0] for item in items)
+
+    def cut(self, out: Emitter, items: list[ir.Atom], most: Sequence[ir.Atom]) -> ir.Atom:
+        """Cut the stacks to the least of their lengths and of `most`, and give that."""
+        length, *others = (*(sizes_of(out, self.chunks[item])[0] for item in items), *most)
         for other in others:
             length = out.prim("minimum", [length, other], ty.INT)
-        return length
-
-    def cut(
-        self, out: Emitter, items: list[ir.Atom], length: ir.Atom, needed: Sequence[ir.Let]
-    ) -> ir.Atom:
-        """Cut the stacks to one length, at which no value of the chunk is huge, and give that."""
-        each = max(speculation.extent(x.targets[0])[1] for x in needed if speculation.allocates(x))
-        shapes = {item: ir.tensor_of(item).shape for item in items}
-        # Reading ahead counts an item's rows, but not its last axis, which may become rows too.
-        wide = any(shape and shape[-1].value is None for shape in shapes.values())
-        if bounded := wide or each * self.rows > _MOST_ELEMENTS:
-            for item, shape in shapes.items():
-                most: ir.Atom = integer(_MOST_ELEMENTS // each)
-                for size, known in zip(sizes_of(out, self.chunks[item])[1:], shape, strict=True):
-                    if known.value is None:
-                        size = out.prim("maximum", [size, integer(1)], ty.INT)
-                        most = out.prim("floor_divide", [most, size], ty.INT)
-                most = out.prim("maximum", [most, integer(1)], ty.INT)
-                length = out.prim("minimum", [length, most], ty.INT)
-        for item in items if bounded or len(items) > 1 else ():
+        for item in items if others else ():
             chunk = self.chunks[item]
             self.chunks[item] = out.prim(
                 "getitem", [chunk, length], ir.type_of(chunk), index=((False, True, 1),)
             )
         return length
+
+    def steps_left(self, out: Emitter, first: ir.Let) -> Iterator[ir.Atom]:
+        for cursor, stop in self.variance.limits(first):
+            if stop.type == ty.INT:
+                gap = out.prim("subtract", [cursor.param, stop], ty.INT)
+                past = out.prim("floor_divide", [gap, integer(cursor.step or 1)], ty.INT)
+                yield out.prim(
+                    "maximum", [out.prim("negative", [past], ty.INT), integer(1)], ty.INT
+                )
+
+    def room(
+        self, out: Emitter, items: list[ir.Atom], needed: Sequence[ir.Let]
+    ) -> Iterator[ir.Atom]:
+        """Lengths at which no value of the chunk is huge."""
+        each = max(speculation.extent(x.targets[0])[1] for x in needed if speculation.allocates(x))
+        looked_up = [size for let in needed for size in self.looked_up(out, let)]
+        shapes = {item: ir.tensor_of(item).shape for item in items}
+        # Reading ahead counts an item's rows, but not its last axis, which may become rows too.
+        wide = any(shape and shape[-1].value is None for shape in shapes.values())
+        if not wide and not looked_up and each * self.rows <= _MOST_ELEMENTS:
+            return
+        for item, shape in shapes.items():
+            most: ir.Atom = integer(_MOST_ELEMENTS // each)
+            own = zip(sizes_of(out, self.chunks[item])[1:], shape, strict=True)
+            for size in (*(size for size, known in own if known.value is None), *looked_up):
+                size = out.prim("maximum", [size, integer(1)], ty.INT)
+                most = out.prim("floor_divide", [most, size], ty.INT)
+            yield out.prim("maximum", [most, integer(1)], ty.INT)
+
+    def looked_up(self, out: Emitter, let: ir.Let) -> list[ir.Atom]:
+        """The open sizes of what an item takes from a table."""
+        indexed, table = set(speculation.suspects(let).values()) - {None}, let.expr.args[0]
+        if not indexed or table in self.variance.inside:
+            return []
+        shape = ir.tensor_of(table).shape
+        opened = [i for i, size in enumerate(shape) if size.value is None and i not in indexed]
+        return [sizes_of(out, table)[axis] for axis in opened]
+
+
+def _rows(x: ir.Atom) -> int:
+    return math.prod(size.value or 1 for size in ir.tensor_of(x).shape[:-1])
+
+
+def _is_columns(item: ir.Atom, rows: int) -> bool:
+    shape = [size.value for size in ir.tensor_of(item).shape]
+    return len(shape) == 2 and shape[1] == rows and _rows(item) > rows
 
 
 def _within_reach(x: Any, start: Any, stop: Any, axis: int, step: int) -> Any:
@@ -442,15 +481,6 @@ def _within_reach(x: Any, start: Any, stop: Any, axis: int, step: int) -> Any:
 def _rows_between(x: Any, start: Any, stop: Any, axis: int, step: int) -> Any:
     rows = ops.take(x, ops.arange(start, stop, step), axis)
     return ops.transpose(rows, [axis, *(i for i in range(x.atom.type.rank) if i != axis)])
-
-
-def _next_item(items: ir.Var, head: ir.Var, tail: ir.Var) -> ir.Let:
-    fields, span = (replace(head), replace(tail)), items.span
-    arms = (
-        ir.Arm(ir.Destructure(CONS, fields), Emitter(span).block(ir.Jump.YIELD, *fields)),
-        ir.Arm(ir.Destructure(NIL, ()), ir.Block((), ir.Exit(ir.Jump.RAISE, (), span, _NO_ITEM))),
-    )
-    return ir.Let((head, tail), ir.Match((items,), arms), span)
 
 
 def _passing(body: ir.Block, more: Sequence[ir.Atom]) -> ir.Block:

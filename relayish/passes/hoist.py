@@ -197,7 +197,7 @@ def _large_runs(block: ir.Block, varying: set[ir.Var]) -> list[list[ir.Let]]:
     is_open = False
     for let in block.lets if any(walk.exits(block, ir.Jump.CONTINUE, ir.Jump.YIELD)) else ():
         plain = isinstance(let.expr, ir.Prim | ir.Pack | ir.Unpack | ir.Copy)
-        if plain and varying.isdisjoint(let.expr.args) and (is_open or traits.is_safe(let)):
+        if plain and varying.isdisjoint(let.expr.args) and (is_open or traits.is_pure(let)):
             if not is_open and (is_open := speculation.is_large(let)):
                 runs.append([])
             if is_open:

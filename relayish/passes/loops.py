@@ -77,6 +77,12 @@ def carrying(
     for let in block.lets:
         if let is at:
             state = step(out, *state)
+        elif isinstance(loop := let.expr, ir.Loop) and at in walk.all_lets(loop.body):
+            params, after = (tuple(_like(x, at) for x in state) for _ in range(2))
+            body = carrying(loop.body, params, at, step, (ir.Jump.CONTINUE, ir.Jump.BREAK))
+            loop = ir.Loop((*loop.args, *state), (*loop.params, *params), body)
+            targets, state = (*let.targets, *after * bool(walk.arrivals(let))), after
+            out.lets.append(ir.Let(targets, loop, let.span))
         elif isinstance(let.expr, ir.If | ir.Match):
             holds = at in walk.all_lets(traits.alone(let)) and bool(walk.arrivals(let))
             inner = [*(j for j in jumps if j is not ir.Jump.YIELD), *[ir.Jump.YIELD] * holds]
@@ -84,13 +90,33 @@ def carrying(
                 let, partial(carrying, state=state, at=at, step=step, jumps=inner)
             )
             if holds:
-                after = tuple(ir.Var(getattr(x, "name", ""), x.type, at.span) for x in state)
+                after = tuple(_like(x, at) for x in state)
                 let, state = replace(let, targets=(*let.targets, *after)), after
             out.lets.append(let)
         else:
             out.lets.append(let)
     more = state if block.exit.jump in jumps else ()
     return ir.Block(tuple(out.lets), replace(block.exit, args=(*block.exit.args, *more)))
+
+
+def _like(atom: ir.Atom, at: ir.Let) -> ir.Var:
+    return ir.Var(getattr(atom, "name", ""), atom.type, at.span)
+
+
+def sources(body: ir.Block) -> dict[ir.Atom, list[ir.Atom]]:
+    """For each variable that only receives values, from jumps or as a copy: those values."""
+    found: dict[ir.Atom, list[ir.Atom]] = {}
+    for let in walk.all_lets(body):
+        given = [(let.targets, exit_.args) for exit_ in walk.arrivals(let)]
+        if isinstance(loop := let.expr, ir.Loop):
+            again = (exit_.args for exit_ in walk.exits(loop.body, ir.Jump.CONTINUE))
+            given += ((loop.params, args) for args in (loop.args, *again))
+        elif isinstance(let.expr, ir.Copy):
+            given.append((let.targets, let.expr.args))
+        for variables, values in given:
+            for var, value in zip(variables, values, strict=True):
+                found.setdefault(var, []).append(value)
+    return found
 
 
 def returns_as(block: ir.Block, jump: ir.Jump, *before: ir.Atom) -> ir.Block:

@@ -8,9 +8,12 @@ from functools import partial
 from relayish.ir import nodes as ir
 from relayish.ir import walk
 from relayish.passes import traits
+from relayish.passes.append import append
 from relayish.passes.batch import batch
+from relayish.passes.copy_rows import copy_rows
 from relayish.passes.defer import defer
 from relayish.passes.expand import expand
+from relayish.passes.flatten_state import flatten_state
 from relayish.passes.fuse import fuse
 from relayish.passes.hoist import hoist, hoist_from_recursion, hoist_lazily
 from relayish.passes.inline import inline
@@ -18,11 +21,13 @@ from relayish.passes.loops import make_loops
 from relayish.passes.manager import Group, Pass, Passes, steps
 from relayish.passes.merge_matmuls import merge_matmuls
 from relayish.passes.notes import Notes
+from relayish.passes.orient import orient
 from relayish.passes.overlap import overlap
 from relayish.passes.patterns import flatten_patterns
 from relayish.passes.peel import peel
 from relayish.passes.quantization.legalise import legalise
 from relayish.passes.reassociate import reassociate
+from relayish.passes.seek import seek
 from relayish.passes.simplify import simplify
 from relayish.passes.sink_transposes import sink_transposes
 from relayish.passes.specialise import specialise
@@ -34,6 +39,12 @@ STAGES = ("source", "core", "loops", "optimised")
 SIMPLIFY = Pass("simplify", lambda program, notes: simplify(program))
 INLINE = Pass("inline", lambda program, notes: inline(program))
 HOIST = Pass("hoist", hoist)
+RESPELLING: Passes = [
+    Pass("peel", peel),  # loops over layers, and of one step
+    Pass("flatten_state", flatten_state),  # tuples and fixed lists as a loop's state
+    Pass("orient", orient),  # products with their matrix on the left
+]
+"""These bring the ways of writing one model to the one that the other passes look for."""
 
 
 def required(for_backend: bool = False, keep: Collection[str] = ()) -> Passes:
@@ -71,8 +82,7 @@ def _has_batched_calls(program: ir.Program) -> bool:
 def compiling(threads: int = 1) -> Passes:
     """From core to the loop form. Each comment says what its pass removes or moves."""
     of_products: Passes = [
-        Pass("peel", peel),  # loops of one step
-        SIMPLIFY,
+        *RESPELLING,
         *batching_items(),
         HOIST,  # invariant work
         Pass("reassociate", reassociate),  # additions after products
@@ -95,6 +105,9 @@ def compiling(threads: int = 1) -> Passes:
         Pass("loops"),
         Pass("write_rows", write_rows),  # tensors rebuilt around one row
         Group(of_products, lambda p: _has_loops_or_products(p) and not traits.prints(p)),
+        Pass("append", append),  # copies of what grows
+        Pass("seek", seek),  # walks from a list's start
+        Pass("copy_rows", lambda program, notes: walk.map_functions(program, copy_rows)),  # views
         Pass("legalise", legalise),  # quantized weights and rounding that no kernel takes
         Pass("fuse", fuse),  # elementwise temporaries
         Pass("optimised", _note_recursion),

@@ -19,7 +19,7 @@ from relayish.ir.prune import prune
 from relayish.ir.quantized import rearranged
 from relayish.ops.folding import fold
 from relayish.passes import traits
-from relayish.passes.emit import Emitter
+from relayish.passes.emit import Emitter, integer
 from relayish.passes.notes import Notes
 from relayish.passes.variance import Variance
 
@@ -104,17 +104,16 @@ class _Rewriter:
             return None
         parts = packed.expr.args
         widths = [ir.tensor_of(part).shape[-1].value or 0 for part in parts]
-        if not isinstance(matrix, ir.Weight) or matrix.type.rank != 2 or 0 in widths:
+        is_weight, (depth, *columns) = isinstance(matrix, ir.Weight), ir.tensor_of(matrix).shape
+        is_steady = is_weight or (self.variance and matrix not in self.variance.inside)
+        if not is_steady or len(columns) != 1 or 0 in widths or depth != sum(widths):
             return None
-        apart = any(self._table(part) or self._unrounded(part) is not part for part in parts)
+        apart = is_weight and any(self._table(x) or self._unrounded(x) is not x for x in parts)
         if len({self.late(part) for part in parts}) == 1 and not apart:
             return None
         result, total = ir.tensor_of(let.targets[0]), None
-        blocks = rearranged(lambda x: np.split(x, np.cumsum(widths)[:-1]), matrix.stored)
-        for part, rows in zip(parts, blocks, strict=True):
-            product = out.prim(
-                "matmul", [part, ir.constant(rows, matrix.name, matrix.span)], result
-            )
+        for part, rows in zip(parts, _blocks_of_rows(out, matrix, widths), strict=True):
+            product = out.prim("matmul", [part, rows], result)
             total = product if total is None else out.prim("add", [total, product], result)
         self.absorbed.add(joined)
         self.notes.add(let.span, "split into one product for each part of the concatenation")
@@ -216,6 +215,20 @@ class _Rewriter:
         else:
             out.lets += lookup.lets
         return out.prim("add", [start[0], picked], result) if start else picked
+
+
+def _blocks_of_rows(out: Emitter, matrix: ir.Atom, counts: list[int]) -> list[ir.Atom]:
+    stops, type_ = np.cumsum(counts).tolist(), ir.tensor_of(matrix)
+    if isinstance(matrix, ir.Weight):
+        blocks = rearranged(lambda x: np.split(x, stops[:-1]), matrix.stored)
+        return [ir.constant(rows, matrix.name, matrix.span) for rows in blocks]
+    return [
+        out.prim(
+            "getitem", [matrix, integer(stop - count), integer(stop)],
+            ty.tensor((count, type_.shape[1]), type_.dtype), index=((True, True, 1),),
+        )
+        for count, stop in zip(counts, stops, strict=True)
+    ]  # fmt: skip
 
 
 def _can_start(start: ty.TensorType, product: ty.TensorType) -> bool:

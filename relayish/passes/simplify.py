@@ -8,7 +8,7 @@ into that side, so a guard and a nested `if` look alike to later passes.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +26,7 @@ from relayish.passes import traits
 from relayish.passes.emit import Emitter, integer
 
 _DEEPEST_SINK = 12
+_MOST_ITEMS = 24  # of a list that counts as known
 
 
 def simplify(program: ir.Program) -> ir.Program:
@@ -142,6 +143,11 @@ class _Simplifier(walk.Renamer):
             body = walk.map_exits(body, [ir.Jump.CONTINUE], narrowed)
         params = tuple(self.bind(loop.params[i]) for i in moving)
         expr = ir.Loop(tuple(first[i] for i in moving), params, self.block(body))
+        leaving = walk.exits(expr.body, ir.Jump.BREAK, ir.Jump.CONTINUE)
+        if not again and [*leaving] == [expr.body.exit]:
+            out += expr.body.lets
+            self.alias(let.targets, expr.body.exit.args, let, out)
+            return True
         ends = any(walk.exits(expr.body, ir.Jump.BREAK))
         out.append(ir.Let(tuple(map(self.bind, let.targets)) if ends else (), expr, let.span))
         return ends
@@ -196,9 +202,14 @@ class _Simplifier(walk.Renamer):
         if expr.op in ("reshape", "broadcast_to") and self.constant(expr.args[1]) is not None:
             if ir.type_of(first) == result and not any(d.value is None for d in ty.dims_in(result)):
                 return first
-        if expr.op in ("unstack", "stack") and (only := self.only_item(first)) is not None:
-            if expr.op == "unstack":
-                return first
+        items = (
+            known_items(first, self.made.get) if expr.op in ("unstack", "stack", "len") else None
+        )
+        if items and expr.op == "unstack":
+            return self.reversed(items, result, let, out) if expr.attrs["reverse"] else first
+        if items and expr.op == "len":
+            return integer(len(items))
+        if items and len(items) == 1 and isinstance((only := items[0]).type, ty.TensorType):
             item, new = ir.tensor_of(only), Emitter(let.span)
             row = new.prim(
                 "getitem", [only], ty.tensor((ONE, *item.shape), item.dtype), index=(None,)
@@ -223,13 +234,15 @@ class _Simplifier(walk.Renamer):
             return None
         return self.emit(value, getattr(first, "name", "") or "constant", let, out)
 
-    def only_item(self, items: ir.Atom) -> ir.Atom | None:
-        """The item of a list that is known to be one tensor."""
-        cell = self.made.get(items)
-        if not isinstance(cell, ir.Construct) or cell.constructor is not CONS:
-            return None
-        alone = getattr(self.made.get(cell.args[1]), "constructor", None) is NIL
-        return cell.args[0] if alone and isinstance(cell.args[0].type, ty.TensorType) else None
+    def reversed(
+        self, items: list[ir.Atom], type_: ty.Type, at: ir.Let, out: list[ir.Let]
+    ) -> ir.Var:
+        whole = (new := Emitter(at.span)).let(ir.Construct((), NIL), type_)
+        for item in items:
+            whole = new.let(ir.Construct((item, whole), CONS), type_)
+        self.made.update((let.targets[0], let.expr) for let in new.lets)
+        out += new.lets
+        return whole
 
     def constant(self, atom: ir.Atom) -> Any:
         if not isinstance(atom, ir.Var):
@@ -247,6 +260,16 @@ class _Simplifier(walk.Renamer):
         self.made[var] = ir.Pack(fields)
         out.append(ir.Let((var,), self.made[var], at.span))
         return var
+
+
+def known_items(items: ir.Atom, made: Callable[[ir.Atom], ir.Expr | None]) -> list[ir.Atom] | None:
+    found: list[ir.Atom] = []
+    while isinstance(cell := made(items), ir.Construct):
+        if cell.constructor is not CONS or len(found) == _MOST_ITEMS:
+            return found if cell.constructor is NIL else None
+        found.append(cell.args[0])
+        items = cell.args[1]
+    return None
 
 
 def _gains_a_one(value: ir.Atom, target: ir.Var) -> bool:

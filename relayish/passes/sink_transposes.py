@@ -1,6 +1,7 @@
 """Moves a transpose out from between two elementwise operators, so that they can be fused.
 
-It goes behind the second one, where it often meets its own inverse and cancels.
+It goes behind the second one, where it often meets its own inverse and cancels. Work on a
+transposed matrix alone is done on the matrix, whose rows are dense.
 """
 
 from __future__ import annotations
@@ -63,12 +64,23 @@ def _block(block: ir.Block) -> ir.Block:
             order = permutation("transpose", ir.tensor_of(expr.args[0]).rank, expr.attrs)
             bind(let.targets[0], transposed(expr.args[0], order))
             continue
+        if traits.is_op(expr, "sum") and (found := _other_axis(let, turned, computed)):
+            total = out.let(
+                found,
+                ty.tensor(
+                    ir.tensor_of(let.targets[0]).shape[::-1], ir.tensor_of(let.targets[0]).dtype
+                ),
+            )
+            bind(let.targets[0], transposed(total, range(ir.tensor_of(total).rank)[::-1]))
+            continue
         if traits.family(let) is not Family.ELEMENTWISE:
             out.lets.append(walk.map_blocks(let, _block))
             continue
         result = ir.tensor_of(let.targets[0])
-        found = (turned[arg] for arg in expr.args if arg in turned)
-        orders = [o for source, o in found if source in computed and len(o) == result.rank]
+        known = [turned[arg] for arg in expr.args if arg in turned]
+        is_all = len(known) == sum(ir.tensor_of(arg).rank > 0 for arg in expr.args)
+        is_all &= {order for _, order in known} == {(1, 0)}
+        orders = [o for x, o in known if (is_all or x in computed) and len(o) == result.rank]
         if not orders:
             out.lets.append(let)
             computed.add(let.targets[0])
@@ -79,3 +91,15 @@ def _block(block: ir.Block) -> ir.Block:
         computed.add(inner := out.let(replace(expr, args=args), type_, let.targets[0].name))
         bind(let.targets[0], transposed(inner, orders[0]))
     return ir.Block(tuple(out.lets), block.exit)
+
+
+def _other_axis(
+    let: ir.Let, turned: dict[ir.Atom, Turned], computed: set[ir.Atom]
+) -> ir.Prim | None:
+    """A reduction along one axis of a transposed result, as one of that result."""
+    assert isinstance(expr := let.expr, ir.Prim)
+    source, order = turned.get(expr.args[0], (expr.args[0], ()))
+    axes = np.ravel(expr.attrs["axis"]).tolist()
+    if order != (1, 0) or source not in computed or len(axes) != 1 or axes == [None]:
+        return None
+    return ir.Prim((source,), expr.op, {**expr.attrs, "axis": 1 - axes[0] % 2})

@@ -6,6 +6,8 @@ through: the head of a list that it walks, or the row of a tensor at a counter.
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from relayish.ir import nodes as ir
@@ -14,6 +16,13 @@ from relayish.ir import walk
 from relayish.ir.lists import CONS
 from relayish.ops.indexing import keyed
 from relayish.passes import traits
+
+_ONWARD = (ir.Jump.CONTINUE, ir.Jump.YIELD)
+# By whether a counter rises, and whether the loop goes on while the test holds.
+_TESTS = {
+    (True, True): "less", (True, False): "greater_equal",
+    (False, True): "greater", (False, False): "less_equal",
+}  # fmt: skip
 
 
 @dataclass(eq=False)
@@ -128,6 +137,19 @@ class Variance:
             for exit_ in walk.exits(arm.body, *jumps)
         }
         return cursor.step is None and at_its_end.issuperset(walk.exits(self.loop.body, *jumps))
+
+    def limits(self, before: ir.Let) -> Iterator[tuple[Cursor, ir.Atom]]:
+        """The counters that are tested on the way to a binding, each with where it stops."""
+        tests: dict[ir.Atom, ir.Prim] = {}
+        for _, let in itertools.takewhile(lambda place: place[1] is not before, self.spine):
+            if isinstance(expr := let.expr, ir.Prim):
+                tests[let.targets[0]] = expr
+            elif isinstance(expr, ir.If) and (test := tests.get(expr.args[0])):
+                goes_on = [any(walk.exits(b, *_ONWARD)) for b in (expr.then, expr.otherwise)]
+                cursor = self.counters.get(test.args[0])  # type: ignore[call-overload]
+                if cursor and sum(goes_on) == 1 and test.args[-1] not in self.inside:
+                    if test.op == _TESTS[cursor.step > 0, goes_on[0]]:
+                        yield cursor, test.args[1]
 
     def bound(self, cursor: Cursor) -> ir.Atom | None:
         """Where a counter stops, if testing it comes first and is the only way out of the loop."""

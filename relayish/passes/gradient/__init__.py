@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from relayish.ir import walk
 from relayish.ops.differential import GRADIENT
 from relayish.passes import manager, traits
 from relayish.passes.code import LIBRARY, Code, Library
+from relayish.passes.copy_rows import copy_rows
 from relayish.passes.gradient import prepare
 from relayish.passes.gradient.activity import Activity, Leaves
 from relayish.passes.gradient.closures import defunctionalise, holds_function
@@ -85,7 +87,7 @@ def _replaced(
         notes = None
     if notes is not None:
         primal = manager.run(primal, prepare.BATCHED, notes)
-    primal = walk.map_functions(primal, prepare.copy_rows)
+    primal = walk.map_functions(primal, partial(copy_rows, all_kept=True))
     gradient = _gradient(primal, let, rules, notes or Notes())
     if notes is not None:
         gradient = hoist_from_recursion(gradient, notes)
