@@ -43,7 +43,7 @@ class Case:
     examples: Sequence[tuple[Any, ...]]
     build: Callable[[], Any]
     peer_job: Job | None = None
-    variants: Mapping[str, Workload] = field(default_factory=dict)
+    variants: Mapping[str, Case] = field(default_factory=dict)
     """The same computation, written in other ways."""
     tolerance: float = 1e-5
     wide: Case | None = None

@@ -83,7 +83,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )  # fmt: skip
     parser.add_argument(
         "--suite", choices=_SUITES,
-        help="an LSTM at many sizes, and softmax; an LSTM written in six ways, and an invented "
+        help="an LSTM at many sizes, and softmax; an LSTM written in many ways, and an invented "
         "cell; many examples at once; "
         "several threads against one; published model files; int8 and float16; start-up and "
         "memory; ten times the work",

@@ -136,8 +136,14 @@ class Run:
                 with _recording(entry):
                     worker = self.loaded(engine, job, entry, cleanup)
                     outputs = worker.ask("outputs")
+                    wanted = expected
+                    if (
+                        one := case.variants.get(entry.engine.partition(": ")[2])
+                    ) and not one.params:
+                        # A gradient is laid out as that spelling's own weights are.
+                        wanted = reference.interpret(one.module, {}, one.examples)[0]
                     entry.error, problem = reference.compare(
-                        outputs, expected, tolerance, bool(case.wide)
+                        outputs, wanted, tolerance, bool(case.wide)
                     )
                     if problem:
                         raise Refused("wrong", problem)
@@ -169,9 +175,8 @@ class Run:
             job = own.make_job(case.each, case.params, case.examples)
             yield own.EACH, job | {"each": True}, Entry(own.EACH.name)
         for name, variant in case.variants.items():
-            assert variant._build is not None
             engine = replace(own.ENGINE, name=f"{own.ENGINE.name}: {name}")
-            job = own.make_job(variant._build, variant.params, case.examples)
+            job = own.make_job(variant.build, variant.params, variant.examples)
             yield engine, job, Entry(engine.name, variant=True)
         peers = self.settings.peers
         if case.peer_job and "train" in case.peer_job:

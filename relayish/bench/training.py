@@ -57,6 +57,11 @@ def of_case(case: Case) -> Case:
     )
 
 
+def of_spellings(case: Case) -> Case:
+    variants = {name: of_case(variant) for name, variant in case.variants.items()}
+    return replace(of_case(case), name=f"{case.name}, gradient", variants=variants, peer_job=None)
+
+
 def add_notes(report: Report) -> None:
     """The table compares with the fastest peer. These notes compare with each, and in memory."""
     for result in report.results:

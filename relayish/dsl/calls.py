@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -45,12 +46,12 @@ class Calls(Comparisons):
         parts: list[Any] = []
         for arg in node.args:
             if not isinstance(arg, ast.Starred):
-                parts.append([self.as_function(self.read(arg), span)])
+                parts.append([self._argument(arg, callee, span)])
             elif (items := self.items(value := self.read(arg.value), span)) is None and not needed:
                 raise refusals.syntax(arg, self.span(arg))
             else:
                 parts.append(value if items is None else items)
-        kwargs, records = self._keywords(node)
+        kwargs, records = self._keywords(node, callee)
         needed = [name for name in needed if name not in kwargs]
         args = self._spread(parts, len(needed), span)
         if records:
@@ -69,13 +70,20 @@ class Calls(Comparisons):
                 )
         return args, kwargs
 
-    def _keywords(self, node: ast.Call) -> tuple[dict[str, Any], list[Node]]:
+    def _argument(self, node: ast.expr, callee: Any, span: Span) -> Any:
+        """A dict of constants stays one for a function that takes options, as `ry.vmap` does."""
+        if hasattr(callee, "at_read_time") and any(type(x) is ast.Dict for x in ast.walk(node)):
+            with contextlib.suppress(ValueError, TypeError):
+                return ast.literal_eval(node)
+        return self.as_function(self.read(node), span)
+
+    def _keywords(self, node: ast.Call, callee: Any) -> tuple[dict[str, Any], list[Node]]:
         kwargs: dict[str, Any] = {}
         records = []
         for keyword in node.keywords:
             written = keyword.value
             if keyword.arg is not None:
-                kwargs[keyword.arg] = self.as_function(self.read(written), self.span(node))
+                kwargs[keyword.arg] = self._argument(written, callee, self.span(node))
             elif isinstance(written, ast.Dict) and all(
                 isinstance(k, ast.Constant) for k in written.keys
             ):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from relayish.ir import nodes as ir
 from relayish.ir import walk
+from relayish.ops.mapping import ITEM
 
 LastUses = dict[ir.Block, list[list[ir.Var]]]
 """For each binding of a block, the block's own variables that nothing after it reads."""
@@ -14,6 +15,8 @@ def last_uses(program: ir.Program) -> LastUses:
 
     def outer_reads(block: ir.Block) -> set[ir.Atom]:
         own = {target for let in block.lets for target in let.targets}
+        # A failure's report shows the number of its item.
+        own -= {let.targets[0] for let in block.lets if getattr(let.expr, "op", "") == ITEM}
         live, dead = set(block.exit.args), []
         for let in reversed(block.lets):
             used = set(let.expr.args).union(

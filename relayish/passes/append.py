@@ -10,16 +10,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from relayish.diagnostics import NOWHERE
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.dims import UNKNOWN
 from relayish.ir.lists import CONS, NIL
+from relayish.ir.prune import prune
 from relayish.passes import loops, traits
 from relayish.passes.code import Code
 from relayish.passes.emit import integer
 from relayish.passes.notes import Notes
-from relayish.passes.simplify import simplify_function
 
 _LEAST_ROOM = 8
 Parts = Sequence[ir.Atom]
@@ -40,7 +41,9 @@ def append(program: ir.Program, notes: Notes) -> ir.Program:
             return function
         for x in (x for x in found if x in axes):
             notes.add(made[x].span, "appends, and does not copy what is there")
-        return simplify_function(_Appender(found, axes).function(function))
+        # Simplifying would share the views of a buffer, and so keep one alive across a write.
+        function = _Appender(found, axes).function(function)
+        return replace(function, body=prune(function.body, traits.is_pure))
 
     return walk.map_functions(program, change)
 
@@ -105,26 +108,29 @@ def _first(out: Code, x: ir.Atom, count: ir.Atom, axis: int) -> ir.Var:
 class _Appender(walk.Renamer):
     def __init__(self, found: dict[ir.Atom, _Growth], axes: dict[ir.Atom, int | None]) -> None:
         super().__init__()
-        self.found, self.axes = found, axes
+        self.found, self.axes, self.out = found, axes, Code(NOWHERE)
         self.parts: dict[ir.Atom, Parts] = {}
+        self.values: dict[tuple[Code, ir.Atom], ir.Atom] = {}
         self.joins: dict[ir.Jump, Sequence[ir.Var]] = {}
 
     def atom(self, atom: ir.Atom) -> ir.Atom:
         if atom in self.mapping or atom not in self.parts:
             return super().atom(atom)
-        if (axis := self.axes[atom]) is None:
-            return self.out.reverse(*self.parts[atom])
-        return self.out.typed(_first(self.out, *self.parts[atom], axis), ir.type_of(atom))  # type: ignore[call-arg]
+        if (key := (self.out, atom)) not in self.values:
+            out, (whole, *length), axis = self.out, self.parts[atom], self.axes[atom]
+            made = out.reverse(whole) if axis is None else _first(out, whole, length[0], axis)
+            self.values[key] = out.typed(made, ir.type_of(atom))
+        return self.values[key]
 
     def block(self, block: ir.Block) -> ir.Block:
-        outer, self.out = getattr(self, "out", None), Code(block.exit.span)
+        outer, self.out = self.out, Code(block.exit.span)
         for let in block.lets:
             self.out.span = let.span
             self._let(let)
         exit_, variables = block.exit, self.joins.get(block.exit.jump)
         args = self.atoms(exit_.args) if variables is None else self._given(variables, exit_.args)
         made = ir.Block(tuple(self.out.lets), replace(exit_, args=args))
-        self.out: Code = outer or self.out
+        self.out = outer
         return made
 
     def _let(self, let: ir.Let) -> None:
@@ -139,7 +145,7 @@ class _Appender(walk.Renamer):
             # What an inner loop reads is made once, ahead of it.
             read = (x for x in walk.free_vars(expr.body) if x in self.parts)
             early = {x: self.atom(x) for x in read if x not in self.mapping}
-            self.mapping |= early
+            self.mapping.update(early.items())
             self.joins = {**joins, ir.Jump.BREAK: let.targets, ir.Jump.CONTINUE: expr.params}
             first, params = self._given(expr.params, expr.args), self._bound(expr.params)
             expr = ir.Loop(first, params, self.block(expr.body))

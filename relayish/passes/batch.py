@@ -415,7 +415,7 @@ class _LoopBatcher(Batcher):
 
     def cut(self, out: Emitter, items: list[ir.Atom], most: Sequence[ir.Atom]) -> ir.Atom:
         """Cut the stacks to the least of their lengths and of `most`, and give that."""
-        length, *others = (*(sizes_of(out, self.chunks[item])[0] for item in items), *most)
+        length, *others = [*(sizes_of(out, self.chunks[item])[0] for item in items), *most]
         for other in others:
             length = out.prim("minimum", [length, other], ty.INT)
         for item in items if others else ():

@@ -5,7 +5,7 @@ A view would keep that whole version of the tensor, and stop the update from hap
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,14 +20,23 @@ from relayish.passes.emit import Emitter
 _UPDATES = ("scatter", "put_along_axis")
 
 
-def copy_rows(function: ir.Function, all_kept: bool = False) -> ir.Function:
+def copy_rows(program: ir.Program, all_kept: bool = False) -> ir.Program:
     """`all_kept` is for code that will be differentiated, where any value may be a residual."""
+    fused = {name for name, function in program.functions.items() if "fused" in function.attrs}
+    return walk.map_functions(program, lambda f: _with_copies(f, fused, all_kept))
+
+
+def _with_copies(function: ir.Function, fused: set[str], all_kept: bool) -> ir.Function:
     updates = [x for x in walk.all_lets(function.body) if traits.is_op(x.expr, *_UPDATES)]
     if not updates:
         return function
     tables = _versions(function.body, updates)
-    rows = [x for x in walk.all_lets(function.body) if _is_row(x) and x.expr.args[0] in tables]
-    copied = set(rows) if all_kept else _kept(function.body, rows, set(updates))
+    if all_kept:
+        copied = {
+            x for x in walk.all_lets(function.body) if _is_row(x) and x.expr.args[0] in tables
+        }
+    else:
+        copied = _kept(function.body, tables, set(updates), fused)
 
     def block(body: ir.Block) -> ir.Block:
         out = Emitter(body.exit.span)
@@ -61,23 +70,35 @@ def _is_row(let: ir.Let) -> bool:
     return isinstance(type_ := let.targets[0].type, ty.TensorType) and type_.rank > 0
 
 
-def _kept(body: ir.Block, rows: list[ir.Let], updates: set[ir.Let]) -> set[ir.Let]:
-    """Those that are stored, passed on by an exit, or read at or after a later update."""
-    views: dict[ir.Atom, set[ir.Let]] = defaultdict(set)
-    made, stale, found, wanted = set[ir.Let](), set[ir.Let](), set[ir.Let](), set(rows)
+def _kept(
+    body: ir.Block, tables: set[ir.Atom], updates: set[ir.Let], fused: set[str]
+) -> set[ir.Let]:
+    """The rows that are stored, go on to a loop's next step, or are read after an update."""
+    views: dict[ir.Atom, set[ir.Let]] = {}
+    sources, found, count = loops.sources(body), set[ir.Let](), 0
+    made_after: dict[ir.Let, int] = {}  # so many updates
+
+    def rows_in(atoms: Sequence[ir.Atom]) -> set[ir.Let]:
+        for x in (x for x in atoms if x not in views):
+            views[x] = rows_in(sources.get(x, ()))
+        return {row for x in atoms for row in views[x]}
+
     for let in walk.all_lets(body):
-        read = {row for arg in let.expr.args for row in views.get(arg, ())}
-        is_loop = isinstance(let.expr, ir.Loop)
-        if not updates.isdisjoint(walk.all_lets(traits.alone(let)) if is_loop else [let]):
-            stale |= made
-        if is_loop or isinstance(let.expr, ir.Construct | ir.Call | ir.Apply | ir.Closure):
-            found |= read
-        elif not isinstance(let.expr, ir.Prim) or traits.family(let) is Family.VIEW:
-            views.update(dict.fromkeys(let.targets, read))
-        elif not traits.is_op(let.expr, "shape"):
-            found |= read & stale
-        if let in wanted:
-            made.add(let)
+        read, expr = rows_in(let.expr.args), let.expr
+        inner = walk.all_lets(expr.body) if isinstance(expr, ir.Loop) else [let]
+        count += not updates.isdisjoint(inner)
+        if isinstance(expr, ir.Loop):
+            views.update(dict.fromkeys(expr.params, read))
+        elif _is_row(let) and (read or expr.args[0] in tables):
+            made_after[let] = min((made_after[row] for row in read), default=count)
             views[let.targets[0]] = {let}
-    exits = (block.exit for block in walk.all_blocks(body) if block.exit.jump is not ir.Jump.RETURN)
-    return found | {row for exit_ in exits for arg in exit_.args for row in views.get(arg, ())}
+        elif isinstance(expr, ir.Construct | ir.Call | ir.Apply | ir.Closure):
+            is_kernel = isinstance(expr, ir.Call) and expr.function in fused
+            found |= {row for row in read if not is_kernel or made_after[row] < count}
+        elif isinstance(expr, ir.Pack | ir.Unpack) or traits.family(let) is Family.VIEW:
+            views.update(dict.fromkeys(let.targets, read))
+            found |= {row for row in read if made_after[row] < count}
+        elif not traits.is_op(expr, "shape"):
+            found |= {row for row in read if made_after[row] < count}
+    again = (b.exit for b in walk.all_blocks(body) if b.exit.jump is ir.Jump.CONTINUE)
+    return found | rows_in([x for exit_ in again for x in exit_.args])

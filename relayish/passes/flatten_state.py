@@ -34,7 +34,7 @@ def _tuples(function: ir.Function) -> ir.Function:
                 whole = lambda out, parts, t=param.type: out.assembled(t, iter(parts))  # noqa: E731
                 *before, let = _in_parts(let, param, Code.leaves, whole)
                 lets += before
-            lets.append(let)
+            lets += _results_in_parts(let) if isinstance(let.expr, ir.Loop) else [let]
         return ir.Block(tuple(lets), body.exit)
 
     lets = walk.all_lets(function.body)
@@ -42,6 +42,20 @@ def _tuples(function: ir.Function) -> ir.Function:
         return function
     # The first round shows what is passed on as it came, and the second takes it out.
     return simplify_function(simplify_function(replace(function, body=block(function.body))))
+
+
+def _results_in_parts(let: ir.Let) -> list[ir.Let]:
+    def ended(block: ir.Block) -> ir.Block:
+        out, pairs = Code(block.exit.span), zip(block.exit.args, let.targets, strict=True)
+        args = out.leaves(*(out.typed(x, ir.type_of(target)) for x, target in pairs))
+        return ir.Block((*block.lets, *out.lets), replace(block.exit, args=tuple(args)))
+
+    after, parts = Code(let.span), list[ir.Var]()
+    for target in let.targets:
+        parts += (own := [replace(target, type=t) for t in traits.leaf_types(ir.type_of(target))])
+        after.copy(target, after.assembled(ir.type_of(target), iter(own)))
+    loop = walk.map_blocks(let, lambda body: walk.map_exits(body, [ir.Jump.BREAK], ended))
+    return [replace(loop, targets=tuple(parts)), *after.lets]
 
 
 def _states(let: ir.Let, test: Callable[[ty.Type], object]) -> list[ir.Var]:
@@ -52,7 +66,7 @@ def _in_parts(
     let: ir.Let, param: ir.Var, apart: Parts, whole: Callable[[Code, Sequence[ir.Var]], ir.Atom]
 ) -> list[ir.Let]:
     assert isinstance(loop := let.expr, ir.Loop)
-    place, before, start = loop.params.index(param), Code(let.span), Code(let.span)
+    place, before = loop.params.index(param), Code(let.span)
 
     def spread(out: Code, args: Sequence[ir.Atom]) -> tuple[ir.Atom, ...]:
         parts = apart(out, out.typed(args[place], ir.type_of(param)))
@@ -62,12 +76,18 @@ def _in_parts(
         args = spread(out := Code(block.exit.span), block.exit.args)
         return ir.Block((*block.lets, *out.lets), replace(block.exit, args=args))
 
+    def rebuilt(block: ir.Block) -> ir.Block:
+        """The whole is made only where it is read, since it keeps its parts from changing."""
+        if param not in (*block.exit.args, *(x for one in block.lets for x in one.expr.args)):
+            return replace(block, lets=tuple(walk.map_blocks(one, rebuilt) for one in block.lets))
+        block = walk.Renamer({param: whole(out := Code(let.span), parts)}).block(block)
+        return replace(block, lets=(*out.lets, *block.lets))
+
     first = spread(before, loop.args)
     parts = [replace(param, type=x.type) for x in first[place:][: len(first) - len(loop.args) + 1]]
-    start.copy(param, whole(start, parts))
-    body = walk.map_exits(loop.body, [ir.Jump.CONTINUE], onward)
+    body = rebuilt(walk.map_exits(loop.body, [ir.Jump.CONTINUE], onward))
     params = (*loop.params[:place], *parts, *loop.params[place + 1 :])
-    loop = ir.Loop(first, params, replace(body, lets=(*start.lets, *body.lets)))
+    loop = ir.Loop(first, params, body)
     return [*before.lets, replace(let, expr=loop)]
 
 

@@ -16,7 +16,7 @@ from relayish.passes.emit import Emitter
 from relayish.passes.notes import Notes
 from relayish.passes.simplify import simplify_function
 
-_MANY_COLUMNS = 16  # these fill a tile as they are
+_MANY_COLUMNS = 48  # these nearly fill a tile as they are
 
 
 def orient(program: ir.Program, notes: Notes) -> ir.Program:

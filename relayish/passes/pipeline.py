@@ -107,9 +107,9 @@ def compiling(threads: int = 1) -> Passes:
         Group(of_products, lambda p: _has_loops_or_products(p) and not traits.prints(p)),
         Pass("append", append),  # copies of what grows
         Pass("seek", seek),  # walks from a list's start
-        Pass("copy_rows", lambda program, notes: walk.map_functions(program, copy_rows)),  # views
         Pass("legalise", legalise),  # quantized weights and rounding that no kernel takes
         Pass("fuse", fuse),  # elementwise temporaries
+        Pass("copy_rows", lambda program, notes: copy_rows(program)),  # views across an update
         Pass("optimised", _note_recursion),
     ]
 

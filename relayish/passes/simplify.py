@@ -100,7 +100,9 @@ class _Simplifier(walk.Renamer):
     ) -> None:
         for target, value in zip(targets, values, strict=True):
             if traits.narrows(ir.type_of(value), ir.type_of(target)) or _gains_a_one(value, target):
-                out.append(ir.Let((self.bind(target),), ir.Copy((value,)), at.span))
+                out.append(ir.Let((new := self.bind(target),), ir.Copy((value,)), at.span))
+                if isinstance(self.made.get(value), ir.Construct) and traits.is_pure(out[-1]):
+                    self.made[new] = self.made[value]
             else:
                 self.mapping[target] = value
 

@@ -45,7 +45,7 @@ class Variance:
         self.spine: list[tuple[ir.Block, ir.Let]] = []
         """The bindings that run on every pass that is followed by another."""
         self.cursor_of: dict[ir.Atom, Cursor] = {}
-        self.counters: dict[ir.Var, Cursor] = {}
+        self.counters: dict[ir.Atom, Cursor] = {}
         self.steady: dict[ir.Atom, ir.Let] = {}
         """The same at every step, but still in the loop because making them can fail."""
         if self.again:
@@ -75,12 +75,13 @@ class Variance:
 
     def _label(self) -> None:
         made = traits.definitions(self.loop.body)
-        self.counters = counters = {
+        counters = {
             param: Cursor(param, steps.pop())
             for param in self.loop.params
             if len(steps := {_step(made.get(n), param) for n in self._next(param)}) == 1
             and 0 not in steps
         }
+        self.counters.update(counters.items())
         for _, let in self.spine:
             expr = let.expr
             if isinstance(expr, ir.Match) and isinstance(subject := expr.args[0], ir.Var):
@@ -146,9 +147,9 @@ class Variance:
                 tests[let.targets[0]] = expr
             elif isinstance(expr, ir.If) and (test := tests.get(expr.args[0])):
                 goes_on = [any(walk.exits(b, *_ONWARD)) for b in (expr.then, expr.otherwise)]
-                cursor = self.counters.get(test.args[0])  # type: ignore[call-overload]
+                cursor = self.counters.get(test.args[0])
                 if cursor and sum(goes_on) == 1 and test.args[-1] not in self.inside:
-                    if test.op == _TESTS[cursor.step > 0, goes_on[0]]:
+                    if test.op == _TESTS[(cursor.step or 0) > 0, goes_on[0]]:
                         yield cursor, test.args[1]
 
     def bound(self, cursor: Cursor) -> ir.Atom | None:

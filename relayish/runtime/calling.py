@@ -181,6 +181,7 @@ class _Table:
     def items(self, type_: ty.DataType, seen: ty.Type, example: Any) -> parts.Items:
         """Whether a value is an array, a tuple or empty may have decided its type."""
         (item,), class_, rows = type_.args, type(example), None
+        classes: list[type | None]
         if is_rows := class_ is np.ndarray:
             first, classes = _ANY, [np.ndarray, None, None]
         elif example is _ANY:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import relayish as ry
-from relayish import Cons, Nil, Tensor, ops
+from relayish import Cons, Nil, Tensor, ops, prelude
 from relayish.runtime import abi
 from tests.compare import assert_same
 
@@ -204,7 +204,7 @@ def test_dicts_and_lists(normal):
         quick(run, *args)
         assert run._quick(other) is None
         assert_same(run(*other), expected(*other))
-    for wrong in ([normal(2, 4)], [normal(3)], [None], [xs[0].astype(np.int32)]):
+    for wrong in ([normal(2, 4)], [normal(3)], [None], [xs[0] > 0]):
         quick(run, *args)
         with pytest.raises(ry.Error):
             run(layers, xs + wrong, ids)
@@ -213,7 +213,7 @@ def test_dicts_and_lists(normal):
 @ry.function
 def nested_total(tree):
     match tree:
-        case ry.Rose(x, children):
+        case prelude.Rose(x, children):
             return sum([2 * nested_total(child) for child in children], x.sum())
 
 
@@ -223,8 +223,8 @@ def test_a_forest_with_lists_of_children(normal):
         return ops.stack([nested_total(tree) for tree in trees])
 
     (a, b), c = normal(2, 3), normal(5)
-    children = [ry.Rose(b, Nil()), ry.Rose(c, Cons(ry.Rose(a, []), Nil()))]
-    run, trees = ry.compile(forest), [ry.Rose(a, children), ry.Rose(c, [])]
+    children = [prelude.Rose(b, Nil()), prelude.Rose(c, Cons(prelude.Rose(a, []), Nil()))]
+    run, trees = ry.compile(forest), [prelude.Rose(a, children), prelude.Rose(c, [])]
     expected = np.float32([5 * a.sum() + 2 * b.sum() + 2 * c.sum(), c.sum()])
     assert_same(quick(run, trees), expected)
     children.append(trees[0])

@@ -38,7 +38,7 @@ class Everyday(random.Random):
 
     def test(self, ints):
         return self.choice([
-            f"{self.vector(ints, 1)}.sum() > 0.321", f"{self.choice(ints)} % 2 == 0",
+            f"({self.vector(ints, 1)}).sum() > 0.321", f"{self.choice(ints)} % 2 == 0",
             "any(y[0] > 0.456 for y in ys)", "len(ys) > 2", "last is None",
         ])  # fmt: skip
 

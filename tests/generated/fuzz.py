@@ -13,13 +13,23 @@ from concurrent.futures import ProcessPoolExecutor
 
 from hypothesis import HealthCheck, Phase, given, reject, seed, settings, strategies
 
-from tests.generated import recurrent
+from tests.generated import growth, recurrent
 from tests.generated.agreement import LeftOut, Trial
 from tests.generated.everyday import Everyday
+from tests.generated.forests import Forests
 from tests.generated.numbers import Numbers
 from tests.generated.programs import Program, programs
 
-KINDS = (*[recurrent.Recurrent] * 9, Program, Program, Numbers, Everyday, Everyday)
+KINDS = (
+    *[recurrent.Recurrent] * 9,
+    Program,
+    Program,
+    Numbers,
+    Everyday,
+    Everyday,
+    Forests,
+    growth.Linear,
+)
 
 
 def mixed(kinds=KINDS):
@@ -59,6 +69,9 @@ def run(count, native=0, start=0, shrink=True, report=None, strategy=programs):
             if failed_natively or totals["native"] * count < (totals["programs"] + 1) * native:
                 before, failed_natively = failed_natively, True
                 trial.native()
+                if growth.MARK in source:
+                    growth.check(source)
+                    totals["run at ten times the steps"] += 1
                 failed_natively = before
                 totals["native"] += 1
         except LeftOut as cause:

@@ -4,9 +4,11 @@ import inspect
 
 import pytest
 
-from relayish.passes import loops, patterns, simplify
-from tests.generated import fuzz, recurrent
+from relayish.passes import append, loops, patterns, seek, simplify
+from tests.generated import fuzz, growth, recurrent
+from tests.generated.agreement import Trial
 from tests.generated.everyday import Everyday
+from tests.generated.forests import Forests
 from tests.generated.numbers import Numbers
 
 
@@ -32,6 +34,31 @@ def test_python_s_numbers_agree_with_plain_python():
 def test_everyday_python_agrees_with_itself():
     totals = fuzz.run(12, native=1, shrink=False, strategy=lambda: fuzz.mixed([Everyday]))
     assert totals["run as plain Python"] == 12
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 5, 7, 9])
+def test_batched_items_agree_with_plain_python(seed):
+    trial = Trial(Forests(seed).text())
+    trial.as_plain_python()
+    trial.passes()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_work_grows_with_the_steps_and_no_faster(seed):
+    trial = Trial(source := growth.Linear(seed).text())
+    trial.as_plain_python()
+    trial.passes()
+    growth.check(source)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "state"), [(append, "_cycles", 0), (seek, "_first_read", -1)]
+)
+def test_growth_that_the_compiler_adds_is_caught(module, name, state, monkeypatch, tmp_path):
+    monkeypatch.setenv("RELAYISH_CACHE", str(tmp_path))
+    monkeypatch.setattr(module, name, lambda *args: None)
+    with pytest.raises(AssertionError, match="grow from"):
+        growth.check(growth.Linear(0).text([growth.STATES[state]]))
 
 
 def test_native_code_agrees_with_the_interpreter():

@@ -18,6 +18,7 @@ from relayish.backend.kernels.kernel import routine
 from relayish.backend.kernels.vectors import Value, call
 from relayish.ir import dtypes as dt
 from relayish.runtime.abi import (  # noqa: F401
+    ALLOCATED,
     APART,
     APART_BYTES,
     BEGUN,
@@ -114,6 +115,7 @@ def allocate(k: Code, ws: Value, size: Value, bits: Value) -> None:
                     k.give(-1)
             block.set(k.load(ws, BUMP))
             k.store(ws, BUMP, block.get() + rounded)
+    k.store(ws, ALLOCATED, k.load(ws, ALLOCATED) + size)
     shadow.fresh(k, block.get(), size)
     k.store(block.get(), 0, 1)
     k.store(block.get(), 1, bits | size_class)
@@ -131,6 +133,7 @@ def allocate_result(k: Code, ws: Value, size: Value, bits: Value) -> None:
     k.store(chunk, 0, k.load(ws, APART))
     k.store(ws, APART, chunk)
     k.store(ws, APART_BYTES, taken)
+    k.store(ws, ALLOCATED, k.load(ws, ALLOCATED) + size)
     k.store(block := (chunk + HEADER + 8) & -HEADER, 0, IMMORTAL)
     k.give(block)
 
@@ -267,5 +270,6 @@ def begin(k: Code, ws: Value) -> None:
             k.call(discard, ws)
     k.store(ws, DEPTH, 0)
     k.store(ws, WORK, 0)
+    k.store(ws, ALLOCATED, 0)
     with k.loop(CLASSES, step=8) as size_class:
         k.store(ws, FREE_LISTS + size_class, k.number(0, lanes=8))

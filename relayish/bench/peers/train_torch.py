@@ -13,7 +13,7 @@ from .numerics import map_leaves
 
 Model = Callable[..., Any]
 _NAMES = ("lstm", "gru", "bilstm", "layernorm_lstm", "tree_lstm", "mlp", "child_sum_forest")
-MODELS = {name: on_torch.MODELS[name] for name in (*_NAMES, "recursive_lstm")}
+MODELS = {name: on_torch.MODELS[name] for name in _NAMES}
 version = on_torch.version
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -87,7 +86,7 @@ def _replaced(
         notes = None
     if notes is not None:
         primal = manager.run(primal, prepare.BATCHED, notes)
-    primal = walk.map_functions(primal, partial(copy_rows, all_kept=True))
+    primal = copy_rows(primal, all_kept=True)
     gradient = _gradient(primal, let, rules, notes or Notes())
     if notes is not None:
         gradient = hoist_from_recursion(gradient, notes)

@@ -24,7 +24,7 @@ from relayish.passes.vectorise.fission import Dependence, Fission
 from relayish.passes.vectorise.lockstep import Lockstep
 from relayish.passes.vectorise.scope import Scope, block_of, reads
 
-_DEEPEST = 60
+_DEEPEST, _MOST_LETS = 60, 2500  # of the new code, which takes time to compile
 _FOR_ONE_TREE = 4  # times the smallest matrices, since it has fewer nodes at a depth than a forest
 
 
@@ -90,12 +90,20 @@ class _Pass:
         if (fission := self._of_map(mapped) if mapped else self._of_loop(let)) is None:
             return False
         lockstep, new = Lockstep(self.program, self.worth, set(self.functions)), Code(let.span)
-        rest = chunks.in_chunks(new, fission, lockstep, made, self.whole)
-        if not self._kept(lockstep, new.lets, "the items of its loop", mapped is not None):
+        is_worth, work, rest = chunks.in_chunks(new, fission, lockstep, made, self.whole)
+        if not self._kept(lockstep, work, "the items of its loop", mapped is not None):
             return False
-        batched = block_of(new.lets)
-        out.lets += self.block(batched, True, {**made, **traits.definitions(batched)}).lets
-        out.lets += self.block(block_of(rest), only_maps or mapped is not None, made).lets
+        out.lets += new.lets
+        work = [
+            *self.block(block_of(work), True, made | traits.definitions(block_of(work))).lets,
+            *self.block(block_of(rest), only_maps or mapped is not None, made).lets,
+        ]
+        if is_worth is not None and not self.whole:
+            alone = self.block(traits.alone(mapped or let), True, made).lets
+            ending = ir.Exit(ir.Jump.YIELD, let.targets, let.span)
+            sides = (walk.Renamer().block(ir.Block(tuple(x), ending)) for x in (work, alone))
+            work = [replace(let, expr=ir.If((is_worth,), *sides))]
+        out.lets += work
         return True
 
     def _of_map(self, let: ir.Let) -> Fission | None:
@@ -132,10 +140,15 @@ class _Pass:
     def _kept(self, lockstep: Lockstep, lets: Sequence[ir.Let], over: str, asked: bool) -> bool:
         bodies = [block_of(lets), *(f.body for f in lockstep.functions.values())]
         gain = sum(worth.matrix_size(x) for x, is_shared in lockstep.products.items() if is_shared)
-        is_kept = (asked or gain >= worth.SMALLEST) and max(map(walk.depth, bodies)) <= _DEEPEST
+        size = sum(traits.size(f.body) for f in self.program.functions.values())
+        fits = sum(map(traits.size, bodies)) <= _MOST_LETS + 2 * size
+        fits &= max(map(walk.depth, bodies)) <= _DEEPEST
+        is_kept = fits and (asked or gain >= worth.SMALLEST)
         for product, is_shared in lockstep.products.items():
             if is_kept and (is_shared or asked):
                 self.notes.add(product.span, f"batched over {over}")
+            elif not fits:
+                self.notes.add(product.span, f"not batched over {over}: too much code would result")
             elif not is_shared:
                 why = "its matrix differs from one to the next"
                 self.notes.add(product.span, f"not batched over {over}: {why}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -24,10 +25,17 @@ _ENOUGH_ROWS = 64  # for a product to be quick, even once most of the items have
 _MOST_ELEMENTS = 1 << 23  # of any one value, unless that is one item's
 
 
+class Chunked(NamedTuple):
+    is_worth: ir.Atom | None
+    """False for sequences that would go one at a time: alone, one needs no memory for its steps."""
+    work: list[ir.Let]
+    rest: list[ir.Let]
+
+
 def in_chunks(
     out: Code, fission: Fission, lockstep: Lockstep, made: dict[ir.Atom, ir.Let], whole: bool
-) -> list[ir.Let]:
-    """Emit the work, and give the bindings that then do the rest of the loop."""
+) -> Chunked:
+    """Emit what lists the inputs and sizes the chunks."""
     variance, span = Variance(fission.loop), out.span
     total, lists = _inputs(out, fission, variance)
     start, size = (ir.Var(name, ty.INT, span) for name in ("start", "size"))
@@ -61,6 +69,11 @@ def in_chunks(
     following = [*tails, *(step.cons(x.atom, p) for x, p in zip(results, piles, strict=True))]
     most = _most_items(out, fission, lockstep, lists)
 
+    is_worth = None
+    if isinstance(most, ir.Var) and not lockstep.functions:
+        is_worth = out.computed(lambda total, most: (total > 1) & (most > 1), total, most)
+
+    out = Code(span)
     # The chunks are of about one size, so that the last is not left with a few items.
     number = out.computed(lambda n, most: (n + most - 1) // most, total, most)
     turn, head = ir.Var("", ty.INT, span), Code(span)
@@ -73,7 +86,7 @@ def in_chunks(
     first = [*lists, *(out.nil(ir.type_of(pile)) for pile in piles)]
     done = out.counted(number, first, [*rests, *piles], head, following, turn)[len(rests) :]
     columns = [_all_items(out, x, pile) for x, pile in zip(results, done, strict=True)]
-    return _rest(fission, columns, made)
+    return Chunked(is_worth, out.lets, _rest(fission, columns, made))
 
 
 def _inputs(out: Code, fission: Fission, variance: Variance) -> tuple[ir.Atom, list[ir.Atom]]:

@@ -11,6 +11,7 @@ Layouts are found by writing the code again until they stop changing.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -370,13 +371,14 @@ class Lockstep:
         span = scope.out.span
         outer: Joins = {jump: join for jump, join in joins.items() if jump is ir.Jump.RETURN}
         reached, needed = _needs(loop.body, {**outer, ir.Jump.BREAK: own})
-        passed = [x for x in needed if x not in (*loop.params, own.position)]
+        outside = [x for x in needed if x not in (*loop.params, own.position)]
+        differs = tuple(scope.layout(x) is not SHARED for x in outside)
+        passed = list(itertools.compress(outside, differs))
         exits = list(walk.exits(loop.body, ir.Jump.CONTINUE))
-        again = _Join(loop, loop.params, own.position, passed, _differing(exits))
+        again = _Join((loop, differs), loop.params, own.position, passed, _differing(exits))
         first = (*self._arriving(again, loop.args, scope), *(scope.pieces[j] for j in reached))
         inner = scope.inner()
         params = inner.bind(again.all, self._held(again))
-        inner.env.update((x, scope.value(x)) for x in passed if scope.layout(x) is SHARED)
         (inner.count,) = inner.out.sizes(params[0])
         lists = [ir.Var("", scope.pieces[j].type, span) for j in reached]
         inner.pieces.update(zip(reached, lists, strict=True))
