@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 
-from relayish.diagnostics.spans import is_library
+from relayish.diagnostics.spans import Span, is_library
 
 
 class Reading:
@@ -52,10 +52,13 @@ class Notice(UserWarning):
     """A model loaded, but not quite as its file describes it."""
 
 
-def notice(message: str) -> None:
-    """Warn, at the user's own line."""
+def notice(message: str, span: Span | None = None) -> None:
+    """Warn, at `span` or else at the user's own line."""
     if record := _record.get():
         record.notices.append(message)
+    if span is not None:
+        warnings.warn_explicit(message, Notice, span.file, span.line)
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and is_library(frame.f_code.co_filename):

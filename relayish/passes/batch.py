@@ -415,7 +415,8 @@ class _LoopBatcher(Batcher):
 
     def cut(self, out: Emitter, items: list[ir.Atom], most: Sequence[ir.Atom]) -> ir.Atom:
         """Cut the stacks to the least of their lengths and of `most`, and give that."""
-        length, *others = [*(sizes_of(out, self.chunks[item])[0] for item in items), *most]
+        limits: list[ir.Atom] = [sizes_of(out, self.chunks[item])[0] for item in items]
+        length, *others = limits + list(most)
         for other in others:
             length = out.prim("minimum", [length, other], ty.INT)
         for item in items if others else ():

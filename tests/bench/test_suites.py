@@ -19,7 +19,7 @@ SMALL = 5, 3, 7, 6
 def test_every_spelling_is_the_same_lstm():
     case = spellings.spelt(*SMALL)
     expected, flops = reference.interpret(case.module, case.params, case.examples)
-    assert list(case.variants) == ["concatenate", "four gates", "for", "fold", "nn"]
+    assert {"concatenate", "fold", "nn", "einsum", "columns"} < case.variants.keys()
     for variant in case.variants.values():
         got, its_flops = reference.interpret(variant.module, variant.params, case.examples)
         assert reference.compare(got, expected, 1e-5)[1] == "" and its_flops == flops
@@ -27,7 +27,7 @@ def test_every_spelling_is_the_same_lstm():
 
 def test_spellings_are_timed_in_one_case_and_are_not_peers():
     case = spellings.spelt(*SMALL)
-    for name in ("concatenate", "four gates", "for", "nn"):
+    for name in case.variants.keys() - {"fold"}:
         del case.variants[name]
     (result,) = measure([case], Settings(rounds=2, startup=False, peers=[])).results
     assert [(e.engine, len(e.samples)) for e in result.entries] == [

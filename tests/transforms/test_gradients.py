@@ -238,7 +238,6 @@ MISTAKES = {
     "has no argument there": (lambda: ry.grad(product, 3), "ry.grad"),
     "twice": (lambda: ry.grad(product, (0, -3)), "ry.grad"),
     "an integer or a tuple": (lambda: ry.grad(product, "x"), "ry.grad"),
-    "decorate it": (lambda: ry.grad(lambda x: x), "ry.grad"),
 }
 
 

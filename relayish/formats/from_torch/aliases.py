@@ -91,6 +91,8 @@ class Slot:
     """Gives None once Python has dropped the tensor, though others may still share its memory."""
     depth: int
     """How many branches and loops it was made inside."""
+    number: int
+    """How many were made before it."""
     name: str = "constant"
     value: Traced | None = None
     parent: Slot | None = None
@@ -129,7 +131,7 @@ class Slot:
 
 class Aliases:
     def __init__(self, b: Builder, weights: Mapping[str, Any]) -> None:
-        self.b, self.depth = b, 0
+        self.b, self.depth, self.count = b, 0, 0
         self._slots = weakref.WeakValueDictionary[int, Slot]()
         self._by_memory = weakref.WeakKeyDictionary[Any, list[Slot]]()
         self._sparse: list[Slot] = []
@@ -140,7 +142,8 @@ class Aliases:
                 self.add(tensor, name=name).tensor = _held(tensor)
 
     def add(self, tensor: Any, **fields: Any) -> Slot:
-        slot = self._slots[id(tensor)] = Slot(weakref.ref(tensor), self.depth, **fields)
+        slot = self._slots[id(tensor)] = Slot(weakref.ref(tensor), self.depth, self.count, **fields)
+        self.count += 1
         slot.writes = slot.owner.writes
         if _is_dense(tensor):
             memory = tensor.untyped_storage()

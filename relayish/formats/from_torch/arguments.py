@@ -13,6 +13,7 @@ import torch
 
 from relayish.diagnostics import Error, error
 from relayish.formats.from_torch.aliases import Refused, element_of
+from relayish.formats.from_torch.flow.lists import Growing
 from relayish.formats.from_torch.nesting import fields_of
 from relayish.formats.from_torch.scalars import DTYPES, Scalar, as_dtype, scalar
 from relayish.formats.from_torch.tracer import Tracer
@@ -23,8 +24,7 @@ from relayish.ir.data import Record
 from relayish.ops.quantization import rounded_to
 
 
-def bind(forward: Any, example: Any) -> inspect.BoundArguments:
-    signature = inspect.signature(forward)
+def bind(signature: inspect.Signature, example: Any) -> inspect.BoundArguments:
     try:
         if isinstance(example, Mapping):
             return signature.bind(**example)
@@ -186,6 +186,12 @@ def result_of(tracer: Tracer, returned: Any) -> Any:
     positions = itertools.count()
 
     def result(part: Any) -> Any:
+        if isinstance(part, Growing):
+            if part.site not in tracer.flow.plans.leaving:
+                reason = "`forward` returns the list that it fills as a tuple; stack the list"
+                raise tracer.flow.misuse(part.site, reason)
+            next(positions)
+            return part.in_order()
         if (fields := fields_of(part)) is not None:
             return Record(**{k: result(v) for k, v in fields.items() if v is not None})
         if isinstance(part, tuple | list) or part is None:

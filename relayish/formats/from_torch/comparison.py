@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from relayish.diagnostics import Error, error
 from relayish.formats.from_torch.nesting import fields_of, mapped
 from relayish.ir.data import Record
+from relayish.ir.lists import List
 
 Results = dict[str, np.ndarray]
 """Each tensor and number in a result, by its path."""
@@ -36,7 +37,7 @@ def results_of(returned: Any) -> Results:
         if fields is not None or (fields := fields_of(value)) is not None:
             for name, item in fields.items():
                 yield from parts(f"{path}.{name}", item)
-        elif isinstance(value, tuple | list):
+        elif isinstance(value, tuple | list | List):
             for position, item in enumerate(value):
                 yield from parts(f"{path}[{position}]", item)
         elif isinstance(value, torch.Tensor):

@@ -47,7 +47,7 @@ def _example(leaf: Any) -> Any:
     return leaf.example if isinstance(leaf, Scalar) else leaf
 
 
-def _value(tracer: Tracer, leaf: Any) -> Traced:
+def value_of(tracer: Tracer, leaf: Any) -> Traced:
     if isinstance(leaf, torch.Tensor | Scalar):
         return tracer.b.value(tracer.operand(leaf))
     if type(leaf) not in DTYPES:
@@ -56,7 +56,7 @@ def _value(tracer: Tracer, leaf: Any) -> Traced:
     return as_dtype(tracer.b, leaf, DTYPES[type(leaf)])
 
 
-def _standing_for(tracer: Tracer, value: Traced | None, example: Any) -> Any:
+def standing_for(tracer: Tracer, value: Traced | None, example: Any) -> Any:
     """A new tensor or number that holds the example, and is `value` in the model."""
     if not isinstance(example, torch.Tensor):
         plain = _example(example)
@@ -104,7 +104,7 @@ def _holds(tracer: Tracer, condition: Any) -> bool:
 
 
 def _truth(tracer: Tracer, condition: Any) -> Any:
-    value = _value(tracer, condition)
+    value = value_of(tracer, condition)
     return value if value.element == dt.BOOL else ops.not_equal(value, 0)
 
 
@@ -121,7 +121,7 @@ def cond(tracer: Tracer, pred: Any, true_fn: Any, false_fn: Any, operands: Seque
             layouts.add(layout)
             if len(layouts) > 1:
                 raise tracer.b.error("branch-mismatch", "the branches' results differ in structure")
-            return [_value(tracer, leaf) for leaf in flat]
+            return [value_of(tracer, leaf) for leaf in flat]
 
     values: Sequence[Traced | None] = ()
     with tracer.building():
@@ -131,14 +131,14 @@ def cond(tracer: Tracer, pred: Any, true_fn: Any, false_fn: Any, operands: Seque
     flat, layout = pytree.tree_flatten(result)
     lost: Sequence[Traced | None] = [None] * len(flat)
     pairs = zip(values or lost, flat, strict=True)
-    return pytree.tree_unflatten([_standing_for(tracer, *pair) for pair in pairs], layout)
+    return pytree.tree_unflatten([standing_for(tracer, *pair) for pair in pairs], layout)
 
 
 def while_loop(
     tracer: Tracer, cond_fn: Any, body_fn: Any, carried: Sequence[Any], shared: Sequence[Any]
 ) -> Any:
     def call(function: Any, state: Sequence[Traced]) -> Any:
-        args = [_standing_for(tracer, *pair) for pair in zip(state, carried, strict=True)]
+        args = [standing_for(tracer, *pair) for pair in zip(state, carried, strict=True)]
         return _traced(tracer, function, [*args, *shared])
 
     def body(*state: Traced) -> list[Traced]:
@@ -146,18 +146,18 @@ def while_loop(
         if len(flat) != len(state):
             message = f"this loop carries {len(state)} values, but its body gives {len(flat)}"
             raise tracer.b.error("loop-state", message)
-        return [_value(tracer, leaf) for leaf in flat]
+        return [value_of(tracer, leaf) for leaf in flat]
 
     values: Sequence[Traced | None] = [None] * len(carried)
     if not tracer.passive:
         with tracer.building():
-            initial = [_value(tracer, leaf) for leaf in carried]
+            initial = [value_of(tracer, leaf) for leaf in carried]
             with _inside(tracer):
                 values = tracer.b.loop(initial, lambda *s: _truth(tracer, call(cond_fn, s)), body)
         if tracer.problems:
             raise Error(*tracer.problems.values())
 
-    final = [_standing_for(tracer, None, leaf) for leaf in carried]
+    final = [standing_for(tracer, None, leaf) for leaf in carried]
     # What follows needs only an example of the loop's result, so an endless one may be cut short.
     for _ in range(_MOST_PASSES):
         if not _holds(tracer, _run(tracer, cond_fn, [*final, *shared])):
@@ -165,7 +165,7 @@ def while_loop(
         final = pytree.tree_leaves(_run(tracer, body_fn, [*final, *shared]))
     else:
         tracer.endless = True
-    results = [_standing_for(tracer, *pair) for pair in zip(values, final, strict=True)]
+    results = [standing_for(tracer, *pair) for pair in zip(values, final, strict=True)]
     return _like_carried(body_fn, results)
 
 

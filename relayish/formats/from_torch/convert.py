@@ -4,19 +4,33 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import functools
 import inspect
+import os
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from relayish.diagnostics import Error, error
+from relayish.diagnostics import Error, Span, error
 from relayish.diagnostics.spans import cached_source
 from relayish.driver.interpreted import Interpreted
-from relayish.formats.from_torch import arguments, comparison, control, places, state, syntax
+from relayish.formats.from_torch import (
+    arguments,
+    comparison,
+    control,
+    places,
+    script,
+    state,
+    syntax,
+)
+from relayish.formats.from_torch.aliases import Refused
+from relayish.formats.from_torch.flow import hooks
+from relayish.formats.from_torch.flow.plans import Plans, Retrace
+from relayish.formats.from_torch.flow.swapping import Swaps
 from relayish.formats.from_torch.guards import Findings
 from relayish.formats.from_torch.nesting import leaves
 from relayish.formats.from_torch.quantized import standing_in
@@ -49,26 +63,50 @@ def convert(module: Any, example: Any) -> Module:
         standing_in(module) as module,
         _evaluating(module),
         control.uncompiled(),
+        script.interpreted(),
     ):
-        bound = arguments.bind(module.forward, example)
-        with _shadowed_builtins(module):
-            try:
-                trace, run = _settled(module, bound, named=True)
-            except Error as failure:
-                # torch has run the example, so it is the algebra of named sizes that falls short.
-                if any(problem.code != "shape-mismatch" for problem in failure.diagnostics):
-                    raise
-                trace, run = _settled(module, bound, named=False)
-        if trace.endless:
-            notice("a loop does not end on the example, so the model is not compared with PyTorch")
-        else:
-            _verify(module, bound, run)
+        bound = arguments.bind(script.signature_of(module.forward), example)
+        trace = _checked(module, bound, plans := Plans(), swaps := Swaps())
+    in_loops = {s: why for s, why in swaps.unreadable.items() if _is_a_loop(s)}
+    for span, reason in (plans.unrolled | in_loops).items():
+        notice(f"this loop is written out, for the example's number of steps only: {reason}", span)
     if kept := trace.kept:
         notice(
             f"`forward` assigns {', '.join(f'`self.{name}`' for name in kept)}, but an imported "
             "model keeps nothing between calls: each starts from the module as it is now"
         )
     return _rounding(trace.model)
+
+
+def _is_a_loop(span: Span) -> bool:
+    return span.line in syntax.loops_in(cached_source(span.file))
+
+
+def _checked(module: Any, bound: inspect.BoundArguments, plans: Plans, swaps: Swaps) -> _Trace:
+    """Each failure gives up something, until the model is right or nothing is left to give up."""
+    named = True
+    while True:
+        before = plans.changes, len(swaps.codes)
+        try:
+            with _shadowed_builtins(module):
+                trace = _settled(functools.partial(_trace, module, bound, named, plans, swaps))
+            if trace.endless:
+                notice(
+                    "a loop does not end on the example, so the model is not compared with PyTorch"
+                )
+            else:
+                _verify(module, bound, Interpreted(trace.model, None))
+            return trace
+        except Retrace:
+            continue
+        except Error as failure:
+            if before != (plans.changes, len(swaps.codes)):
+                continue
+            # torch has run the example, so it is the algebra of named sizes that falls short.
+            if named and all(problem.code == "shape-mismatch" for problem in failure.diagnostics):
+                named = False
+            elif not plans.abandon(failure.diagnostics[0].message):
+                raise
 
 
 def _rounding(model: Module) -> Module:
@@ -78,16 +116,16 @@ def _rounding(model: Module) -> Module:
     return model if len(others) == len(weights) else Module(narrow(program, "int8", others))
 
 
-def _settled(module: Any, bound: inspect.BoundArguments, named: bool) -> tuple[_Trace, Interpreted]:
+def _settled(run: Callable[[Findings], _Trace]) -> _Trace:
     """If Python fixes a size or a condition, a further trace knows it from the start."""
     known = Findings({}, frozenset())
-    trace = _trace(module, bound, known, named)
+    trace = run(known)
     # Only a new condition can change the path that Python takes, and so lead to new findings.
     while trace.findings.conditions != known.conditions or (
         trace.findings.sizes and not known.sizes
     ):
-        trace = _trace(module, bound, known := trace.findings, named)
-    return trace, Interpreted(trace.model, None)
+        trace = run(known := trace.findings)
+    return trace
 
 
 def _verify(module: Any, bound: inspect.BoundArguments, run: Interpreted) -> None:
@@ -129,6 +167,8 @@ def _check(module: Any) -> None:
         hint = None
         if isinstance(module, Mapping):
             hint = "load the state dict into its module first"
+        elif isinstance(module, str | os.PathLike):
+            hint = "load a TorchScript file with torch.jit.load, if you trust it: that can run code"
         elif isinstance(module, type):
             hint = "make an instance of it"
         elif callable(module):
@@ -137,9 +177,6 @@ def _check(module: Any) -> None:
         raise error("bad-argument", message, hint=hint)
     for name, part in module.named_modules():
         what = f"`{name}`" if name else "this module"
-        if isinstance(part, torch.jit.ScriptModule):
-            hint = "import the Python module that it came from, or export it to ONNX"
-            raise error("bad-argument", f"{what} is TorchScript, which cannot be traced", hint=hint)
         if any(map(torch.nn.parameter.is_lazy, part.parameters(recurse=False))):
             raise error("bad-argument", f"{what} has no weights yet", hint="call the module once")
 
@@ -226,23 +263,36 @@ def _floats(weights: Mapping[str, Any]) -> Any:
     return next((w.dtype for w in weights.values() if w.is_floating_point()), torch.float32)
 
 
-def _trace(module: Any, bound: inspect.BoundArguments, known: Findings, named: bool) -> _Trace:
+def _trace(
+    module: Any,
+    bound: inspect.BoundArguments,
+    named: bool,
+    plans: Plans,
+    swaps: Swaps,
+    known: Findings,
+) -> _Trace:
+    plans.kept, before = {}, (plans.changes, len(swaps.codes))
     tables, weights = list(_tables(module)), _weights(module)
-    name = identifier(type(module).__name__)
-    tracer = Tracer(b := Builder(f"<{name}>"), weights, known)
+    name = identifier(getattr(module, "original_name", type(module).__name__))
+    tracer = Tracer(b := Builder(f"<{name}>"), weights, known, plans, swaps)
     inputs = arguments.Inputs(tracer, _floats(weights), named)
     args, kwargs = inputs.declare(bound)
     with state.restored(module, bound.arguments):
         try:
-            with tracer.watch, tracer:
+            with swaps.applied(), hooks.reaching(tracer.flow), tracer.watch, tracer:
                 returned = module(*args, **kwargs)
         except Error as failure:
             raise Error(*(tracer.problems.values() or failure.diagnostics)) from failure.__cause__
+        except Refused as refusal:
+            tracer.report(refusal)
+            raise Error(*tracer.problems.values()) from None
         except Exception as cause:
             raise Error(*(tracer.problems.values() or _torch_fails(cause).diagnostics)) from cause
         finally:
             # A size that `forward` has put aside is a plain number from here.
             tracer.passive = True
+        if before != (plans.changes, len(swaps.codes)):
+            raise Retrace
         kept = [
             f"{prefix}{key}"
             for prefix, table in tables

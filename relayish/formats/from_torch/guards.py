@@ -6,7 +6,7 @@ or, where the answer depends on a tensor's elements and steers the code, the imp
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,9 @@ from relayish.formats.from_torch.scalars import Scalar, as_dtype
 from relayish.formats.importing import Builder, Traced
 from relayish.ir import types as ty
 
-LOOP_ADVICE = "torch.while_loop and the recurrent layers keep a length open"
+LOOP_ADVICE = (
+    "a loop over `range` of a size or over rows keeps a length open, unless importing warns of it"
+)
 Axis = tuple[str, int]
 """An input's name, and one of its axes."""
 
@@ -41,8 +43,11 @@ class Findings:
 
 
 class Guards:
-    def __init__(self, b: Builder, known: Findings) -> None:
-        self.b, self.known = b, known
+    def __init__(self, b: Builder, known: Findings, needed: Callable[[], None]) -> None:
+        """`needed` is told whenever Python needs a value."""
+        self.b, self.known, self.needed = b, known, needed
+        self.reason = ""
+        """Why the branch that Python is about to take could not be kept."""
         self.conditions: list[tuple[places.Site, Scalar]] = []
         self._inputs: dict[str, tuple[Traced, tuple[int, ...]]] = {}
         self._taken: list[tuple[frozenset[Traced], Span]] = []
@@ -71,9 +76,10 @@ class Guards:
 
     def take(self, number: Scalar) -> None:
         """Python uses this number itself."""
+        self.needed()
         if number.of_data:
             hint = "keep it a tensor, or use .item() and hand the result straight to torch"
-            raise Refused(f"{_FROM_DATA} as a number; {LOOP_ADVICE}", hint, "unsupported-python")
+            raise Refused(f"{_FROM_DATA} as a number", hint, "unsupported-python")
         if not self.b.nested:
             self._taken.append((number.sizes, self.b.span))
             self._fix(*self._taken[-1])
@@ -87,11 +93,14 @@ class Guards:
 
     def decide(self, condition: Scalar) -> None:
         """Python branches on this."""
-        if places.validates(places.observer()):
+        reason, self.reason = self.reason and f", and both cannot be kept: {self.reason}", ""
+        if not (validates := places.validates(places.observer())):
+            self.needed()
+        if validates:
             message = "this check in the PyTorch model fails"
         elif condition.of_data:
             hint = "use torch.cond, torch.while_loop or torch.where"
-            raise Refused(f"{_FROM_DATA} to choose a path", hint, "unsupported-python")
+            raise Refused(f"{_FROM_DATA} to choose a path{reason}", hint, "unsupported-python")
         else:
             message = (
                 f"tracing fixed this condition at {condition.example}, as it is for the example; "

@@ -42,9 +42,13 @@ def _is_users(frame: FrameType) -> bool:
     return not own and package not in ("contextlib", "copy", "functools", "numpy")
 
 
+def users_frames() -> Iterator[FrameType]:
+    return filter(_is_users, _callers())
+
+
 def user_span() -> Span:
     """The expression that the innermost of the user's frames is running."""
-    frame = next(filter(_is_users, _callers()), None)
+    frame = next(users_frames(), None)
     return _position(frame.f_code.co_filename, frame.f_code, frame.f_lasti) if frame else NOWHERE
 
 

@@ -104,7 +104,7 @@ def _identified(scope: ast.AST) -> set[ast.expr]:
     return found
 
 
-def _parsed(source: Source) -> ast.AST:
+def parsed(source: Source) -> ast.AST:
     try:
         return ast.parse("\n".join(source.lines))
     except (SyntaxError, ValueError):
@@ -114,7 +114,7 @@ def _parsed(source: Source) -> ast.AST:
 @functools.lru_cache(maxsize=32)
 def uses_in(source: Source) -> Uses:
     uses, called, named = Uses(), set[ast.AST](), set[ast.AST]()
-    for node in ast.walk(_parsed(source)):
+    for node in ast.walk(parsed(source)):
         if isinstance(node, _SCOPES):
             uses.messages.update(_position(n) for n in _messages(node) if isinstance(n, ast.expr))
             uses.identified.update(map(_position, _identified(node)))
@@ -130,8 +130,15 @@ def uses_in(source: Source) -> Uses:
 def tests_in(source: Source) -> frozenset[int]:
     """The lines that test an `assert`, or an `if` that leads straight to a `raise`."""
     lines: set[int] = set()
-    for node in ast.walk(_parsed(source)):
+    for node in ast.walk(parsed(source)):
         raises = isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise)
         if isinstance(node, ast.Assert | ast.If) and (raises or isinstance(node, ast.Assert)):
             lines.update(range(node.lineno, (node.test.end_lineno or node.lineno) + 1))
     return frozenset(lines)
+
+
+@functools.lru_cache(maxsize=16)
+def loops_in(source: Source) -> frozenset[int]:
+    """The lines that say what a loop goes over."""
+    loops = (x for x in ast.walk(parsed(source)) if isinstance(x, ast.For | ast.comprehension))
+    return frozenset(n for x in loops for n in range(x.iter.lineno, (x.iter.end_lineno or 0) + 1))

@@ -26,6 +26,10 @@ from relayish.formats.from_torch.aliases import (
     hollow,
     memory_of,
 )
+from relayish.formats.from_torch.flow.lists import Growing
+from relayish.formats.from_torch.flow.plans import Plans
+from relayish.formats.from_torch.flow.regions import Flow
+from relayish.formats.from_torch.flow.swapping import Swaps
 from relayish.formats.from_torch.guards import Findings, Guards
 from relayish.formats.from_torch.heap import Trimmer
 from relayish.formats.from_torch.naming import Name, name_of
@@ -50,9 +54,11 @@ def _example(leaf: Any) -> Any:
 
 
 class Tracer(TorchFunctionMode):
-    def __init__(self, b: Builder, weights: Mapping[str, Any], known: Findings) -> None:
+    def __init__(
+        self, b: Builder, weights: Mapping[str, Any], known: Findings, plans: Plans, swaps: Swaps
+    ) -> None:
         super().__init__()
-        self.b, self.aliases, self.guards = b, Aliases(b, weights), Guards(b, known)
+        self.b, self.aliases, self.guards = b, Aliases(b, weights), Guards(b, known, swaps.want)
         self.problems: dict[tuple[Any, str], Diagnostic] = {}
         self.passive = False
         """Whether calls only run, as the passes of a loop whose body is traced already do."""
@@ -60,7 +66,7 @@ class Tracer(TorchFunctionMode):
         """Whether a loop had to be cut short on the example."""
         self.facts: dict[Any, Any] = {}
         """What a rule knows of its result, for a later rule."""
-        self.watch, self._heap = _Watch(self), Trimmer()
+        self.watch, self._heap, self.flow = _Watch(self), Trimmer(), Flow(self, plans)
 
     def report(self, refusal: Refused) -> None:
         failure = error(refusal.code, refusal.message, places.user_span(), hint=refusal.hint)
@@ -129,6 +135,8 @@ class Tracer(TorchFunctionMode):
         kwargs, name = kwargs or {}, name_of(func)
         if name.base in control.RULES and isinstance(func, torch._ops.HigherOrderOperator):
             return control.RULES[name.base](self, *args, **kwargs)
+        if args and isinstance(args[0], Growing) and not self.passive:
+            return args[0].joined(func, *args[1:], **kwargs)
         if inspect.isfunction(func) and name.base not in _READS | _MEASURES | _HARMLESS:
             if name.base not in RULES or not RULES[name.base].whole:
                 with self:
@@ -142,6 +150,10 @@ class Tracer(TorchFunctionMode):
             if not places.only_reports():
                 message = "Python cannot use the elements of a traced tensor as text"
                 self.report(Refused(message, "only print or log it", "unsupported-python"))
+        if (name.mutates or "out" in kwargs) and isinstance(
+            x := kwargs.get("out", (*args, None)[0]), torch.Tensor
+        ):
+            self.flow.writing(self.aliases.slot(x).owner)
         if self.passive or name.base in _HARMLESS or name.is_predicate:
             return run()
         slots = [self.aliases.slot(tensor) for tensor in leaves((args, kwargs), torch.Tensor)]
@@ -263,6 +275,6 @@ class _Watch(TorchDispatchMode):
             elif not self._expected and not tracer.passive and name not in ("detach", "alias"):
                 operands = leaves((args, kwargs), torch.Tensor)
                 if any(tracer.aliases.slot(tensor).traced for tensor in operands):
-                    message = "this call runs TorchScript or an extension, which cannot be traced"
+                    message = "this call runs an extension, which cannot be traced"
                     tracer.report(Refused(message, "call the Python function that it came from"))
             return func(*args, **(kwargs or {}))

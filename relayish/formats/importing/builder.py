@@ -56,6 +56,7 @@ class Builder:
         self._symbols: dict[object, str] = {}
         self._names: dict[ir.Atom, str] = {}
         self._traces = 0
+        self._jumps: list[list[tuple[ir.Jump, list[ty.Type]]]] = []
         self.narrow_inputs: dict[str, str] = {}
         self.narrow_outputs: dict[int, str] = {}
         """By position. Each must hold only values of that dtype."""
@@ -391,6 +392,59 @@ class Builder:
         final = list(map(self._wrap, targets))
         stacked = zip(final[len(first) :], rows, strict=True)
         return final[: len(first)] + [self._stacked(ys, row, length) for ys, row in stacked]
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that forgets what is built and learnt from now on."""
+        restore, lets, count = self._typer.checkpoint(), self._folder.lets, len(self._folder.lets)
+        known = len(self._folder.known)
+
+        def undo() -> None:
+            restore()
+            del lets[count:]
+            while len(self._folder.known) > known:
+                self._folder.known.popitem()
+
+        return undo
+
+    def jump(self, kind: ir.Jump, values: Sequence[Any]) -> ir.Exit:
+        """An exit from the innermost `region`."""
+        given = [self.value(value) for value in values]
+        self._jumps[-1].append((kind, [value.type for value in given]))
+        return ir.Exit(kind, tuple(value.atom for value in given), self.span)
+
+    def leave_unless(self, condition: Any, trace: Callable[[], ir.Exit]) -> None:
+        if (test := self._condition(condition)).constant is None or not test.constant:
+            with self._scope() as lets:
+                exit_ = trace()
+            stay = ir.Block((), ir.Exit(ir.Jump.YIELD, (), self.span))
+            leave = ir.If((test.atom,), stay, ir.Block(tuple(lets), exit_))
+            self._folder.lets.append(ir.Let((), leave, self.span))
+
+    def region(self, initial: Sequence[Any], trace: Callable[..., ir.Exit]) -> list[Traced]:
+        """A loop whose body ends each path with a `jump`. Gives the values of its breaks."""
+        first, resolve = [self.value(value) for value in initial], self._typer.solver.resolve
+        types, restore = [value.type for value in first], self._typer.checkpoint()
+
+        def met(kind: ir.Jump, *others: Sequence[ty.Type]) -> list[ty.Type]:
+            columns = zip(*others, *(given for own, given in jumps if own is kind), strict=True)
+            return [self._joined([*map(resolve, one)], "a loop's values") for one in columns]
+
+        while True:
+            self._jumps.append(jumps := [])
+            try:
+                with self._scope() as lets:
+                    params = tuple(map(self._variable, types))
+                    exit_ = trace(*map(self._wrap, params))
+            finally:
+                self._jumps.pop()
+            if (wider := met(ir.Jump.CONTINUE, types)) == [*map(resolve, types)]:
+                break
+            types = wider
+            restore()
+        targets = tuple(map(self._variable, met(ir.Jump.BREAK)))
+        loop = ir.Loop(tuple(value.atom for value in first), params, ir.Block(tuple(lets), exit_))
+        self._folder.lets.append(ir.Let(targets, loop, self.span))
+        return list(map(self._wrap, targets))
 
     def _stacked(self, newest_first: Traced, row: Traced, length: Any) -> Traced:
         rows = self.value(ops.stack(ops.unstack(newest_first, reverse=True)))

@@ -21,49 +21,9 @@ def marked_line(caught, index=0):
     return span.source.line(span.line)
 
 
-def by_index(self, xs):
-    h = torch.zeros(xs.size(1), 6)
-    for t in range(xs.size(0)):  # here
-        h = self.cell(xs[t], h)
-    return h
-
-
-def by_iteration(self, xs):
-    ys = [None]
-    for x in xs:  # here
-        ys.append(self.cell(x, ys[-1]))
-    return torch.stack(ys[1:])
-
-
-def by_len(self, xs):
-    ys = torch.zeros(len(xs), xs.shape[1], 6)
-    for t in range(len(xs[1:])):  # here
-        ys[t + 1] = self.cell(xs[t + 1], ys[t].clone())
-    return ys
-
-
-@pytest.mark.parametrize("forward", [by_index, by_iteration, by_len])
-def test_a_python_loop_fixes_the_length_and_says_so(forward):
-    module = Forward(forward, cell=nn.GRUCell(4, 6))
-    model = agree(module, torch.randn(5, 1, 4), torch.randn(5, 3, 4))
-    for run in (model, *([ry.compile(model)] if forward is by_index else [])):
-        for steps in (1, 7):
-            with pytest.raises(ry.Error, match="tracing fixed the length of axis 0 .* 5") as caught:
-                run(torch.randn(steps, 3, 4))
-            assert "# here" in marked_line(caught)
-
-
-def counted(x):
-    t = 0
-    while t < x.size(0):
-        x, t = x * 2, t + 1
-    return x
-
-
 @pytest.mark.parametrize(
     "function",
     [
-        counted,
         lambda x: x + 1 if x.size(0) > 4 else x,
         lambda x: x[: min(x.size(0), 4)],
         lambda x: x / math.sqrt(x.size(0)),
@@ -163,15 +123,10 @@ def test_a_check_of_the_data_stays_a_check():
     assert "# here" in marked_line(caught)
 
 
-SCRIPTED = torch.jit.CompilationUnit("def twice(x):\n    return x * 2\n")
-
-
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda m, x: x if x.sum() > 0 else -x, "use torch.cond"),
-        (lambda m, x: x if x.sum().item() > 0 else -x, "use torch.cond"),
-        (lambda m, x: x * int(x.sum()), "elements of a traced tensor"),
+        (lambda m, x: x * (1, 2, 3, 4)[x.sum().long()], "elements of a traced tensor"),
         (lambda m, x: x * float(f"{x.sum():.1f}"), "elements of a traced tensor"),
         (lambda m, x: x * len(str(x.sum().item())), "elements of a traced tensor"),
         (lambda m, x: x + is_true(x.sum().item() > 9), "use torch.cond"),
@@ -180,7 +135,6 @@ SCRIPTED = torch.jit.CompilationUnit("def twice(x):\n    return x * 2\n")
         (lambda m, x: F.dropout(x), "training=self.training"),
         (lambda m, x: x.to(torch.int16), "int16 is not supported"),
         (lambda m, x: x.view(torch.int32), "with a dtype"),
-        (lambda m, x: SCRIPTED.twice(x), "TorchScript"),
         (lambda m, x: m.dense.bias.add_(x[0]), "changes the module's own `dense.bias`"),
         (lambda m, x: m.dense(x[:2]), "PyTorch fails on the example"),
     ],

@@ -207,6 +207,8 @@ def _split(c: Call, x: Operand, split_size: Any, dim: int = 0) -> Any:
     width = c.number(split_size)
     if isinstance(size, int) and isinstance(width, int) and size == width * pieces:
         return list(ops.split(x, pieces, dim))
+    if c.b.value(ops.equal((size + width - 1) // width, pieces)).constant is None:
+        c.tracer.guards.needed()
     message = f"tracing fixed the number of pieces here at {pieces}, and this length gives another"
     c.b.check(ops.equal((size + width - 1) // width, pieces), message)
     return ops.split(x, [width * i for i in range(1, pieces)], dim)
