@@ -67,6 +67,10 @@ def save(m: Any, path: str | os.PathLike[str], recurrence: str = "fused") -> Non
     formats.save(m if isinstance(m, Module) else Module(definition_of(m)), path, recurrence)
 
 
-def load(path: str | os.PathLike[str]) -> Module:
-    """Read a model file, in the format that its extension names. No code from it is run."""
-    return formats.load(path)
+def load(path: str | os.PathLike[str], *, stateful: bool = False) -> Module:
+    """Read a model file, in the format that its extension names. No code from it is run.
+
+    With `stateful`, what a TFLite, Circle or Keras file keeps between calls is one more input,
+    `state`, and one more output, both last. `module.initial_state` is the first.
+    """
+    return formats.load(path, stateful)

@@ -46,6 +46,8 @@ def run(args: argparse.Namespace, resolve: Resolve) -> int:
         print(outcome)
     if not report.outcomes:
         print("no recurrent layer, and no loop")
+    for limit in (x for x in report.limits if x not in report.warnings):
+        print(limit)
     print("\n".join(_table(before, report.operators)))
     sys.stdout.flush()
     for warning in report.warnings:

@@ -18,6 +18,7 @@ from relayish.driver.model import is_type
 from relayish.ir import collector, walk
 from relayish.ir import types as ty
 from relayish.ir.module import Module
+from relayish.ir.state import KEY, Leaf, leaves_of
 from relayish.passes import pipeline
 from relayish.runtime import abi
 
@@ -31,6 +32,9 @@ class Built:
     result: ty.Type
     output_names: Sequence[str]
     """Those that an imported file declares."""
+    state: Sequence[Leaf] = ()
+    """The tensors of the model's `initial_state`."""
+    state_name: str = ""
 
     @property
     def symbols(self) -> list[str]:
@@ -43,9 +47,12 @@ class Built:
     @property
     def outputs(self) -> list[flat.Port]:
         found = list(flat.ports("output", self.result, of_result=True))
-        if len(found) != len(self.output_names):
+        names = [*self.output_names]
+        if self.state_name and names:
+            names[-1:] = (port.name for port in self.inputs[len(self.inputs) - len(self.state) :])
+        if len(found) != len(names):
             return found
-        return [p._replace(name=name) for p, name in zip(found, self.output_names, strict=True)]
+        return [port._replace(name=name) for port, name in zip(found, names, strict=True)]
 
     @property
     def data_types(self) -> list[ty.DataType]:
@@ -87,4 +94,5 @@ def built(
     call = Call(params, equations, signature.result, main.span)
     file = objects.object_file(lowered, name, call, spare, report)
     named = [(own, type_) for own, type_, _ in params]
-    return Built(name, target, file, named, signature.result, main.attrs.get("outputs", ()))
+    outputs, state = main.attrs.get("outputs", ()), main.attrs.get(KEY, ("",))[0]
+    return Built(name, target, file, named, signature.result, outputs, leaves_of(main), state)

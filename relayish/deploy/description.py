@@ -42,6 +42,7 @@ def of(model: Built, library: str) -> str:
         "library": library,
         "inputs": [[name, described(type_)] for name, type_ in model.params],
         "result": described(model.result),
+        "state": [model.state_name, [[x.shape, x.tobytes().hex()] for _, x in model.state]],
     }
     data = [
         [

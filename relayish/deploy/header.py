@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections import Counter
@@ -62,11 +63,23 @@ int {name}_run({name}_model *m, const ry_tensor *inputs, ry_tensor *outputs);
 /* The last report, with its source line. NULL asks why a model was not created. */
 const char *{name}_error(const {name}_model *m);
 void {name}_destroy({name}_model *m);
-{cases}
+{state}{cases}
 #ifdef __cplusplus
 }}
 #endif
 #endif
+"""
+_STATE = """
+/* The state is {count} inputs from {name}_STATE on, and this sets them for a first run.
+ * For the next run, copy the ry_tensors of the last {count} outputs to them. */
+enum {{ {name}_STATE = {first}, {name}_STATES = {count} }};
+static inline void {name}_initial_state(ry_tensor *inputs) {{
+{parts}}}
+"""
+_PART = """\
+    static int64_t shape{at}[] = {{{shape}}};
+    static union {{ uint8_t bytes[{size}]; int64_t aligned; }} data{at} = {{{{{data}}}}};
+    inputs[{at}].data = &data{at}, inputs[{at}].rank = {rank}, inputs[{at}].shape = shape{at};
 """
 _CASE = """
 /* {about}
@@ -123,6 +136,7 @@ def _c_name(text: str) -> str:
 def _cases(model: Built, uses: Counter[str]) -> Iterator[str]:
     """A constructor for each, once for all the instances of its type that have as many ports."""
     taken = {"create", "run", "error", "destroy", "model", "INPUTS", "OUTPUTS"}
+    taken |= {"STATE", "STATES", "initial_state"} if model.state else set()
     seen = set[tuple[ty.Constructor, int]]()
     for type_ in model.data_types:
         for case in type_.data.constructors:
@@ -147,6 +161,20 @@ def _cases(model: Built, uses: Counter[str]) -> Iterator[str]:
             )  # fmt: skip
 
 
+def _state(model: Built) -> str:
+    before = itertools.takewhile(lambda param: param[0] != model.state_name, model.params)
+    first = sum(flat.count(type_) for _, type_ in before)
+    parts = (
+        _PART.format(
+            at=at, shape=", ".join(map(str, x.shape or [0])), rank=x.ndim, size=x.nbytes or 1,
+            data=", ".join(map(str, x.tobytes().rstrip(b"\0") or [0])),
+        )
+        for at, (_, x) in enumerate(model.state, first)
+    )  # fmt: skip
+    text = _STATE.format(name=model.name, first=first, count=len(model.state), parts="".join(parts))
+    return text if model.state else ""
+
+
 def of(model: Built) -> bytes:
     inputs, outputs = model.inputs, model.outputs
     uses = Counter(str(size) for port in (*inputs, *outputs) for size in ty.dims_in(port.type))
@@ -155,5 +183,5 @@ def of(model: Built) -> bytes:
         name=model.name, triple=model.target.triple, needs=model.target.title,
         inputs=_listed(inputs, uses), outputs=_listed(outputs, uses), input_count=len(inputs),
         output_count=len(outputs), items=tensors.ITEMS, first_case=tensors.rank_of_case(0),
-        errors=",\n".join(errors), cases="".join(_cases(model, uses)),
+        errors=",\n".join(errors), state=_state(model), cases="".join(_cases(model, uses)),
     ).encode()  # fmt: skip

@@ -26,12 +26,20 @@ _WRITERS = {".rly": "rly", ".onnx": "to_onnx", ".tflite": "to_tflite", ".circle"
 """Those that have `save(module, path, recurrence)`."""
 
 
-def load(path: str | os.PathLike[str]) -> Module:
+def load(path: str | os.PathLike[str], stateful: bool = False) -> Module:
     from relayish.formats import loaded
 
     reader = _format(file := as_path(path), "read")
+    if stateful and not reader.endswith(("tflite", "keras")):
+        hint = "a model in this format takes any state as an ordinary input"
+        raise error(
+            "bad-argument", f"a `{file.suffix}` file keeps nothing between calls", hint=hint
+        )
+    options = {"stateful": True} if stateful else {}
     with within_memory("read", file):
-        return loaded.load(file, lambda file: importlib.import_module(reader).load(file))
+        return loaded.load(
+            file, lambda x: importlib.import_module(reader).load(x, **options), *options
+        )
 
 
 def save(module: Module, path: str | os.PathLike[str], recurrence: str) -> None:

@@ -46,11 +46,11 @@ class _Header(NamedTuple):
     digests: Mapping[frozen.Block, bytes]
 
 
-def load(path: Path, read: Callable[[Path], Module]) -> Module:
+def load(path: Path, read: Callable[[Path], Module], *options: str) -> Module:
     """What `read` gives, now or at an earlier time when the files held the same."""
     if not os.path.isfile(path):
         return read(path)
-    entry = cache.name("module", str(path), os.path.realpath(path), settings())
+    entry = cache.name("module", str(path), os.path.realpath(path), settings(), *options)
     if (found := _opened(entry)) and _is_current(found[1]):
         for message in found[1].notices:
             reading.notice(message)

@@ -11,7 +11,7 @@ import numpy as np
 
 from relayish import limits
 from relayish.diagnostics import Error, Span, caller_span, error, provenance, suggest
-from relayish.ir import frozen, graph, pickling, walk  # noqa: F401 (pickling registers its reducers)
+from relayish.ir import frozen, graph, pickling, state, walk  # noqa: F401 (pickling registers its reducers)
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.data import Record
@@ -21,7 +21,7 @@ from relayish.ir.lowering import Lowering, as_definition
 from relayish.ir.printer import Printer
 from relayish.ir.weights import as_argument, stored_arrays, with_values
 
-_OF_THE_FILE = ("outputs", "narrow_inputs", "narrow_outputs")
+_OF_THE_FILE = ("outputs", "narrow_inputs", "narrow_outputs", state.KEY)
 
 
 class Stored(NamedTuple):
@@ -91,6 +91,12 @@ class Module(Definition):
         Beside the integers of a quantized `w` are `w.scale` and, unless that is 0, `w.zero`.
         """
         return {name: frozen.in_c_order(x) for name, x in stored_arrays(self._program).items()}
+
+    @property
+    def initial_state(self) -> Any:
+        """The first `state` of a model that was loaded with `stateful=True`, or the empty cache of
+        an imported one. For any other it is None."""
+        return state.first_state(self._program.main)
 
     def trainable(self, names: Iterable[str] | None = None) -> tuple[Module, Record]:
         """A module that takes these weights as a record, before its inputs, and that record.

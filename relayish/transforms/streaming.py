@@ -16,6 +16,7 @@ from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.lists import CONS, NIL, list_of
 from relayish.ir.module import Module, program_in
+from relayish.ir.state import KEY
 from relayish.ops.record import is_int
 
 Key = str | int
@@ -34,13 +35,16 @@ def stream(
     `state` maps each carried input to the output that feeds it, by name or by position. The result
     has the inputs and outputs of `m`, in their order: frames come and go stacked on a new first
     axis, and a state goes in as it starts and comes out as it ends. `over` names the inputs that
-    change from frame to frame, where their ranks and their order do not show it.
+    change from frame to frame, where their ranks and their order do not show it. A module that has
+    an `initial_state` carries that, unless `state` says otherwise.
     """
     step = m if isinstance(m, Module) else Module(m)
     plan = _Plan(step, Binding(step).in_general().signature())
     if not isinstance(state, Mapping | None):
         hint = 'write state={"input": "output"}'
         raise error("bad-argument", "`state` maps each carried input to an output", hint=hint)
+    if state is None and KEY in (attrs := program_in(step).main.attrs):
+        state = {attrs[KEY][0]: -1}
     for key, output in (state or {}).items():
         if (position := plan.input(key)) in plan.carried:
             raise error("bad-argument", f"`state` lists `{step.inputs[position]}` twice")
@@ -198,7 +202,7 @@ class _LoopBuilder:
         values: dict[Path, ir.Atom] = dict(zip(plan.carried.values(), finals, strict=True))
         values.update(zip(outputs, lists, strict=True))
         body = self.end(ir.Jump.RETURN, self._result(plan.signature.result, (), values))
-        attrs = {key: value for key, value in main.attrs.items() if key == "outputs"}
+        attrs = {key: value for key, value in main.attrs.items() if key in ("outputs", KEY)}
         return ir.Function(name, tuple(params), body, None, attrs, self.span, title="stream")
 
     def _parameter(self, position: int, name: str) -> ir.Var:

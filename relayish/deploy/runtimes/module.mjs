@@ -171,6 +171,18 @@ function resultAt(buffer, outputs) {
   return result;
 }
 
+function initialState() {
+  const [name, parts] = MODEL.state, each = parts.values();
+  const value = (type) => {
+    if (type.kind === "tuple") return type.fields.map(([, field]) => value(field));
+    if (type.fields) return Object.fromEntries(type.fields.map(([key, field]) => [key, value(field)]));
+    const [shape, text] = each.next().value;
+    const bytes = Uint8Array.from(text.match(/../g) ?? [], (pair) => parseInt(pair, 16));
+    return { data: new ARRAYS[type.dtype](bytes.buffer), shape };
+  };
+  return name ? value(new Map(MODEL.inputs).get(name)) : null;
+}
+
 async function contents(source) {
   if (source instanceof URL && source.protocol === "file:" && globalThis.process?.versions?.node) {
     return (await import(/* webpackIgnore: true */ /* @vite-ignore */ "node:fs/promises")).readFile(source);
@@ -196,6 +208,7 @@ export async function load(source = WASM) {
   let block = 0, room = 0;
   return {
     inputs: MODEL.inputs.map(([name]) => name),
+    initialState,
     run(...args) {
       if (args.length !== MODEL.inputs.length) {
         throw new Error(`run takes (${MODEL.inputs.map(([name]) => name).join(", ")}), not ${args.length} values`);

@@ -289,6 +289,20 @@ def _result(outputs: int) -> Any:
     return result
 
 
+def initial_state() -> Any:
+    """What to give for the model's state in a first run, if it carries one."""
+    name, parts = _MODEL["state"][0], iter(_MODEL["state"][1])
+
+    def value(type_: Type) -> Any:
+        if type_["kind"] == "tensor":
+            shape, text = next(parts)
+            return np.frombuffer(bytearray.fromhex(text), type_["dtype"]).reshape(shape)
+        fields = {key: value(field) for key, field in type_["fields"]}
+        return fields if type_["kind"] == "record" else tuple(fields.values())
+
+    return value(dict(_MODEL["inputs"])[name]) if name else None
+
+
 def run(*args: Any, **kwargs: Any) -> Any:
     """A list of tensors of one shape comes back stacked."""
     inputs = _Inputs(_bound("run", _NAMES, args, kwargs))

@@ -54,6 +54,8 @@ class Report:
 
     outcomes: list[Outcome] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    limits: list[str] = field(default_factory=list)
+    """What the runtimes of small devices cannot run of it."""
     operators: Counter[str] = field(default_factory=Counter)
 
     @property

@@ -11,9 +11,9 @@ from relayish.formats.from_keras import archive, description, network, survey, w
 from relayish.ir.module import Module
 
 
-def load(path: Path) -> Module:
+def load(path: Path, stateful: bool = False) -> Module:
     with archive.opened(path) as saved:
         model = description.read(saved.config, saved.release[0])
-        notices = survey.check(model, path)
+        notices = survey.check(model, path, stateful)
         weights.attach(model, saved)
-    return network.build(model, path, saved.release, notices)
+    return network.build(model, path, saved.release, notices, stateful)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,21 +20,29 @@ from relayish.formats.from_keras.description import (
 from relayish.formats.from_keras.narrow import is_narrow, result_of
 from relayish.formats.from_keras.rules import DTYPES, RULES, Call, Masked, narrow_of
 from relayish.formats.importing import Builder, Traced, notice
+from relayish.formats.importing.state import State
 from relayish.ir import walk
 from relayish.ir.module import Module
 from relayish.ir.spelling import identifier
 from relayish.storage.files import unreadable
 
 
-def build(model: Layer, path: Path, release: tuple[int, int], notices: Sequence[str]) -> Module:
+def build(
+    model: Layer, path: Path, release: tuple[int, int], notices: Sequence[str], stateful: bool
+) -> Module:
     if model.kind not in MODELS:
         raise unreadable(path, f"it holds a single {model.kind} layer, not a model")
-    network = _Network(b := Builder(path), release)
-    with b.at(f"model `{model.name}`"):
-        inputs = network.declare(model, path)
-        outputs = flatten(network.apply(model, inputs if model.kind in GRAPHS else inputs[0]))
-        names = _names(model.outputs or [Source(model.parts[-1].name, 0, 0)] * len(outputs))
-    module = b.finish(outputs, identifier(path.stem), names)
+    state = State()
+    for is_input in (False, True)[: 1 + stateful]:
+        network = _Network(b := Builder(path), release, state)
+        with b.at(f"model `{model.name}`"):
+            inputs = network.declare(model, path)
+            if is_input:
+                state.declare(b)
+            outputs = flatten(network.apply(model, inputs if model.kind in GRAPHS else inputs[0]))
+            names = _names(model.outputs or [Source(model.parts[-1].name, 0, 0)] * len(outputs))
+    finish = functools.partial(state.finish, b) if stateful else b.finish
+    module = finish(outputs, identifier(path.stem), names)
     for message in notices:
         notice(message)
     return module
@@ -53,8 +62,8 @@ def _shape(layer: Layer) -> Any:
 
 
 class _Network:
-    def __init__(self, b: Builder, release: tuple[int, int]) -> None:
-        self.b, self.release = b, release
+    def __init__(self, b: Builder, release: tuple[int, int], state: State) -> None:
+        self.b, self.release, self.state = b, release, state
         self.made: dict[tuple[int, str], Traced] = {}
         self.sizes = {"batch"}
 
@@ -93,7 +102,7 @@ class _Network:
 
     def apply(self, layer: Layer, *args: Any, **kwargs: Any) -> Any:
         """A value with its mask, or a list of them."""
-        call = Call(self.b, layer, self.release, self.apply, self.made)
+        call = Call(self.b, layer, self.release, self.apply, self.made, self.state)
         with self.b.at(f"layer `{layer.path}` ({layer.kind.removeprefix('op:')})"):
             if layer.kind in MODELS:
                 inputs = args[0] if args else kwargs["inputs"]

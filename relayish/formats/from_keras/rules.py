@@ -16,6 +16,7 @@ import numpy as np
 from relayish import ops
 from relayish.formats.from_keras.description import Layer
 from relayish.formats.importing import Builder, Traced
+from relayish.formats.importing.state import State
 from relayish.ir import dtypes as dt
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -95,6 +96,7 @@ class Call:
     release: tuple[int, int]
     apply: Callable[..., Any]
     made: dict[tuple[int, str], Traced] = field(default_factory=dict)
+    state: State = field(default_factory=State)
 
     @property
     def version(self) -> int:

@@ -10,6 +10,7 @@ from relayish.formats.from_keras.description import MODELS, Layer
 from relayish.formats.from_keras.layers import activations
 from relayish.formats.from_keras.rules import DTYPES, RULES
 from relayish.formats.importing import Unsupported
+from relayish.formats.importing.state import ADVICE
 
 _HALVES = ("float16", "bfloat16", "mixed_float16", "mixed_bfloat16")
 # These matter only in training, or repeat what the weights' shapes say.
@@ -28,7 +29,7 @@ _PREPROCESSING = ("TextVectorization", "StringLookup", "IntegerLookup", "Hashing
 Problem = tuple[str, str | None]
 
 
-def check(model: Layer, path: Path) -> list[str]:
+def check(model: Layer, path: Path, carries: bool) -> list[str]:
     """Raises one error for all that is unsupported. Gives what the user should be told."""
     unsupported, halves, stateful = Unsupported(path), [], []
     for layer in model.walk():
@@ -38,9 +39,11 @@ def check(model: Layer, path: Path) -> list[str]:
         stateful += [f"`{layer.path}`"] * bool(layer.options.get("stateful"))
     unsupported.raise_any()
     notices = [f"{path} has {half} layers, which relayish computes in float32" for half in halves]
-    if stateful:
+    if stateful and not carries:
         layers = ", ".join(stateful)
-        notices.append(f"{path} has stateful layers ({layers}); here each call starts from zeros")
+        notices.append(
+            f"{path} has stateful layers ({layers}); here each call starts from zeros; {ADVICE}"
+        )
     return list(dict.fromkeys(notices))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from relayish import ops
 from relayish.formats.from_tflite import (
     arithmetic,
     control,
@@ -15,10 +16,11 @@ from relayish.formats.from_tflite import (
     recurrent,
     shapes,
 )
-from relayish.formats.from_tflite.graphs import Importer, Node
-from relayish.formats.from_tflite.reading import Operator, Tensor, read
+from relayish.formats.from_tflite.graphs import Handle, Importer, Node
+from relayish.formats.from_tflite.reading import File, Operator, Tensor, read
 from relayish.formats.from_tflite.support import check_support
 from relayish.formats.importing import Traced, notice
+from relayish.formats.importing.state import ADVICE, State
 from relayish.ir import dtypes as dt
 from relayish.ir.module import Module
 
@@ -39,21 +41,42 @@ def _convert(node: Node) -> Any:
     return integers.convert(node, rule)
 
 
-def load(path: Path) -> Module:
-    file = read(path)
-    importer = Importer(file, _convert, check_support(file, RULES))
-    builder, entry = importer.builder, file.entry
+def _results(importer: Importer, file: File, stateful: bool) -> list[Traced]:
+    builder, entry, state = importer.builder, file.entry, importer.state
     given = {t: builder.input(name, t.dtype, t.sizes) for name, t in entry.inputs}
-    names, outputs = zip(*entry.outputs, strict=True)
+    outputs = [tensor for _, tensor in entry.outputs]
     with builder.at(builder.span):
+        if stateful:
+            state.declare(builder)
         given = {t: builder.value(integers.to_held(t, x)) for t, x in given.items()}
+        given |= {key: x for key, x in state.values.items() if isinstance(key, Tensor)}
         results = importer.run(entry.graph, given, outputs)
+        for tensor in (tensor for tensor in given if tensor.variable):
+            state.found(tensor, tensor.name, importer.first_value(tensor))
+            if stateful:
+                state.values[tensor] = builder.value(ops.reshape(given[tensor], tensor.shape))
         for position, tensor in enumerate(outputs):
             if tensor.dtype in dt.NARROW and dt.of(tensor.dtype).is_int:
                 builder.narrow_outputs[position] = tensor.dtype
                 steps = integers.as_held(importer, tensor, results[position])
                 results[position] = builder.value(integers.to_codes(tensor, steps))
-    module = builder.finish(results, names=names)
+    return results
+
+
+def load(path: Path, stateful: bool = False) -> Module:
+    file, state = read(path), State()
+    coded, (names, outputs) = check_support(file, RULES), zip(*file.entry.outputs, strict=True)
+    results = _results(importer := Importer(file, _convert, coded, state), file, False)
+    if stateful:
+        results = _results(importer := Importer(file, _convert, coded, state), file, True)
+        module = state.finish(importer.builder, results, "main", names)
+    else:
+        module = importer.builder.finish(results, names=names)
+        if kept := [name for key, (name, _) in state.first.items() if isinstance(key, Handle)]:
+            listed = ", ".join(f"`{name}`" for name in kept)
+            notice(
+                f"{path} writes variables ({listed}), and here each call starts afresh; {ADVICE}"
+            )
     for name, tensor, result in zip(names, outputs, results, strict=True):
         _compare_shapes(path, name, tensor, result)
     if len(file.signatures) > 1:
@@ -65,6 +88,25 @@ def load(path: Path) -> Module:
             "results can differ; `ry.quantize` rounds them here"
         )
     return module
+
+
+def shapes_in(path: Path) -> dict[str, list[int | None]]:
+    """Of the tensors that operators give, by name, for inputs of the declared shapes."""
+    file, found = read(path), dict[str, list[int | None]]()
+
+    def convert(node: Node) -> Any:
+        results = _convert(node)
+        results = results if isinstance(results, list | tuple) else [results]
+        results = [x if isinstance(x, Handle) else node.builder.value(x) for x in results]
+        for tensor, x in zip(node.operator.outputs, results, strict=False):
+            found[tensor.name] = [size.value for size in getattr(x, "dims", ())]
+        return results
+
+    importer = Importer(file, convert, check_support(file, RULES), State())
+    given = {t: importer.builder.input(name, t.dtype, t.shape) for name, t in file.entry.inputs}
+    with importer.builder.at(importer.builder.span):
+        importer.run(file.entry.graph, given, [])
+    return found
 
 
 def _is_hybrid(operator: Operator) -> bool:

@@ -83,11 +83,19 @@ def _call_once(node: Node) -> list[Any]:
     if graph not in node.importer.initialised:
         node.importer.initialised.add(graph)
         node.importer.call(graph, [])
+        node.importer.first = dict(node.importer.variables)
+        held = node.importer.state.values
+        node.importer.variables |= {key: x for key, x in held.items() if isinstance(key, Handle)}
     return []
 
 
 def _assign_variable(node: Node) -> list[Any]:
-    node.importer.variables[node[0]] = node[1]
+    handle, state = node[0], node.importer.state
+    node.importer.variables[handle] = node[1]
+    if (first := node.importer.first.get(handle)) is not None and first.constant is not None:
+        state.found(handle, (handle.name or b"variable").decode(errors="replace"), first.constant)
+        if handle in state.values:
+            state.values[handle] = node[1]
     return []
 
 

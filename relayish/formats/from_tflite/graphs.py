@@ -13,6 +13,7 @@ from relayish.diagnostics import Error
 from relayish.formats import flatbuffer
 from relayish.formats.from_tflite.reading import File, Graph, Operator, Tensor
 from relayish.formats.importing import Builder, Traced
+from relayish.formats.importing.state import State
 from relayish.ir import dtypes as dt
 from relayish.ir import nodes as ir
 from relayish.nn.activations import resolve
@@ -40,11 +41,13 @@ class Handle:
 class Importer:
     """Besides the builder, it holds what one rule leaves for another."""
 
-    def __init__(self, file: File, rule: Rule, coded: set[Tensor]) -> None:
-        self.builder, self.rule = Builder(file.path), rule
+    def __init__(self, file: File, rule: Rule, coded: set[Tensor], state: State) -> None:
+        self.builder, self.rule, self.state = Builder(file.path), rule, state
         self.coded = coded
         """The quantized activations. `integers` says how they are held."""
         self.variables: dict[Handle, Traced] = {}
+        self.first: dict[Handle, Traced] = {}
+        """What the variables hold when the first call begins."""
         self.initialised: set[Graph] = set()
         self.counters: set[ir.Atom] = set()
         """The integers that are known never to be negative."""
@@ -89,6 +92,12 @@ class Importer:
             )
         message = f"`{tensor.name}` is read, but has no contents and nothing has written it"
         raise self.builder.error("bad-file", message)
+
+    def first_value(self, tensor: Tensor) -> np.ndarray:
+        """Of a variable tensor, as it is held."""
+        first = self.read(tensor, {}).constant
+        dtype = dt.FLOAT32 if tensor.is_quantized else tensor.dtype
+        return np.zeros(tensor.shape, dtype) if first is None else np.asarray(first, dtype)
 
     def is_natural(self, item: Any) -> bool:
         """Whether a number or an integer tensor is known never to be negative."""

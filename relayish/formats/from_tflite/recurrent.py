@@ -1,6 +1,7 @@
 """The fused recurrent operators, as calls of the composites.
 
-A variable tensor starts every call from its reset value. Within a call it holds what the last
+Unless it is part of the model's `state`, a variable tensor starts every call from its reset value.
+ Within a call it holds what the last
 operator left in it.
 """
 

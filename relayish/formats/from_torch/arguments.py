@@ -15,6 +15,7 @@ from relayish.diagnostics import Error, error
 from relayish.formats.from_torch.aliases import Refused, element_of
 from relayish.formats.from_torch.flow.lists import Growing
 from relayish.formats.from_torch.nesting import fields_of
+from relayish.formats.from_torch.objects import Opened, Opener, is_object
 from relayish.formats.from_torch.scalars import DTYPES, Scalar, as_dtype, scalar
 from relayish.formats.from_torch.tracer import Tracer
 from relayish.ir import dtypes as dt
@@ -171,6 +172,8 @@ class Inputs:
 
 
 def _rebuilt(container: Any, changed: dict[Any, Any]) -> Any:
+    if isinstance(container, Opened):
+        return container.closed(changed)
     if isinstance(container, Mapping):
         return {key: changed.get(str(key), item) for key, item in container.items()}
     if hasattr(container, "_replace"):
@@ -181,11 +184,12 @@ def _rebuilt(container: Any, changed: dict[Any, Any]) -> Any:
     return dataclasses.replace(container, **changed)
 
 
-def result_of(tracer: Tracer, returned: Any) -> Any:
+def result_of(tracer: Tracer, opener: Opener, returned: Any) -> Any:
     """A record leaves None out. In a tuple it becomes `()`, so that the rest keep their places."""
     positions = itertools.count()
 
     def result(part: Any) -> Any:
+        part = opener.opened(part) if is_object(part) else part
         if isinstance(part, Growing):
             if part.site not in tracer.flow.plans.leaving:
                 reason = "`forward` returns the list that it fills as a tuple; stack the list"
@@ -210,5 +214,5 @@ def result_of(tracer: Tracer, returned: Any) -> Any:
 
 
 def _not_a_result(what: str) -> Error:
-    hint = "return tensors, or tuples, lists, dicts and dataclasses of them"
+    hint = "return tensors, or tuples, lists, dicts and objects that hold them"
     return error("type-mismatch", f"`forward` returns {what}, which a model cannot", hint=hint)

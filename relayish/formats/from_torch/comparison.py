@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from relayish.diagnostics import Error, error
 from relayish.formats.from_torch.nesting import fields_of, mapped
+from relayish.formats.from_torch.objects import Opener, is_object
 from relayish.ir.data import Record
 from relayish.ir.lists import List
 
@@ -31,8 +32,9 @@ _MARGIN = 16
 _CHUNK = 1 << 16
 
 
-def results_of(returned: Any) -> Results:
+def results_of(returned: Any, opener: Opener) -> Results:
     def parts(path: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
+        value = opener.opened(value) if is_object(value) else value
         fields = {k: value[k] for k in value.keys()} if isinstance(value, Record) else None
         if fields is not None or (fields := fields_of(value)) is not None:
             for name, item in fields.items():

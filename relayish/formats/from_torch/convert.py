@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-import functools
 import inspect
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from relayish.diagnostics import Error, Span, error
@@ -22,6 +22,7 @@ from relayish.formats.from_torch import (
     arguments,
     comparison,
     control,
+    flags,
     places,
     script,
     state,
@@ -33,6 +34,7 @@ from relayish.formats.from_torch.flow.plans import Plans, Retrace
 from relayish.formats.from_torch.flow.swapping import Swaps
 from relayish.formats.from_torch.guards import Findings
 from relayish.formats.from_torch.nesting import leaves
+from relayish.formats.from_torch.objects import Opener
 from relayish.formats.from_torch.quantized import standing_in
 from relayish.formats.from_torch.scalars import Scalar
 from relayish.formats.from_torch.tracer import Tracer
@@ -41,6 +43,8 @@ from relayish.ir import dtypes as dt
 from relayish.ir import walk
 from relayish.ir.module import Module, program_in
 from relayish.ir.spelling import identifier
+from relayish.ir.state import with_state
+from relayish.ops.leaves import leaves as ry_leaves
 from relayish.passes.quantization.narrow import narrow
 
 _ONE_AT_A_TIME = threading.RLock()  # A trace sets flags on the module, and on torch.
@@ -66,46 +70,92 @@ def convert(module: Any, example: Any) -> Module:
         script.interpreted(),
     ):
         bound = arguments.bind(script.signature_of(module.forward), example)
-        trace = _checked(module, bound, plans := Plans(), swaps := Swaps())
-    in_loops = {s: why for s, why in swaps.unreadable.items() if _is_a_loop(s)}
-    for span, reason in (plans.unrolled | in_loops).items():
+        trace, attempt = _imported(module, bound)
+    in_loops = {s: why for s, why in attempt.swaps.unreadable.items() if _is_a_loop(s)}
+    for span, reason in (attempt.plans.unrolled | in_loops).items():
         notice(f"this loop is written out, for the example's number of steps only: {reason}", span)
     if kept := trace.kept:
         notice(
             f"`forward` assigns {', '.join(f'`self.{name}`' for name in kept)}, but an imported "
             "model keeps nothing between calls: each starts from the module as it is now"
         )
-    return _rounding(trace.model)
+    return _rounding(_with_first_cache(trace.model, attempt))
+
+
+def _with_first_cache(model: Module, attempt: _Attempt) -> Module:
+    """The example's cache is the model's `initial_state`, if it is empty."""
+    given = arguments.for_model(attempt.bound, torch.float32) if attempt.opener.caches else []
+    for name, cache in zip(model.inputs, given, strict=False):
+        if name in attempt.opener.caches and not any(
+            np.size(x) for x in ry_leaves(cache) if np.ndim(x)
+        ):
+            return Module(with_state(program_in(model), name, cache))
+    return model
 
 
 def _is_a_loop(span: Span) -> bool:
     return span.line in syntax.loops_in(cached_source(span.file))
 
 
-def _checked(module: Any, bound: inspect.BoundArguments, plans: Plans, swaps: Swaps) -> _Trace:
-    """Each failure gives up something, until the model is right or nothing is left to give up."""
-    named = True
-    while True:
-        before = plans.changes, len(swaps.codes)
+@dataclass
+class _Attempt:
+    """What to import, and how, as far as that has been learnt."""
+
+    module: Any
+    bound: inspect.BoundArguments
+    opener: Opener
+    plans: Plans
+    swaps: Swaps = field(default_factory=Swaps)
+    named: bool = True
+    """Whether the inputs' sizes have names."""
+    exporting: bool = True
+    """What torch's flags tell `forward`."""
+    conditions: frozenset[places.Site] = frozenset()
+    """The bools that torch must be given as real ones."""
+
+    @property
+    def progress(self) -> Any:
+        return self.plans.changes, len(self.swaps.codes), self.conditions
+
+
+def _imported(module: Any, bound: inspect.BoundArguments) -> tuple[_Trace, _Attempt]:
+    """If the path that `forward` takes for exporters fails, its usual one may still do."""
+    (opener := Opener()).admit(module, bound)
+    is_empty = any(not x.numel() for x in leaves(dict(bound.arguments), torch.Tensor))
+    failures = []
+    for exporting in (True, False):
+        plans = Plans(sizes_vary=is_empty or bool(opener.caches))
+        attempt = _Attempt(module, bound, opener, plans, exporting=exporting)
         try:
-            with _shadowed_builtins(module):
-                trace = _settled(functools.partial(_trace, module, bound, named, plans, swaps))
+            return _checked(attempt), attempt
+        except Error as failure:
+            failures.append(failure)
+    raise failures[0]
+
+
+def _checked(attempt: _Attempt) -> _Trace:
+    """Each failure gives up something, until the model is right or nothing is left to give up."""
+    while True:
+        before = attempt.progress
+        try:
+            with _shadowed_builtins(attempt.module), flags.exporting(attempt.exporting):
+                trace = _settled(attempt)
             if trace.endless:
                 notice(
                     "a loop does not end on the example, so the model is not compared with PyTorch"
                 )
             else:
-                _verify(module, bound, Interpreted(trace.model, None))
+                _verify(attempt, Interpreted(trace.model, None))
             return trace
         except Retrace:
             continue
         except Error as failure:
-            if before != (plans.changes, len(swaps.codes)):
+            if before != attempt.progress:
                 continue
             # torch has run the example, so it is the algebra of named sizes that falls short.
-            if named and all(problem.code == "shape-mismatch" for problem in failure.diagnostics):
-                named = False
-            elif not plans.abandon(failure.diagnostics[0].message):
+            if attempt.named and all(d.code == "shape-mismatch" for d in failure.diagnostics):
+                attempt.named = False
+            elif not attempt.plans.abandon(failure.diagnostics[0].message):
                 raise
 
 
@@ -116,19 +166,20 @@ def _rounding(model: Module) -> Module:
     return model if len(others) == len(weights) else Module(narrow(program, "int8", others))
 
 
-def _settled(run: Callable[[Findings], _Trace]) -> _Trace:
+def _settled(attempt: _Attempt) -> _Trace:
     """If Python fixes a size or a condition, a further trace knows it from the start."""
-    known = Findings({}, frozenset())
-    trace = run(known)
+    known = Findings({}, attempt.conditions)
+    trace = _trace(attempt, known)
     # Only a new condition can change the path that Python takes, and so lead to new findings.
     while trace.findings.conditions != known.conditions or (
         trace.findings.sizes and not known.sizes
     ):
-        trace = run(known := trace.findings)
+        trace = _trace(attempt, known := trace.findings)
     return trace
 
 
-def _verify(module: Any, bound: inspect.BoundArguments, run: Interpreted) -> None:
+def _verify(attempt: _Attempt, run: Interpreted) -> None:
+    module, bound, opener = attempt.module, attempt.bound, attempt.opener
     floats = _floats(_weights(module))
 
     def plain() -> comparison.Results:
@@ -138,7 +189,7 @@ def _verify(module: Any, bound: inspect.BoundArguments, run: Interpreted) -> Non
                 # A warning has been given by the trace.
                 with warnings.catch_warnings(action="ignore"):
                     returned = module(*args, **kwargs)
-                return comparison.results_of(returned)
+                return comparison.results_of(returned, opener)
         except Exception as cause:
             raise _torch_fails(cause) from cause
 
@@ -154,7 +205,7 @@ def _verify(module: Any, bound: inspect.BoundArguments, run: Interpreted) -> Non
         note = "the imported model fails in this way on the example, which PyTorch accepts"
         noted = (replace(problem, notes=[*problem.notes, note]) for problem in failure.diagnostics)
         raise Error(*noted) from None
-    comparison.compare(plain, comparison.results_of(got))
+    comparison.compare(plain, comparison.results_of(got, opener))
 
 
 def _torch_fails(cause: Exception) -> Error:
@@ -263,19 +314,13 @@ def _floats(weights: Mapping[str, Any]) -> Any:
     return next((w.dtype for w in weights.values() if w.is_floating_point()), torch.float32)
 
 
-def _trace(
-    module: Any,
-    bound: inspect.BoundArguments,
-    named: bool,
-    plans: Plans,
-    swaps: Swaps,
-    known: Findings,
-) -> _Trace:
-    plans.kept, before = {}, (plans.changes, len(swaps.codes))
+def _trace(attempt: _Attempt, known: Findings) -> _Trace:
+    module, bound, plans, swaps = attempt.module, attempt.bound, attempt.plans, attempt.swaps
+    plans.kept, before = {}, attempt.progress
     tables, weights = list(_tables(module)), _weights(module)
     name = identifier(getattr(module, "original_name", type(module).__name__))
     tracer = Tracer(b := Builder(f"<{name}>"), weights, known, plans, swaps)
-    inputs = arguments.Inputs(tracer, _floats(weights), named)
+    inputs = arguments.Inputs(tracer, _floats(weights), attempt.named)
     args, kwargs = inputs.declare(bound)
     with state.restored(module, bound.arguments):
         try:
@@ -287,11 +332,13 @@ def _trace(
             tracer.report(refusal)
             raise Error(*tracer.problems.values()) from None
         except Exception as cause:
+            if isinstance(cause, TypeError):
+                attempt.conditions |= {site for site, _ in tracer.guards.conditions}
             raise Error(*(tracer.problems.values() or _torch_fails(cause).diagnostics)) from cause
         finally:
             # A size that `forward` has put aside is a plain number from here.
             tracer.passive = True
-        if before != (plans.changes, len(swaps.codes)):
+        if before != attempt.progress:
             raise Retrace
         kept = [
             f"{prefix}{key}"
@@ -303,7 +350,7 @@ def _trace(
         if returned is None:
             raise error("missing-return", f"`forward` of `{name}` returns nothing")
         with tracer.building():
-            result = b.value(arguments.result_of(tracer, returned))
+            result = b.value(arguments.result_of(tracer, attempt.opener, returned))
     if tracer.problems:
         raise Error(*tracer.problems.values())
     model = _with_examples(b.finish([result], name), inputs.shapes)

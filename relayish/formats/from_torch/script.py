@@ -1,4 +1,4 @@
-"""TorchScript, run node by node in Python, so that the tracer sees its calls and its control flow."""
+"""TorchScript, run node by node in Python, so that the tracer sees its calls and control flow."""
 
 from __future__ import annotations
 

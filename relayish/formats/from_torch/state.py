@@ -15,7 +15,7 @@ _CONTAINERS = (dict, list, set, deque)
 Saved = list[tuple[Any, list[Any]]]
 
 
-def _has_own_state(item: Any) -> bool:
+def has_own_state(item: Any) -> bool:
     """Classes, functions, loggers and the like belong to the process, and not to the model."""
     if isinstance(item, torch.nn.Module | SimpleNamespace):
         return True
@@ -51,7 +51,7 @@ def _containers(roots: Sequence[Any], closures: bool) -> Iterator[Any]:
             stack += contents(item)
         if closures and type(item) is FunctionType:
             stack += _closed_over(item)
-        elif _has_own_state(item):
+        elif has_own_state(item):
             stack.append(vars(item))
 
 

@@ -430,7 +430,8 @@ class Builder:
             return [self._joined([*map(resolve, one)], "a loop's values") for one in columns]
 
         while True:
-            self._jumps.append(jumps := [])
+            jumps: list[tuple[ir.Jump, list[ty.Type]]] = []
+            self._jumps.append(jumps)
             try:
                 with self._scope() as lets:
                     params = tuple(map(self._variable, types))

@@ -15,13 +15,16 @@ from relayish.formats.exporting.quantized import Narrower
 from relayish.formats.exporting.tensors import Tensors
 from relayish.formats.to_tflite import (
     arithmetic,
+    circle,
     control,
+    devices,
     layers,
     quantized,
     recurrent,
     structure,
     tables,
 )
+from relayish.formats.to_tflite.shapes import declare_shapes
 from relayish.ir.module import Module, program_in
 
 _TFLITE = replace(
@@ -32,8 +35,8 @@ _TFLITE = replace(
 _CIRCLE = replace(
     _TFLITE,
     name="Circle",
-    rules=_TFLITE.rules | {"write_row": structure.rebuild_rows},
-    composites=_TFLITE.composites | {"gru": recurrent.gru},
+    rules=_TFLITE.rules | circle.RULES,
+    composites=_TFLITE.composites | circle.COMPOSITES | {"gru": recurrent.gru},
 )
 
 
@@ -50,6 +53,12 @@ def write(module: Module, path: Path, request: Request) -> Report:
     hybrid = functools.partial(quantized.on_integers, lowered.report.notes)
     Narrower(g, hybrid, quantized.widen, at_start=False).run(g.main)
     control.close(g, g.main)
-    exporting.store(flatbuffer.packed(tables.model(g.main, lowered, extension), extension), path)
+    lowered.report.limits += devices.limits(g.main, extension)
+    if extension == ".circle":
+        circle.copy_outputs(g.main)
+        lowered.report.notes += lowered.report.limits
+    model = tables.model(g.main, lowered, extension)
+    declare_shapes(model, extension)
+    exporting.store(flatbuffer.packed(model, extension), path)
     lowered.report.operators = Counter(node.op for node in all_nodes(g.main))
     return lowered.report

@@ -14,6 +14,7 @@ from relayish.formats.exporting.graph import Spec, Tensor
 from relayish.formats.exporting.tensors import WHOLE, Tensors, is_zero
 from relayish.formats.exporting.writer import Declined
 from relayish.formats.to_tflite.arithmetic import reduction
+from relayish.formats.to_tflite.structure import product
 from relayish.ir import dtypes as dt
 from relayish.ops.record import normal_axes
 from relayish.ops.windows import Slide, each_axis
@@ -91,7 +92,14 @@ def _convolved(g: Tensors, call: Call, x: Tensor, weight: Tensor, moves: list[Sl
     x, options = _framed(g, x, moves, same)
     options |= {"dilationHFactor": moves[0].dilation, "dilationWFactor": moves[1].dilation}
     bias = call.args[2] if call.args[2:] else g.zeros([out], x.dtype)
-    if inner > 1 or call["groups"] == 1:
+    if inner > 1 and (groups := call["groups"]) > 1 and g.target.name == "Circle":
+        # onert computes a grouped convolution wrongly.
+        parts = zip(
+            g.split(x, groups, 3), g.split(weight, groups, 0), g.split(bias, groups, 0), strict=True
+        )
+        spec = Spec(x.dtype, (*_result(call, x).shape[:3], out // groups))
+        y = g.concatenate([g.node("CONV_2D", part, spec, **options) for part in parts], 3)
+    elif inner > 1 or call["groups"] == 1:
         y = g.node("CONV_2D", [x, weight, bias], _result(call, x), **options)
     else:
         options["depthMultiplier"] = out // call["groups"]
@@ -131,9 +139,10 @@ def _spaced(g: Tensors, x: Tensor, axis: int, stride: int) -> Tensor:
     if stride == 1:
         return x
     sizes = g.sizes(x)
+    # Small runtimes pad no more than four axes.
+    rows = g.reshape(x, [product(g, sizes[: axis + 1]), 1, product(g, sizes[axis + 1 :])])
     sizes[axis] = g.counted("multiply", sizes[axis], stride)
-    pairs = [(0, (stride - 1) * (k == axis + 1)) for k in range(x.rank + 1)]
-    return g.reshape(_padded(g, g.expand(x, axis + 1), pairs), sizes)
+    return g.reshape(_padded(g, rows, [(0, 0), (0, stride - 1), (0, 0)]), sizes)
 
 
 def _pool(g: Tensors, call: Call) -> Tensor:

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from relayish.formats.exporting.graph import Size, Spec, Tensor
 from relayish.formats.exporting.tensors import WHOLE, Cut, Tensors, known, plain
 from relayish.formats.to_tflite.arithmetic import tensor_type
@@ -45,13 +47,13 @@ def _transpose(g: Tensors, out: Spec, x: Tensor, axes: Sequence[int]) -> Tensor:
     for place, axis in enumerate(axes):
         at = order.index(axis)
         groups = (order[:place], order[place:at], [axis], order[at + 1 :])
-        merged = [_product(g, [sizes[k] for k in group]) for group in groups]
+        merged = [product(g, [sizes[k] for k in group]) for group in groups]
         x = g.transpose(g.reshape(x, merged), (0, 2, 1, 3)) if at > place else x
         order.insert(place, order.pop(at))
     return g.reshape(x, [sizes[axis] for axis in axes])
 
 
-def _product(g: Tensors, sizes: Sequence[Size]) -> Size:
+def product(g: Tensors, sizes: Sequence[Size]) -> Size:
     return functools.reduce(lambda a, b: g.counted("multiply", a, b), sizes or [1])
 
 
@@ -148,9 +150,23 @@ def _put_along_axis(
     return g.reshape(_with_rows(g, flat[0], flat[1], flat[2], mode), g.sizes(x))
 
 
+def known_rows(
+    g: Tensors, x: Tensor, at: Tensor, new: Tensor, axis: int, mode: str
+) -> Tensor | None:
+    """An update at constant positions, as a lookup among the old rows and the new."""
+    size = x.shape[axis]
+    if mode != "set" or at.value is None or not size or (abs(at.value + 0.5) > size).any():
+        return None
+    sources = np.arange(size)
+    sources[at.value] = size + np.arange(at.value.size)
+    return g.take(g.concatenate([x, new], axis), g.constant(sources, dt.INT32), axis, wraps=False)
+
+
 def _scatter(
     g: Tensors, out: Spec, x: Tensor, at: Tensor, new: Tensor, axis: int, mode: str
 ) -> Tensor:
+    if at.shape != (1,) and (made := known_rows(g, x, at, new, axis, mode)) is not None:
+        return made
     at = _checked(g, at, g.size(x, axis))
     if mode == "set" and at.shape == (1,):
         start = g.vector([g.squeeze(at, 0) if k == axis else 0 for k in range(x.rank)])
@@ -173,15 +189,6 @@ def _with_rows(g: Tensors, x: Tensor, at: Tensor, new: Tensor, mode: str) -> Ten
 def _write_row(g: Tensors, out: Spec, rows: Tensor, number: Tensor, row: Tensor) -> Tensor:
     start = g.vector([number, *[0] * row.rank])
     return g.node("DYNAMIC_UPDATE_SLICE", [rows, g.expand(row, 0), start], out)
-
-
-def rebuild_rows(g: Tensors, out: Spec, rows: Tensor, number: Tensor, row: Tensor) -> Tensor:
-    """`_write_row` by copying, for ONE's runtime, which has no DYNAMIC_UPDATE_SLICE."""
-    zeros, rest = [0] * row.rank, [-1] * row.rank
-    part, after = Spec(rows.dtype, (None, *row.shape)), g.each("add", number, 1)
-    ends = (([0, *zeros], [number, *rest]), ([after, *zeros], [-1, *rest]))
-    first, last = (g.node("SLICE", [rows, *map(g.vector, end)], part) for end in ends)  # type: ignore[arg-type]
-    return g.node("CONCATENATION", [first, g.expand(row, 0), last], out, axis=0)
 
 
 def _sizes(g: Tensors, out: Spec, x: Tensor) -> Tensor:

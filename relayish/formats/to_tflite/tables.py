@@ -14,6 +14,7 @@ from relayish.formats.exporting.lowering import Lowered, Port
 from relayish.formats.flatbuffer import schema
 from relayish.formats.to_tflite.arithmetic import tensor_type
 from relayish.formats.to_tflite.recurrent import VARIABLE
+from relayish.formats.to_tflite.versions import version
 from relayish.ir import dtypes as dt
 from relayish.ir import walk
 from relayish.ir.quantized import Quantized
@@ -36,10 +37,6 @@ _OPTIONS = {
     "RESHAPE": "",
 }
 """The options tables that are not named after their operator, or that operands make needless."""
-_NARROW_VERSIONS = {
-    "CAST": 3, "CONV_2D": 5, "DEQUANTIZE": 5, "FULLY_CONNECTED": 12, "GATHER": 2,
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": 3, "UNIDIRECTIONAL_SEQUENCE_RNN": 3,
-}  # fmt: skip
 
 
 def model(main: Body, lowered: Lowered, extension: str) -> Any:
@@ -59,9 +56,9 @@ def model(main: Body, lowered: Lowered, extension: str) -> Any:
             "OperatorCode",
             builtinCode=(code := getattr(schema("BuiltinOperator"), op)),
             deprecatedBuiltinCode=min(code, _LAST_SHORT_CODE),
-            version=version,
+            version=number,
         )
-        for op, version in tables.versions.items()
+        for op, number in tables.versions.items()
     ]
     return _table(
         "Model",
@@ -85,17 +82,6 @@ def _table(kind: str, /, **fields: Any) -> Any:
 def _tensor_maps(ports: Sequence[Port], indices: Sequence[int]) -> list[Any]:
     pairs = zip(ports, indices, strict=True)
     return [_table("TensorMap", name=port.name, tensorIndex=index) for port, index in pairs]
-
-
-def _version(node: Node) -> int:
-    """The oldest version of the operator that has the features in use, where that is not 1."""
-    if node.op in _NARROW_VERSIONS and any(x and x.dtype in dt.NARROW for x in node.inputs):
-        return _NARROW_VERSIONS[node.op]
-    if node.op == "FULLY_CONNECTED":
-        return 5 if node.attrs["keepNumDims"] else 1
-    if node.op == "DEPTHWISE_CONV_2D":
-        return 1 + (node.attrs["dilationHFactor"] * node.attrs["dilationWFactor"] > 1)
-    return 2 if node.op == "BROADCAST_TO" else 1
 
 
 def _quantization(stored: Quantized) -> Any:
@@ -173,7 +159,7 @@ class _Tables:
         return self._buffer_of.get(x, 0)
 
     def _operator(self, node: Node) -> Any:
-        self.versions[node.op] = max(self.versions.get(node.op, 1), _version(node))
+        self.versions[node.op] = max(self.versions.get(node.op, 1), version(node))
         operator = _table("Operator", opcodeIndex=list(self.versions).index(node.op))
         roles = ("cond", "body") if node.op == "WHILE" else ("then", "else")
         pairs = zip(roles, node.bodies, strict=False)

@@ -11,6 +11,7 @@ import relayish as ry
 from relayish.formats.exporting import Request
 from relayish.formats.flatbuffer import names, schema
 from relayish.ir.data import fields_of
+from tests.formats.exporting import devices
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -115,4 +116,22 @@ def agree(model, path, *calls, recurrence="fused", tolerance=1e-5):
     run, reference = runner(path), ry.interpret(model)
     for args in calls:
         assert_gives(run(*args), reference(*args), tolerance)
+    for runtime in devices.installed() if path.suffix == ".tflite" else ():
+        on_device(runtime, model, path, calls[0], recurrence, tolerance)
     return report
+
+
+def on_device(runtime, model, path, args, recurrence="fused", tolerance=1e-5, expected=None):
+    """It gives the right values there, unless the report says otherwise. Gives what that says."""
+    path = path.with_name("device.circle" if runtime == "onert" else "device.tflite")
+    if said := write(model, path, *args, recurrence=recurrence).limits:
+        assert runtime in said[0]
+        return said
+    graph = flatbuffer(path).subgraphs[0]
+    dtypes = (names("TensorType")[graph.tensors[i].type].lower() for i in graph.inputs)
+    got = devices.run(runtime, path, [*map(np.array, flat(args), dtypes)])
+    assert not isinstance(got, str), f"{runtime}: {got}"
+    expected = ry.interpret(model)(*args) if expected is None else expected
+    got = [x.reshape(wanted.shape) for x, wanted in zip(got, flat(expected), strict=True)]
+    assert_gives(got, expected, max(tolerance, 1e-4))
+    return said

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from relayish import ops
 from relayish.formats.from_keras.description import Layer, flatten
 from relayish.formats.from_keras.layers import cells
@@ -72,11 +74,21 @@ def _direction(
     fill = "zero" if zeros or mask is None else "repeat"
     y, time = x, int(not major)
     last: list[Any] = []
+    keys = [
+        (call.layer.path, i)
+        for i in range(_state_count(call.layer) * bool(options.get("stateful")))
+    ]
+    first = first or [call.state.values[key] for key in keys if key in call.state.values]
     for cell in stack:
         sweep = cells.Sweep(whole or cell is not stack[-1], major, backwards, fill)
         own = first[len(last) : len(last) + cells.state_count(cell.kind)]
         y, states = cells.run(call.of(cell), y, own, mask, sweep)
         last += states
+    for key, value in zip(keys, map(call.b.value, last), strict=False):
+        zero = np.zeros([size.value or 1 for size in value.dims], value.element)
+        call.state.found(key, f"{call.layer.name}_{key[1]}", zero)
+        if key in call.state.values:
+            call.state.values[key] = value
     if whole:
         return ops.flip(y, time) if backwards != turned else y, last
     if mask is not None and (zeros or first):

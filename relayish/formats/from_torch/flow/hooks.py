@@ -74,7 +74,11 @@ def branch(
 ) -> Any:
     is_loops, flow = isinstance(test, _GoesOn), current()
     test = _truth(test.test if is_loops else test)
-    if flow and isinstance(test, Scalar) and (is_loops or test.of_data or flow.in_a_kept_loop):
+    if (
+        flow
+        and isinstance(test, Scalar)
+        and (is_loops or test.of_data or flow.keeps_tests_of_sizes)
+    ):
         site = _site(key)
         if (site := Site(site.span, ("if", site.key))) not in flow.plans.levels:
             return flow.branch(site, test, (then, otherwise), live)
@@ -141,7 +145,7 @@ def builtin(function: Any, /, *args: Any) -> Any:
             and (given := _steps.of(first)) is not None
         ):
             (_, stop, _), *_ = given.counters
-            return stop if given is not first or given.is_counted else len(given)
+            return stop if given.is_counted else len(given)
         elif isinstance(first, Growing) and function in (list, tuple, sum):
             return torch.stack(first).sum(0) if function is sum else first.copy()
     if flow and function in (builtins.min, builtins.max) and len(args) == 2:

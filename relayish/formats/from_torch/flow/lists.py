@@ -64,15 +64,15 @@ class Growing(list[Any]):
         for item in items:
             self.append(item)
 
-    def __iadd__(self, items: Any) -> Growing:  # type: ignore[override]
+    def __iadd__(self, items: Any) -> Growing:
         self.extend(items)
         return self
 
-    def __add__(self, items: Any) -> Growing:  # type: ignore[override]
+    def __add__(self, items: Any) -> Growing:
         return self.copy().__iadd__(items)
 
     def __radd__(self, items: Any) -> Growing:
-        return (self[::-1] + items[::-1])[::-1]  # type: ignore[no-any-return]
+        return (self[::-1] + items[::-1])[::-1]
 
     def copy(self) -> Growing:
         return Growing(self.flow, self.site, self.examples, self.value)
@@ -87,7 +87,7 @@ class Growing(list[Any]):
         if type(at) is not int or at:
             self._refuse("is inserted into")
             return super().insert(at, item)
-        return self.become([item] + self)  # type: ignore[arg-type]
+        return self.become([item] + self)
 
     def pop(self, at: Any = -1) -> Any:
         if type(at) is not int or at not in (0, -1):
@@ -157,7 +157,7 @@ def _refusing(name: str) -> Callable[..., Any]:
     return method
 
 
-for _name in ["setitem", "delitem", "contains", "eq", "ne", "lt", "le", "gt", "ge", "mul", "rmul", "imul"]:
+for _name in ("setitem", "delitem", "contains", "eq", "ne", "mul", "rmul", "imul"):
     setattr(Growing, f"__{_name}__", _refusing(f"__{_name}__"))
 for _name in ("clear", "count", "index", "remove", "sort"):
     setattr(Growing, _name, _refusing(_name))

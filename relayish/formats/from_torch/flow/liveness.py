@@ -74,9 +74,9 @@ class Liveness:
             case ast.Try() | ast.Match():
                 live |= read(node)
                 parts = (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ()))
-                for body in (
+                for inner in (
                     getattr(x, f, ()) for x in parts for f in ("body", "orelse", "finalbody")
                 ):
-                    live |= self._before(body, live)
+                    live |= self._before(inner, live)
                 return live
         return (live - assigned([node])) | read(node)

@@ -73,7 +73,8 @@ class NormalForm:
             rest, node.orelse = node.orelse, []
             return written(f"{flag} = 0\nLOOP\nif {flag} == 0: REST", node, LOOP=[node], REST=rest)
         if isinstance(node, ast.While):
-            text = f"for {flag} in {FLOW}.FOREVER:\n  if {FLOW}.goes_on(TEST): pass\n  else: break\n  BODY"
+            text = f"for {flag} in {FLOW}.FOREVER:\n  if {FLOW}.goes_on(TEST): pass\n"
+            text += "  else: break\n  BODY"
             return written(text, node.test, TEST=node.test, BODY=node.body)
         if not _returns(node.body):
             return None

@@ -36,6 +36,8 @@ class Plans:
     """What the latest trace kept, each with whether it is a loop."""
     unrolled: dict[Span, str] = field(default_factory=dict)
     """The loops that it had to write out, each with the reason."""
+    sizes_vary: bool = False
+    """Whether the example has a cache or an empty tensor, and so is unlike the calls to come."""
     changes: int = 0
 
     def lower(self, site: Site, plan: Plan, reason: str) -> Retrace:

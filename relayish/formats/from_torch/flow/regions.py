@@ -84,8 +84,8 @@ class Flow:
             snapshot.writing(owner)
 
     @property
-    def in_a_kept_loop(self) -> bool:
-        return any(frame.leave for frame in self._frames)
+    def keeps_tests_of_sizes(self) -> bool:
+        return self.plans.sizes_vary or any(frame.leave for frame in self._frames)
 
     # Giving up
 
@@ -156,7 +156,7 @@ class Flow:
         test.used = True
 
         def trace(join: Join) -> Any:
-            examples, endings = {}, set()
+            examples, given_by, endings = {}, {}, set()
 
             def side(function: Side) -> list[Traced]:
                 join.snapshot.restore()
@@ -167,6 +167,7 @@ class Flow:
                 if len(endings) > 1:
                     raise self.give_up("only one side returns")
                 values, examples[function] = join.arrive(*how or ())
+                given_by[function] = values
                 return values
 
             undo = self.b.checkpoint()
@@ -176,6 +177,7 @@ class Flow:
                 undo()
                 return self._leave(join, test, leaves.side, sides)
             join.snapshot.restore()
+            values = list(map(_unless_same, values, *given_by.values()))
             given = join.bind(values, examples[taken])
             return lambda: Returned(*given) if given else None
 
@@ -257,12 +259,12 @@ class Flow:
     def _test(self, given: steps.Steps, counts: Sequence[Any]) -> Any:
         pairs = zip(given.counters, counts, strict=True)
         tests = [self.value(counter.has(n)) for counter, n in pairs if counter.stop is not None]
-        return functools.reduce(ops.logical_and, tests or [True])
+        return functools.reduce(ops.logical_and, tests or [self.value(True)])
 
     def _once(
         self, frame: _Frame, join: Join, run: Side, flagged: bool
     ) -> tuple[list[Traced], list[Any]]:
-        """Code that may jump to its own end. If `flagged`, it also gives whether it did not break."""
+        """Code that may jump to its own end. If `flagged`, it also gives whether to go on."""
         examples: list[Any] = []
 
         def leave(how: Jump | None) -> ir.Exit:
@@ -318,6 +320,11 @@ def in_python(items: Any, step: Callable[[Any], Any]) -> None:
     for item in items:
         if step(item) is Jump.BREAK:
             break
+
+
+def _unless_same(merged: Traced, *sides: Traced) -> Traced:
+    numbers = {x.atom.value.tobytes() if isinstance(x.atom, ir.Const) else x for x in sides}
+    return sides[0] if len(numbers) == 1 and isinstance(sides[0].atom, ir.Const) else merged
 
 
 def _reason(cause: Exception) -> str:

@@ -225,7 +225,11 @@ def _nonzero(c: Call, x: Traced, *, as_tuple: bool = False) -> Any:
 
 
 @rule("diff")
-def _diff(c: Call, x: Any, n: int = 1, dim: int = -1) -> Any:
+def _diff(
+    c: Call, x: Any, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None
+) -> Any:
+    parts = [c.cast(part) for part in (prepend, x, append) if part is not None]
+    x = ops.concatenate(parts, dim) if len(parts) > 1 else x
     for _ in range(n):
         later, earlier = x[along(dim, slice(1, None))], x[along(dim, slice(-1))]
         x = later != earlier if c.dtype == dt.BOOL else later - earlier
