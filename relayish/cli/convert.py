@@ -41,7 +41,9 @@ def run(args: argparse.Namespace, resolve: Resolve) -> int:
     given = given_inputs(subject)
     inputs = [given.get(name) for name in module.inputs] if given else []
     before = conversion.operators_of(subject.path, module)
-    report = conversion.write(module, path, Request(args.recurrence, inputs, args.length))
+    report = conversion.write(
+        module, path, Request(args.recurrence, inputs, args.length, rerolls=True)
+    )
     for outcome in report.outcomes:
         print(outcome)
     if not report.outcomes:

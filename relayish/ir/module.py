@@ -21,7 +21,9 @@ from relayish.ir.lowering import Lowering, as_definition
 from relayish.ir.printer import Printer
 from relayish.ir.weights import as_argument, stored_arrays, with_values
 
-_OF_THE_FILE = ("outputs", "narrow_inputs", "narrow_outputs", state.KEY)
+UNROLLED = "unrolled"
+"""The attribute of an entry whose user had its steps written out."""
+_OF_THE_FILE = (UNROLLED, "outputs", "narrow_inputs", "narrow_outputs", state.KEY)
 
 
 class Stored(NamedTuple):

@@ -27,6 +27,7 @@ from relayish.passes.patterns import flatten_patterns
 from relayish.passes.peel import peel
 from relayish.passes.quantization.legalise import legalise
 from relayish.passes.reassociate import reassociate
+from relayish.passes.roll import roll
 from relayish.passes.seek import seek
 from relayish.passes.simplify import simplify
 from relayish.passes.sink_transposes import sink_transposes
@@ -102,6 +103,7 @@ def compiling(threads: int = 1) -> Passes:
         *required(for_backend=True),  # derived operators, nested patterns
         SIMPLIFY,
         looping(),
+        Pass("roll", roll),  # steps that were written out
         Pass("loops"),
         Pass("write_rows", write_rows),  # tensors rebuilt around one row
         Group(of_products, lambda p: _has_loops_or_products(p) and not traits.prints(p)),

@@ -163,6 +163,10 @@ class _Simplifier(walk.Renamer):
             return self.alias(let.targets, made.args, let, out)
         if isinstance(expr, ir.Apply) and isinstance(made, ir.Closure):
             expr = ir.Call(made.args + expr.args[1:], made.function)
+        if made is not None and traits.is_op(expr, "reshape") and traits.is_op(made, "reshape"):
+            if all(size.value is not None for size in ir.tensor_of(made.args[0]).shape):
+                if self.constant(made.args[1]) is not None:
+                    expr = replace(expr, args=(made.args[0], expr.args[1]))
         if isinstance(expr, ir.Prim) and (value := self.fold(let, expr, out)) is not None:
             return self.alias(let.targets, [value], let, out)
         key = _key(expr, let)

@@ -19,7 +19,7 @@ from relayish.ir import walk
 from relayish.ir.data import as_type
 from relayish.ir.dims import Dim, Symbol
 from relayish.ir.lists import element_of
-from relayish.ir.module import Module, program_in
+from relayish.ir.module import UNROLLED, Module, program_in
 from relayish.nn import composites
 from relayish.passes import forms
 from relayish.passes.forms.flatten import is_composite, repeats
@@ -52,6 +52,7 @@ def unroll(f: Any, /, *args: Any, length: int | None = None, factor: int | None 
 def recognise(f: Any, /, *args: Any) -> Module:
     """`f` with the code that computes an LSTM, a GRU, an RNN or a softmax as that composite.
 
+    Steps that were written out, with shared weights, first become a loop.
     `args` are example values or types, as for `decompose`. What is not found keeps its values.
     """
     return in_form(f, "fused", *args)
@@ -78,7 +79,10 @@ def in_form(
         elif isinstance(type_, ty.TensorType):
             types[-1] = ty.tensor(np.shape(example), type_.dtype)
     options: dict[str, Any] = {"length": length, "factor": factor, "lists": lists, "types": types}
-    return Module(with_recurrence(program, form, **options))
+    program = with_recurrence(program, form, **options)
+    attrs = {key: value for key, value in program.main.attrs.items() if key != UNROLLED}
+    main = replace(program.main, attrs=attrs | ({UNROLLED: True} if form == "unrolled" else {}))
+    return Module(ir.Program({**program.functions, main.name: main}, main.name))
 
 
 def _decomposed(f: Any, args: Sequence[Any], recurrent_only: bool) -> Module:

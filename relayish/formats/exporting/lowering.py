@@ -25,20 +25,25 @@ from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.dims import UNKNOWN, Dim
 from relayish.ir.lists import List, element_of
-from relayish.ir.module import Module, program_in
+from relayish.ir.module import UNROLLED, Module, program_in
 from relayish.ir.prune import prune as prune_block
 from relayish.passes import traits
 from relayish.passes.forms.flatten import LAYER_OPERATORS, flatten, is_composite, repeats
+from relayish.passes.forms.recognise import rolled
 from relayish.transforms import recurrence
 
 
 @dataclass(frozen=True)
 class Request:
-    """`inputs` has a value, a type or None for each input. `length` is that of `ry.unroll`."""
+    """`inputs` has a value, a type or None for each input. `length` is that of `ry.unroll`.
+
+    With `rerolls`, even the steps that `ry.unroll` wrote out become a loop again.
+    """
 
     recurrence: str = "fused"
     inputs: Sequence[Any] = ()
     length: int | None = None
+    rerolls: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,9 +91,11 @@ def lower(
     if unrolls:
         made.report.outcomes += layers_in(program, STEPS, STEPS)
         program = _unroll(program, request.length, counts)
-    elif repeats(program, program.entry):
-        # Also for a loop: a layer's own is plainer than what a converter wrote.
-        program = recurrence.with_recurrence(program, "fused")
+    elif request.recurrence != "unrolled":
+        program = rolled(program) if request.rerolls or UNROLLED not in attrs else program
+        if repeats(program, program.entry):
+            # Also for a loop: a layer's own is plainer than what a converter wrote.
+            program = recurrence.with_recurrence(program, "fused", rolls=False)
     program = flatten(program, lambda composite: True, derived=())
     program = walk.map_functions(program, _without_unused_calls)
     walker = Walker(g, program, fuse=request.recurrence == "fused")

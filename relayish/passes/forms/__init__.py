@@ -8,7 +8,7 @@ from relayish.diagnostics import error, suggest
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.passes.forms.decompose import decompose
-from relayish.passes.forms.recognise import Layers, recognise
+from relayish.passes.forms.recognise import Layers, recognise, rolled
 from relayish.passes.forms.unroll import unroll
 
 FORMS = ("fused", "loop", "unrolled")
@@ -23,11 +23,13 @@ def with_recurrence(
     lists: Mapping[int, int] | None = None,
     types: Sequence[ty.Type] = (),
     layers: Layers | None = None,
+    rolls: bool = True,
 ) -> ir.Program:
     """A core program with its recurrent layers in one form.
 
     `length`, `factor`, `lists` and `types` are `unroll`'s. Fusing a user's loop takes the `layers`,
-    which `relayish.transforms.recurrence.with_recurrence` supplies.
+    which `relayish.transforms.recurrence.with_recurrence` supplies. With `rolls`, steps that are
+    written out are fused too.
     """
     if not isinstance(form, str) or form not in FORMS:
         message = f'`recurrence` is "fused", "loop" or "unrolled", not {form!r}'
@@ -36,4 +38,4 @@ def with_recurrence(
         return unroll(program, length, factor, lists, types)
     if form == "loop":
         return decompose(program, recurrent_only=True)
-    return recognise(program, layers or {})
+    return recognise(rolled(program) if rolls else program, layers or {})

@@ -28,9 +28,17 @@ from relayish.passes.forms.staging import staged
 from relayish.passes.forms.terms import Terms
 from relayish.passes.forms.weights import weights_of
 from relayish.passes.induction import Integers, Sweep, reads, sweep_of
+from relayish.passes.notes import Notes
+from relayish.passes.roll import FOR_FORM, roll
 from relayish.passes.simplify import simplify_function
 from relayish.passes.views import Definitions, View, rank_of, tidied
 from relayish.passes.write_rows import with_row_writes
+
+
+def rolled(program: ir.Program) -> ir.Program:
+    """With loops for the steps that are written out. If there are none it comes back as it is."""
+    flat = flatten(program, lambda composite: True)
+    return program if (looped := roll(flat, Notes(), FOR_FORM)) is flat else looped
 
 
 def recognise(program: ir.Program, layers: Layers) -> ir.Program:
