@@ -15,6 +15,7 @@ SECTIONS = {
     "Reductions and sorting": ("reduction",),
     "Products": ("contraction", "einstein"),
     "Linear algebra": ("linalg",),
+    "Complex numbers and signals": ("complex_numbers", "fft", "spectrogram"),
     "Convolution and pooling": ("convolution", "pooling"),
     "Softmax": ("softmaxes",),
     "Shapes and views": ("view", "structure"),

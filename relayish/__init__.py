@@ -16,7 +16,7 @@ from relayish.ir.data import Data, Record
 from relayish.ir.dims import dims
 from relayish.ir.lists import Cons, List, Nil, Nothing, Option, Some
 from relayish.ir.module import Module
-from relayish.ir.types import Tensor, float32, float64, int32, int64
+from relayish.ir.types import Tensor, complex64, complex128, float32, float64, int32, int64
 from relayish.ir.types import bool_ as bool
 from relayish.ops.leaves import leaves, map_leaves
 
@@ -36,7 +36,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Cons", "Data", "Error", "Function", "List", "Module", "Nil", "Nothing", "Option", "Record",
-    "ScopeBuilder", "Some", "Tensor", "bool", "build", "checkpoint", "compile", "custom_vjp",
+    "ScopeBuilder", "Some", "Tensor", "bool", "build", "checkpoint", "compile",
+    "complex64", "complex128", "custom_vjp",
     "decompose", "dims", "float32", "float64", "free_vars", "from_torch", "function", "grad",
     "infer", "int32", "int64", "interpret", "jvp", "leaves", "load", "map_leaves", "nn", "ops",
     "parse", "prelude", "quantize", "random", "recognise", "save", "stream", "unroll",

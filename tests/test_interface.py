@@ -32,7 +32,16 @@ def signature(thing):
 
 
 def interface():
-    for module in (ry, ry.ops, ry.ops.linalg, ry.random, ry.prelude, ry.nn, ry.workloads):
+    for module in (
+        ry,
+        ry.ops,
+        ry.ops.linalg,
+        ry.ops.fft,
+        ry.random,
+        ry.prelude,
+        ry.nn,
+        ry.workloads,
+    ):
         for name in sorted(module.__all__):
             thing, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path + signature(thing)

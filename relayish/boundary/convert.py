@@ -21,7 +21,7 @@ from relayish.ir import types as ty
 from relayish.ir.data import Data, Record, fields_of, make
 from relayish.ir.lists import LIST, List, from_items
 
-_ACCEPTS = {"float": "fi", "int": "i", "bool": "b"}
+_ACCEPTS = {"float": "fi", "int": "i", "bool": "b", "complex": "cfi"}
 
 
 def as_tensor(value: Any, type_: ty.TensorType, rows: bool = False) -> np.ndarray:

@@ -19,8 +19,16 @@ from relayish.ir.data import Data, fields_of, record_items
 from relayish.ir.dims import UNKNOWN, Dim
 from relayish.ir.lists import LIST, List, NoRows, Rows, element_of, list_of
 
-_WIDENING = (dt.PYTHON_INT, dt.INT32, dt.INT64, dt.PYTHON_FLOAT, dt.FLOAT64, dt.FLOAT32)
-_NUMBERS = {bool: dt.BOOL, int: dt.PYTHON_INT, float: dt.PYTHON_FLOAT}
+_WIDENING: tuple[str, ...] = (
+    dt.PYTHON_INT,
+    dt.INT32,
+    dt.INT64,
+    dt.PYTHON_FLOAT,
+    dt.FLOAT64,
+    dt.FLOAT32,
+)
+_WIDENING += (dt.COMPLEX128, dt.COMPLEX64)
+_NUMBERS = {bool: dt.BOOL, int: dt.PYTHON_INT, float: dt.PYTHON_FLOAT, complex: dt.COMPLEX64}
 _DEEPEST = 100
 
 

@@ -11,6 +11,7 @@ from relayish.backend.standalone import objects
 from relayish.backend.standalone.entry import Call
 from relayish.backend.target import Target
 from relayish.boundary import flat, ports
+from relayish.boundary.pairs import paired
 from relayish.diagnostics import error
 from relayish.driver.callables import Runnable, binding_of
 from relayish.driver.compiled import Compiled, unloaded_version
@@ -70,7 +71,7 @@ def built(
     version = unloaded_version(Compiled(m, None, 1), args)
     core, model = version.core(), version.model
     main, signature, guard = model.program.main, core.interface.signature, core.interface.guard
-    types = ports.outer_inputs(model.program, model.names, signature.params)
+    types = [*map(paired, ports.outer_inputs(model.program, model.names, signature.params))]
     if any(isinstance(part, ty.FuncType) for type_ in types for part in ty.parts(type_)):
         raise error("bad-argument", "a built model cannot take a function", main.span)
     params = [(n, t, p.span) for n, t, p in zip(model.names, types, main.params, strict=True)]
@@ -91,8 +92,8 @@ def built(
     )
     program = pipeline.advance(core.program, "optimised", core.notes)
     lowered = Lowered(program, core.interface, "", target, 1)
-    call = Call(params, equations, signature.result, main.span)
+    call = Call(params, equations, result := paired(signature.result), main.span)
     file = objects.object_file(lowered, name, call, spare, report)
     named = [(own, type_) for own, type_, _ in params]
     outputs, state = main.attrs.get("outputs", ()), main.attrs.get(KEY, ("",))[0]
-    return Built(name, target, file, named, signature.result, outputs, leaves_of(main), state)
+    return Built(name, target, file, named, result, outputs, leaves_of(main), state)

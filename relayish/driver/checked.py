@@ -128,7 +128,7 @@ def _choices(
 ) -> Iterator[Attempt]:
     given = [a.type if a and not a.exact and a.steady is None else ty.UNIT for a in arguments]
     annotations = [model.outline.annotations[name] for name in model.inputs]
-    guesses, tried = steady_sizes(given, annotations, earlier), []
+    guesses, tried = steady_sizes(given, annotations, earlier, model.outline.of_signals), []
     for choice in order:
         steady = [
             tuple(

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from relayish import limits
+from relayish.boundary import pairs
 from relayish.boundary.describe import Misfit, as_declared
 from relayish.diagnostics import Error, Origin, caller_span, error
 from relayish.driver import checked
@@ -69,6 +70,40 @@ def native_runners(
         return run(words, read)
 
     return lambda result: functools.partial(runner, reader(result))
+
+
+def _on_pairs(
+    version: Version, runners: Callable[[ty.Type], Runner], inputs: Sequence[Any], result: ty.Type
+) -> Runner:
+    """Native code takes and gives complex numbers as pairs of floats."""
+    model, native, (signature, _, passed, _) = version.model, version.native(), version.interface
+    types = dict(zip(model.names, signature.params, strict=True))
+    general, back = runners(inner := pairs.paired(result)), pairs.converter(result, to_pairs=False)
+    forth = [
+        (i, name, types[name], pairs.converter(types[name], to_pairs=True))
+        for i, name in enumerate(model.inputs)
+        if pairs.holds_complex(types[name])
+    ]
+
+    def given(values: Sequence[Any]) -> tuple[Any, ...]:
+        found = list(values)
+        for i, name, type_, convert in forth:
+            found[i] = convert(model.convert(name, found[i], type_))
+        return tuple(found)
+
+    described = [*map(pairs.paired, version.described(_described(model, inputs)))]
+    quick = (
+        native.quick_call(described, given(inputs), inner) if [*passed] == model.inputs else None
+    )
+
+    def run(values: Sequence[Any]) -> Any:
+        values = given(values)
+        made = quick and quick(values)
+        return back(general(values) if made is None else made)
+
+    if quick is None or forth:
+        return run
+    return Eager(lambda values: None if (made := quick(values)) is None else back(made), run)
 
 
 def _always(words: list[int], kept: object) -> Any:
@@ -147,7 +182,10 @@ class Compiled(Runnable):
         version = self._version_for(model, inputs)
         runners, (signature, guard, passed, _) = self._loaded(version), version.interface
         given = version.described(described := _described(version.model, inputs))
-        general = runners(result := guard.sized(signature.result, given))
+        result = guard.sized(signature.result, given)
+        if pairs.holds_complex(result, *signature.params):
+            return version.model, _on_pairs(version, runners, inputs, result)
+        general = runners(result)
         if [*passed] != model.inputs:
             return version.model, general
         quick = version.native().quick_call(described, inputs, result)
@@ -165,7 +203,7 @@ class Compiled(Runnable):
             is_data = isinstance(x, Data) and not isinstance(x, List)
             if not is_data or any(size.value is None for size in ty.dims_in(types[name])):
                 return None
-        if [*passed] != model.inputs:
+        if [*passed] != model.inputs or pairs.holds_complex(signature):
             return None
         native = version.native()
         checking = native_runners(

@@ -52,6 +52,8 @@ class Outline(NamedTuple):
     """Decides between a list and a tensor, where a value could be either."""
     annotations: Mapping[str, ty.Type | None]
     in_library: bool
+    of_signals: bool
+    """Whether it makes complex numbers. A Fourier transform is much quicker at a fixed length."""
 
 
 class _Analysis(NamedTuple):
@@ -129,7 +131,7 @@ class Model:
             annotations = {
                 n: t and specialisation.without_invented_names(n, t) for n, t in annotations.items()
             }
-        draft.outline = Outline({}, annotations, main.span.in_library)
+        draft.outline = Outline({}, annotations, main.span.in_library, general.solver.meets_complex)
         draft._read_as(general, _Analysis(general, {}, structural, broken))
         if self.weights:
             unknown = [None] * len(self.inputs)

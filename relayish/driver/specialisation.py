@@ -19,6 +19,7 @@ def steady_sizes(
     given: Sequence[ty.Type],
     annotations: Sequence[ty.Type | None],
     earlier: Sequence[Sequence[ty.Type]],
+    of_signals: bool = False,
 ) -> list[tuple[bool, ...]]:
     """For each size of each argument, whether to fix it. `earlier` are other compiles' types."""
     names = (_name(size) for type_ in annotations if type_ for size in ty.dims_in(type_))
@@ -35,6 +36,8 @@ def steady_sizes(
         written = [_name(size) for size in ty.dims_in(annotations[position] or ty.UNIT)]
         if own == [1] and not any(written):
             steady = [single]  # one number for each item of the batch
+        elif of_signals and len(own) == 1 and isinstance(type_, ty.TensorType) and not any(written):
+            steady = [type_.element.kind in ("float", "complex")]  # one frame
         for other in (call[position] for call in earlier):
             if ty.without_sizes(other) == ty.without_sizes(type_):
                 triples = zip(steady, own, ty.dims_in(other), strict=True)
@@ -60,7 +63,7 @@ def _likely(
             inner = written[i] if len(written) == len(children) else None
             yield from _likely(child, inner, in_record, batch_is_named)
         return
-    shape, floats = type_.shape, type_.element.is_float
+    shape, floats = type_.shape, type_.element.kind in ("float", "complex")
     names = [*map(_name, ty.dims_in(annotation))] if isinstance(annotation, ty.TensorType) else []
     for axis, size in enumerate(shape):
         may_be_steps = axis == 0 and (len(shape) == 1 or shape[1] == 1)

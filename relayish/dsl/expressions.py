@@ -191,9 +191,8 @@ class Expressions(Lowering):
         return self.emit(span, graph.prim, "format_text", *made.values, template=made.template)
 
     def _read_constant(self, node: ast.Constant) -> Any:
-        if isinstance(node.value, bytes | complex):
-            what = f"a {type(node.value).__name__} literal"
-            raise refusals.unsupported(what, self.span(node), "use real numbers")
+        if isinstance(node.value, bytes):
+            raise refusals.unsupported("a bytes literal", self.span(node), "use numbers")
         return placed(node.value, self.span(node))
 
     def _read_name(self, node: ast.Name) -> Any:

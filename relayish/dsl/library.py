@@ -58,7 +58,8 @@ def _limits(kind: Any, names: tuple[str, ...]) -> Any:
 def _numpy() -> dict[int, Callable[..., Any]]:
     # NumPy's `put_along_axis` changes its argument.
     pairs = [(getattr(np, n, None), getattr(ops, n)) for n in {*ops.__all__} - {"put_along_axis"}]
-    pairs += [(getattr(np.linalg, name), getattr(ops.linalg, name)) for name in ops.linalg.__all__]
+    for theirs, ours in ((np.linalg, ops.linalg), (np.fft, ops.fft)):
+        pairs += [(getattr(theirs, name), getattr(ours, name)) for name in ours.__all__]
     pairs += [
         (np.lib.stride_tricks.sliding_window_view, ops.sliding_window_view),
         *((np.round, rounded), (np.around, rounded), (np.amax, ops.max), (np.amin, ops.min)),
@@ -79,5 +80,6 @@ TENSOR_METHODS: dict[str, Callable[..., Any]] = {
     "item": lambda x: graph.prim("item", x),
     "round": rounded,
     **{name: getattr(ops, name) for name in ("cumprod", "nonzero", "repeat", "trace")},
+    **dict.fromkeys(("conj", "conjugate"), ops.conj),
 }
 """Besides `Node.methods`. A record may have fields of these names, so only a call means these."""

@@ -26,6 +26,8 @@ class PlacedFloat(float):
 
 def placed(value: Any, span: Span) -> Any:
     """NumPy's float64 scalar counts as a Python float here, as it does in Python."""
+    if isinstance(value, complex):
+        return complex(value)
     if isinstance(value, bool) or not isinstance(value, int | float):
         return value
     number = PlacedInt(value) if isinstance(value, int) else PlacedFloat(value)
@@ -35,7 +37,7 @@ def placed(value: Any, span: Span) -> Any:
 
 def is_plain(value: Any) -> bool:
     """A number, a named size or an option: nothing that only the model can compute with."""
-    return value is None or isinstance(value, bool | int | float | str | Dim)
+    return value is None or isinstance(value, bool | int | float | complex | str | Dim)
 
 
 # For each of Python's operators: the relayish operator, and what it does on plain values.
@@ -81,7 +83,7 @@ def compute(function: Callable[..., Any], args: list[Any], span: Span) -> Any:
         raise error("arithmetic", str(cause), span) from None
     except TypeError as cause:
         raise error("type-mismatch", str(cause).replace("PlacedInt", "int"), span) from None
-    if isinstance(result, complex):
+    if isinstance(result, complex) and not any(isinstance(a, complex) for a in args):
         raise error("arithmetic", "the result is not a real number", span)
     if isinstance(result, int) and result.bit_length() > 4096:
         raise error("limit", "this integer is far too large for int64", span)

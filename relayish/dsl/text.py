@@ -80,7 +80,8 @@ def _marker() -> None:
 def _modules() -> dict[str, SimpleNamespace]:
     data = {n: getattr(lists, n) for n in ("List", "Cons", "Nil", "Option", "Some", "Nothing")}
     operators = SimpleNamespace(**{name: getattr(ops, name) for name in ops.__all__})
-    operators.linalg = SimpleNamespace(**{n: getattr(ops.linalg, n) for n in ops.linalg.__all__})
+    for name, family in (("linalg", ops.linalg), ("fft", ops.fft)):
+        setattr(operators, name, SimpleNamespace(**{n: getattr(family, n) for n in family.__all__}))
     internal = SimpleNamespace(
         **{name: operator(name) for name in REGISTRY if name != "poison"},
         value=value, float_from_bits=float_from_bits, weight=_marker, function=_marker,

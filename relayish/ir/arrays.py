@@ -17,9 +17,9 @@ def is_array(value: Any) -> bool:
 
 
 def as_array(value: Any, span: Span | None = None) -> np.ndarray:
-    """A NumPy, torch or JAX value as an array of one of the five dtypes, widened if need be."""
+    """A NumPy, torch or JAX value as an array of a dtype that a model has, widened if need be."""
     if hasattr(value, "detach"):
-        value = value.detach().cpu()
+        value = value.detach().cpu().resolve_conj()
         value = (value.float() if "bfloat" in str(value.dtype) else value).numpy()
     # Naming `np.ma` imports it, which a warm start has no time for.
     if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
@@ -32,5 +32,5 @@ def as_array(value: Any, span: Span | None = None) -> np.ndarray:
         "bad-argument",
         f"a model cannot hold this array of {array.dtype}",
         span,
-        hint="the dtypes are float32, float64, int32, int64 and bool",
+        hint="the dtypes are float32, float64, int32, int64, bool, complex64 and complex128",
     )

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-Kind = Literal["float", "int", "bool"]
+Kind = Literal["float", "int", "bool", "complex"]
 
 
 class Element(str):
@@ -71,6 +71,8 @@ INT32, INT64 = _record("int32", "int", 32), _record("int64", "int", 64)
 BOOL = _record("bool", "bool", 1, signed=False)
 COMPUTED = tuple(RECORDS.values())
 """The five that operators work on."""
+COMPLEX64, COMPLEX128 = (_record(f"complex{n}", "complex", n) for n in (64, 128))
+"""Native code and files hold these as pairs of floats."""
 
 PYTHON_FLOAT = _record("float", "float", 64, computes_in=FLOAT32)
 PYTHON_INT = _record("int", "int", 64, computes_in=INT64)

@@ -111,7 +111,7 @@ def option_key(value: Any) -> Hashable:
         return functools.partial, option_key((value.func, value.args, value.keywords))
     if isinstance(value, np.generic):
         return value.dtype, value.tobytes()
-    if value is None or isinstance(value, bool | int | float | str | ty.DType | np.dtype):
+    if value is None or isinstance(value, bool | int | float | complex | str | ty.DType | np.dtype):
         return repr(value)
     return value.key if isinstance(value, Definition) else id(value)
 
@@ -216,6 +216,19 @@ class Linker:
                 atom = ir.constant(self.outside.array(value, span), name, span)
             self._weights[id(value)] = (value, atom)
         return self._weights[id(value)][1]
+
+    def pairs_of(self, atom: ir.Const | ir.Weight) -> ir.Const | ir.Weight:
+        """A complex constant is held as floats, with a last axis for its parts."""
+        if id(atom) not in self._weights:
+            pairs = np.stack([atom.value.real, atom.value.imag], -1)
+            name = (
+                atom.name
+                if isinstance(atom, ir.Weight)
+                else walk.unique("constant", self._weight_names)
+            )
+            self._weight_names.add(name)
+            self._weights[id(atom)] = (atom, ir.constant(pairs, name, atom.span))
+        return self._weights[id(atom)][1]
 
     def weight_of(self, module: object, weight: ir.Weight) -> ir.Const | ir.Weight:
         """Two modules' weights are one if they have the same name and the same bits, as those of

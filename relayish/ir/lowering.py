@@ -138,8 +138,13 @@ class Lowering:
                 raise error("dtype-mismatch", "this integer does not fit in int64", span)
             plain = float if isinstance(value, float) else bool if isinstance(value, bool) else int
             return ir.Const(plain(value), span)
+        if type(value) is complex:
+            parts = ir.Const(value.real, span), ir.Const(value.imag, span)
+            return self.bind(ir.Prim(parts, "complex"), span)
         if isinstance(value, np.generic) or is_array(value):
             atom = self.linker.weight(value, name, span)
+            if atom.type and atom.type.element.kind == "complex":
+                return self.bind(ir.Prim((self.linker.pairs_of(atom),), "of_pairs"), span)
             return ir.Const(atom.value, span) if isinstance(atom, ir.Const) else atom
         if isinstance(value, functools.partial) and (inner := as_definition(value.func)):
             return self.call(inner, value.args, value.keywords, span, partial=True)

@@ -21,7 +21,8 @@ FLOATS: frozenset[str] = frozenset(one for one in dt.COMPUTED if one.is_float)
 INTS: frozenset[str] = frozenset(one for one in dt.COMPUTED if one.is_int)
 BOOLS: frozenset[str] = frozenset({dt.BOOL})
 NUMBERS = FLOATS | INTS
-ALL_DTYPES = NUMBERS | BOOLS
+COMPLEXES: frozenset[str] = frozenset({dt.COMPLEX64, dt.COMPLEX128})
+ALL_DTYPES = NUMBERS | BOOLS | COMPLEXES
 
 
 @immutable(slots=True)
@@ -48,11 +49,12 @@ class DType:
 
 float32, float64 = DType(dt.FLOAT32), DType(dt.FLOAT64)
 int32, int64, bool_ = DType(dt.INT32), DType(dt.INT64), DType(dt.BOOL)
-_PYTHON_DTYPES = {float: float32, int: int64, bool: bool_}
+complex64, complex128 = DType(dt.COMPLEX64), DType(dt.COMPLEX128)
+_PYTHON_DTYPES = {float: float32, int: int64, bool: bool_, complex: complex64}
 
 
 def as_dtype(spec: Any) -> DType | None:
-    """The dtype that a relayish, NumPy or Python spelling names, if it is one of the five."""
+    """The dtype that a relayish, NumPy or Python spelling names, if a model has it."""
     if isinstance(spec, DType):
         return spec
     if isinstance(spec, type) and spec in _PYTHON_DTYPES:

@@ -10,7 +10,7 @@ from relayish.ops import fixed_point as _fixed_point  # noqa: F401
 from relayish.ops import frames as _frames  # noqa: F401
 from relayish.ops import leafwise as _leafwise  # noqa: F401
 from relayish.ops import leaves as _leaves  # noqa: F401
-from relayish.ops import linalg
+from relayish.ops import fft, linalg
 from relayish.ops import mapping as _mapping  # noqa: F401
 from relayish.ops import methods as _methods  # noqa: F401
 from relayish.ops import nested as _nested  # noqa: F401
@@ -33,6 +33,7 @@ from relayish.ops.arranging import (
     triu,
     vstack,
 )
+from relayish.ops.complex_numbers import angle, conj, imag, real
 from relayish.ops.contraction import dense, dot, matmul, outer
 from relayish.ops.convolution import conv, conv_transpose
 from relayish.ops.create import (
@@ -124,6 +125,7 @@ from relayish.ops.reduction import (
 from relayish.ops.selection import gather, top_k
 from relayish.ops.softmaxes import log_softmax, softmax
 from relayish.ops.special import arctan2, gelu, logaddexp, logsumexp, rsqrt, silu, softplus
+from relayish.ops.spectrogram import istft, stft
 from relayish.ops.structure import shape, unstack
 from relayish.ops.view import (
     broadcast_to,
@@ -140,24 +142,27 @@ from relayish.ops.view import (
 )  # fmt: skip
 
 abs, mod, round, cast, asarray = absolute, remainder, rint, astype, array
-concat = concatenate
+concat, conjugate = concatenate, conj
 
 __all__ = [
-    "abs", "absolute", "add", "all", "any", "arange", "arctan2", "argmax", "argmin", "argsort",
-    "array", "asarray", "astype", "astype_like", "avg_pool", "bitwise_and", "bitwise_or",
-    "bitwise_xor", "broadcast_to", "cast", "ceil", "clip", "concat", "concatenate", "conv",
-    "conv_transpose", "cos", "cumprod", "cumsum", "dense", "diag", "divide", "dot", "einsum",
-    "equal", "erf", "exp", "expand_dims", "expm1", "eye", "flip", "floor", "floor_divide", "full",
-    "full_like", "gather", "gelu", "greater", "greater_equal", "hstack", "invert", "isfinite",
-    "isinf", "isnan", "left_shift", "less", "less_equal", "linalg", "linspace", "log", "log1p",
-    "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor",
-    "logsumexp", "matmul", "max", "max_pool", "maximum", "mean", "min", "minimum", "mod",
-    "moveaxis", "multiply", "negative", "nonzero", "not_equal", "one_hot", "ones", "ones_like",
-    "outer", "pad", "power", "prod", "put_along_axis", "ravel", "relu", "remainder", "repeat",
-    "reshape", "right_shift", "rint", "roll", "round", "rsqrt", "scatter", "searchsorted", "shape",
-    "sigmoid", "sign", "silu", "sin", "sliding_window_view", "softmax", "softplus", "sort", "split",
-    "sqrt", "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum", "swapaxes",
-    "take", "take_along_axis", "tanh", "tile", "top_k", "trace", "transpose", "tril", "triu",
-    "unstack", "var", "vstack", "where", "zeros", "zeros_like",
+    "abs", "absolute", "add", "all", "angle", "any", "arange", "arctan2", "argmax", "argmin",
+    "argsort", "array", "asarray", "astype", "astype_like", "avg_pool", "bitwise_and", "bitwise_or",
+    "bitwise_xor", "broadcast_to", "cast", "ceil", "clip", "concat", "concatenate", "conj",
+    "conjugate", "conv", "conv_transpose", "cos", "cumprod", "cumsum", "dense", "diag", "divide",
+    "dot", "einsum", "equal", "erf", "exp", "expand_dims", "expm1", "eye", "fft", "flip", "floor",
+    "floor_divide", "full", "full_like", "gather", "gelu", "greater", "greater_equal", "hstack",
+    "imag", "invert", "isfinite", "isinf", "isnan", "istft", "left_shift", "less", "less_equal",
+    "linalg", "linspace", "log", "log1p", "log_softmax", "logaddexp", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "logsumexp", "matmul", "max", "max_pool", "maximum", "mean", "min",
+    "minimum", "mod", "moveaxis", "multiply", "negative", "nonzero", "not_equal", "one_hot", "ones",
+    "ones_like", "outer", "pad", "power", "prod", "put_along_axis", "ravel", "real", "relu",
+    "remainder", "repeat", "reshape", "right_shift", "rint", "roll", "round", "rsqrt", "scatter",
+    "searchsorted", "shape", "sigmoid", "sign", "silu", "sin", "sliding_window_view", "softmax",
+    "softplus", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "stft",
+    "stop_gradient", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tanh", "tile",
+    "top_k", "trace", "transpose", "tril", "triu", "unstack", "var", "vstack", "where", "zeros",
+    "zeros_like",
 ]  # fmt: skip
-_printer.PUBLIC_OPERATORS.update({name: globals()[name] for name in __all__ if name != "linalg"})
+_printer.PUBLIC_OPERATORS.update(
+    {name: globals()[name] for name in __all__ if name not in ("fft", "linalg")}
+)

@@ -98,7 +98,7 @@ def array(object: Any, dtype: Any = None) -> Any:
     wanted = None if dtype is float else dtype_attr(dtype)
     if isinstance(object, list | tuple) and is_symbolic(object):
         object = stack([array(item) if isinstance(item, list | tuple) else item for item in object])
-    elif isinstance(object, list | tuple | bool | int | float):
+    elif isinstance(object, list | tuple | bool | int | float | complex):
         try:
             object = np.array(object)
         except ValueError:
@@ -106,6 +106,8 @@ def array(object: Any, dtype: Any = None) -> Any:
         is_float = object.dtype.kind == "f" or (dtype is float and object.dtype.kind in "ib")
         if is_float and wanted is None:
             return _of_any_float(object.astype(np.float64))
+        if object.dtype.kind == "c":
+            return object.astype((wanted or ty.complex64).name)
         if object.dtype.kind in "fib":
             with np.errstate(all="ignore"):
                 return np.asarray(each.convert(object, wanted or ty.DType(object.dtype.name)))

@@ -100,6 +100,8 @@ def _check_loss(c: Context, result: ty.Type) -> None:
         c.fail("no-gradient", message, loss, hint=hint)
     if not c.candidates(dtype := c.dtype(loss)) & ty.FLOATS:
         message = "a gradient needs a float result, and integers and bools have none"
+        if c.candidates(dtype) <= ty.COMPLEXES:
+            message = "a gradient needs a real result"
         c.fail("no-gradient", message, dtype)
     if (x := c.tensor(loss, ty.FLOATS)).rank:
         sizes = ", ".join(map(str, x.shape))
@@ -116,7 +118,7 @@ def _gradient_rule(c: Context) -> ty.Type:
         given = c.type(operand)
         if isinstance(given, ty.FuncType):
             c.fail("no-gradient", "there is no gradient with respect to a function")
-        if isinstance(given, ty.TensorType):
+        if isinstance(given, ty.TensorType) and c.candidates(given.dtype) - ty.COMPLEXES:
             if not c.candidates(dtype := c.dtype(operand)) & ty.FLOATS:
                 message = "there is no gradient with respect to an integer or a bool"
                 c.fail("no-gradient", message, dtype, hint="check `argnums`, or pass floats")
@@ -157,7 +159,7 @@ def _cotangents_of(c: Context, args: Any, shares: Any, places: Any, count: int) 
 def _like(c: Context, x: Any, type_: ty.Type, share: Any, given: ty.Type) -> Any:
     own, other = c.type(type_), c.type(given)
     is_tensor = isinstance(own, ty.TensorType)
-    if other == ty.NONE or (is_tensor and c.candidates(c.dtype(own)).isdisjoint(ty.FLOATS)):
+    if other == ty.NONE or (is_tensor and c.candidates(c.dtype(own)) <= ty.INTS | ty.BOOLS):
         return prim("all_zeros", x)
     if is_tensor:
         c.dtype(own, other)

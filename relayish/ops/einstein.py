@@ -17,6 +17,7 @@ from relayish.ir.graph import prim
 from relayish.ops import reduction
 from relayish.ops.arranging import diagonal
 from relayish.ops.elementwise import astype_like
+from relayish.ops.complex_numbers import is_complex
 from relayish.ops.record import Context, is_text, macro, public
 from relayish.ops.view import reshape, squeeze, transpose
 
@@ -60,7 +61,10 @@ def _parsed(c: Context, subscripts: str) -> tuple[list[str], str]:
     left, arrow, result = text.partition("->")
     if len(terms := left.split(",")) != c.count:
         c.fail("arity", f"{subscripts!r} is for {len(terms)} operands, not {c.count}")
-    c.gives(c.dtype(*range(c.count), allowed=ty.NUMBERS))
+    if any(is_complex(c, i) for i in range(c.count)):
+        c.gives(c.fresh(ty.COMPLEXES))
+    else:
+        c.gives(c.dtype(*range(c.count), allowed=ty.NUMBERS))
     spare, widest = "".join(x for x in string.ascii_letters if x not in text), 0
     for i, term in enumerate(terms):
         extra = (x := c.tensor(i)).rank - len(term.replace("...", ""))

@@ -232,6 +232,8 @@ define(
 
 def _field_rule(c: Context) -> ty.Type:
     target, key = c.type(0), c.attrs["key"]
+    if isinstance(target, ty.TensorType) and key in ("real", "imag"):
+        c.means(lambda x: prim(key, x))
     names: Sequence[str] = ()
     if isinstance(target, ty.TupleType):
         names, fields = target.names or (), target.fields

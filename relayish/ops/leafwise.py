@@ -105,7 +105,12 @@ def _places(op: str, values: Sequence[Any]) -> Iterator[tuple[Sequence[Any], int
 
 
 def _is_float(value: Any) -> bool:
-    return isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f"
+    return isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "fc"
+
+
+def _real(values: Sequence[Any]) -> list[Any]:
+    """The two parts of a complex number are two elements."""
+    return [np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x for x in values]
 
 
 def _map(name: str, structures: int, numbers: int, formula: Callable[..., Any]) -> Any:
@@ -129,7 +134,10 @@ def _map(name: str, structures: int, numbers: int, formula: Callable[..., Any]) 
             elif any(value.shape != first.shape for value in here):
                 raise Fault("shape-mismatch", not_alike(name))
             else:
-                done.append(formula(np, *here, *map(first.dtype.type, args[structures:]))[()])
+                made = formula(np, *_real(here), *map(first.real.dtype.type, args[structures:]))
+                done.append(
+                    (made.view(first.dtype)[..., 0] if first.dtype.kind == "c" else made)[()]
+                )
         return done[0]
 
     def expand(*args: Any, types: Any) -> Any:
@@ -157,7 +165,9 @@ all_over_roots = _map("all_over_roots", 2, 1, lambda m, x, y, eps: x / (m.sqrt(y
 
 
 def _sum_of_squares(value: Any) -> Any:
-    tensors = (here[0] for here, _ in _places("sum_of_squares", [value]) if _is_float(here[0]))
+    tensors = (
+        _real(here)[0] for here, _ in _places("sum_of_squares", [value]) if _is_float(here[0])
+    )
     return sum((np.square(x, dtype=np.float64).sum() for x in tensors), np.float64(0))
 
 
@@ -180,7 +190,7 @@ def sum_of_squares(value: Any) -> Any:
 
 
 def _inner_product(*values: Any) -> Any:
-    pairs = [here for here, _ in _places("inner_product", values) if _is_float(here[0])]
+    pairs = [_real(here) for here, _ in _places("inner_product", values) if _is_float(here[0])]
     if any(a.shape != b.shape for a, b in pairs):
         raise Fault("shape-mismatch", not_alike("inner_product"))
     return sum((np.float64(np.sum(a * b)) for a, b in pairs), np.float64(0))

@@ -5,7 +5,12 @@ The hash is Threefry-2x32 with 20 rounds (Salmon and others, 2011). A key is one
 
 from __future__ import annotations
 
+import contextlib
 import math
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -33,6 +38,7 @@ from relayish.ops.record import (
 from relayish.ops.sequences import fields_of
 from relayish.ops.view import given_shape, moveaxis, reshape
 
+FRESH = "fresh_key"
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
 _LOW_HALF = 2**32 - 1
@@ -65,6 +71,40 @@ define(
     "threefry", Family.ELEMENTWISE, _rule, _evaluate, arity=2, allowed=frozenset({dt.INT64}),
     lanes=_threefry, expand=lambda key, count, types: _threefry(key, count), native=True,
 )  # fmt: skip
+
+
+_replay: ContextVar[Counter[int] | None] = ContextVar("replay", default=None)
+
+
+def replayed(stream: int, count: int) -> int:
+    """The key that a stream gives for the `count`th time, inside `replaying`."""
+    return stream << 32 | count
+
+
+@contextlib.contextmanager
+def replaying() -> Iterator[None]:
+    """Inside, the interpreter's fresh keys can be foretold."""
+    token = _replay.set(Counter())
+    try:
+        yield
+    finally:
+        _replay.reset(token)
+
+
+def _fresh(stream: Any) -> Any:
+    if (counts := _replay.get()) is None:
+        return np.frombuffer(os.urandom(8), np.int64)[0]
+    counts[int(stream)] += 1
+    return np.int64(replayed(int(stream), counts[int(stream)]))
+
+
+def _fresh_rule(c: Context) -> ty.Type:
+    integer(c, 0, "a stream")
+    return ty.INT
+
+
+# Another key each time, for an imported model, which is given none.
+define(FRESH, Family.STRUCTURE, _fresh_rule, _fresh, fails=True, effect=True)
 
 
 def _bits(c: Context, key: Any, shape: Any) -> Any:

@@ -68,6 +68,9 @@ class Context(Protocol):
     def fresh(self, allowed: frozenset[str], default: str | None = None) -> Element:
         """A dtype for the result to take from whatever it meets."""
 
+    def paired(self, dtype: Element, table: Mapping[Any, Any]) -> Element:
+        """What `table` makes of `dtype`. Whichever of the two is found first decides the other."""
+
     def gives(self, dtype: Element) -> None:
         """Say, ahead of any waiting, that the result is a tensor of this dtype."""
 
@@ -237,7 +240,7 @@ def is_dtype(value: Any) -> bool:
 def dtype_attr(spec: Any) -> ty.DType | None:
     dtype = ty.as_dtype(spec)
     if dtype is None and spec is not None:
-        hint = "the dtypes are ry.float32, ry.float64, ry.int32, ry.int64 and ry.bool"
+        hint = "the dtypes are ry.float32, ry.float64, ry.int32, ry.int64, ry.bool and ry.complex64"
         raise error("bad-attribute", f"{spec!r} is not a dtype", graph.here(), hint=hint)
     return dtype
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.dims import ONE, UNKNOWN
+from relayish.ops.complex_numbers import OF_COMPLEX
 from relayish.ops.indexing import keyed
 from relayish.ops.mapping import ITEM
 from relayish.ops.record import REGISTRY, Family, normal_axes
@@ -226,6 +227,10 @@ RULES: dict[str, Rule] = {
     "transpose": Rule(_transpose),
     "solve_matrices": Rule(lambda u: u.same([u.repeated(0), u.repeated(1)])),
     **dict.fromkeys(("cholesky", "log_determinant"), Rule(Use.same)),
+    "fourier_passes": Rule(
+        lambda u: u.same([u.repeated(0), u.repeated(1), *u.args[2:]]),
+        lambda u: not any(u.varies[2:]),
+    ),
     "shape": Rule(_shape),
     "stop_gradient": Rule(Use.same),
     "fake_quantize": Rule(Use.same, lambda u: not any(u.varies[1:])),
@@ -234,11 +239,14 @@ UNBATCHED: dict[str, str] = {
     **dict.fromkeys(("arange", "top_k_indices"), "an operand's value decides the result's size"),
     **dict.fromkeys(("stack", "unstack", "len"), "a list has no axis for the items"),
     **dict.fromkeys(("lookahead", "rows_ahead", "prepack"), "it serves work that is batched"),
-    **dict.fromkeys(("field", "value_and_grad", "poison"), "it is gone before anything is batched"),
+    **dict.fromkeys(
+        ("field", "value_and_grad", "poison", *OF_COMPLEX), "it is gone before anything is batched"
+    ),
     **dict.fromkeys(
         ("custom_vjp", "custom_call"), "it stands for calls, until gradients are taken"
     ),
     ITEM: "it numbers the items of a loop, which is batched as a whole or not at all",
+    "fresh_key": "each item draws its own numbers, in its turn",
     "show": "each item shows its own values, in its turn",
     "put_along_axis": "it updates in place, where a batch would need a copy for each item",
 }

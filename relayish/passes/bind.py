@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from relayish.boundary.pairs import converter, is_complex
 from relayish.diagnostics import NOWHERE
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
@@ -57,6 +58,8 @@ def _constant(out: Emitter, value: Any, type_: ty.Type, name: str) -> ir.Atom:
         parts = zip(value, type_.fields, keys, strict=True)
         fields = tuple(_constant(out, v, t, f"{name}.{key}") for v, t, key in parts)
         return out.let(ir.Pack(fields, type_.names), type_)
+    if is_complex(type_):
+        return out.prim("of_pairs", [ir.constant(converter(type_, True)(value), name)], type_)
     if not isinstance(type_, ty.DataType):
         return ir.constant(value, name, out.span)
     if isinstance(value, List):

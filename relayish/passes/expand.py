@@ -47,7 +47,8 @@ def without_names(type_: ty.Type) -> ty.Type:
 class _Expander(walk.Renamer):
     def __init__(self, kept: set[str]) -> None:
         super().__init__()
-        self.kept = kept
+        self.kept, self.native = kept, {name for name in kept if REGISTRY[name].native}
+        """The second stay even where another's expansion makes them."""
         self.unpacked: Unpacked = {}
 
     def block(self, block: ir.Block) -> ir.Block:
@@ -63,7 +64,7 @@ class _Expander(walk.Renamer):
     def let(self, let: ir.Let) -> Iterable[ir.Let]:
         (copied,) = super().let(let)
         stays = isinstance(let.expr, ir.Prim) and let.expr.op in self.kept
-        return [copied] if stays else _expanded(copied, self.unpacked)
+        return [copied] if stays else _expanded(copied, self.unpacked, self.native)
 
 
 def expanded(let: ir.Let) -> list[ir.Let]:
@@ -88,10 +89,19 @@ def _expanded(let: ir.Let, unpacked: Unpacked, kept: Collection[str] = ()) -> li
     if result is None:
         return [let]
     out.copy(target, result)
+    return _all_expanded(out.lets, unpacked, kept)
+
+
+def _all_expanded(
+    lets: Iterable[ir.Let], unpacked: Unpacked, kept: Collection[str]
+) -> list[ir.Let]:
+    def nested(block: ir.Block) -> ir.Block:
+        return ir.Block(tuple(_all_expanded(block.lets, {}, kept)), block.exit)
+
     return [
         new
-        for inner in out.lets
-        for new in ([inner] if is_op(inner.expr, *kept) else _expanded(inner, unpacked, kept))
+        for let in (walk.map_blocks(let, nested) for let in lets)
+        for new in ([let] if is_op(let.expr, *kept) else _expanded(let, unpacked, kept))
     ]
 
 

@@ -79,6 +79,7 @@ def _invariant_work(function: ir.Function, notes: Notes) -> list[ir.Let]:
     moved, certain = [], True
     for let in walk.all_lets(function.body):
         invariant = all(arg in fixed for arg in let.expr.args if isinstance(arg, ir.Var))
+        invariant &= not traits.has_effect(let.expr)
         if invariant and isinstance(let.expr, ir.Prim | ir.Pack | ir.Unpack):
             if certain or (traits.is_safe(let) and not speculation.grows(let)):
                 moved.append(let)
@@ -197,6 +198,7 @@ def _large_runs(block: ir.Block, varying: set[ir.Var]) -> list[list[ir.Let]]:
     is_open = False
     for let in block.lets if any(walk.exits(block, ir.Jump.CONTINUE, ir.Jump.YIELD)) else ():
         plain = isinstance(let.expr, ir.Prim | ir.Pack | ir.Unpack | ir.Copy)
+        plain &= not traits.has_effect(let.expr)
         if plain and varying.isdisjoint(let.expr.args) and (is_open or traits.is_pure(let)):
             if not is_open and (is_open := speculation.is_large(let)):
                 runs.append([])

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from relayish.boundary.pairs import is_complex, paired
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
@@ -50,6 +51,10 @@ class _Splitter(walk.Renamer):
         result = NUMBER if op in FOLDS else type_
         if isinstance(type_, ty.TensorType) and type_.element in ty.FLOATS:
             return out.prim(op, args, result)
+        if is_complex(type_):
+            real = [out.prim("as_pairs", [x], paired(ir.type_of(x))) for x in structures]
+            made = self.apply(out, op, [*real, *numbers])
+            return made if op in FOLDS else out.prim("of_pairs", [made], type_)
         if isinstance(type_, ty.DataType):
             return out.let(ir.Call(tuple(args), self.over_data(out, op, args, result)), result)
         if isinstance(type_, ty.TupleType):

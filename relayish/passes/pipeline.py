@@ -23,6 +23,7 @@ from relayish.passes.merge_matmuls import merge_matmuls
 from relayish.passes.notes import Notes
 from relayish.passes.orient import orient
 from relayish.passes.overlap import overlap
+from relayish.passes.pairs import pairs
 from relayish.passes.patterns import flatten_patterns
 from relayish.passes.peel import peel
 from relayish.passes.quantization.legalise import legalise
@@ -49,7 +50,7 @@ RESPELLING: Passes = [
 
 
 def required(for_backend: bool = False, keep: Collection[str] = ()) -> Passes:
-    """With `legalise`, all that the backend needs. Every other pass only makes its code faster."""
+    """With `pairs` and `legalise`, all that the backend needs. Every other pass only makes its code faster."""
     return [
         Pass("expand", lambda program, notes: expand(program, for_backend, keep)),
         Pass("flatten_patterns", lambda program, notes: flatten_patterns(program)),
@@ -101,6 +102,7 @@ def compiling(threads: int = 1) -> Passes:
     return [
         Pass("core"),
         *required(for_backend=True),  # derived operators, nested patterns
+        Pass("pairs", lambda program, notes: pairs(program)),  # complex numbers
         SIMPLIFY,
         looping(),
         Pass("roll", roll),  # steps that were written out

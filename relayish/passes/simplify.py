@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from relayish.boundary.convert import pack
+from relayish.boundary.pairs import holds_complex
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
@@ -229,7 +230,9 @@ class _Simplifier(walk.Renamer):
         if any(value is None for value in values) or expr.op == "prepack":
             return None
         tensors = list(ty.parts(result))
-        if not all(isinstance(t, ty.TupleType | ty.TensorType) for t in tensors):
+        if holds_complex(result) or not all(
+            isinstance(t, ty.TupleType | ty.TensorType) for t in tensors
+        ):
             return None
         sizes = [size.value for size in ty.dims_in(result)]
         shapes = ([d.value or 0 for d in t.shape] for t in tensors if isinstance(t, ty.TensorType))
@@ -285,7 +288,7 @@ def _gains_a_one(value: ir.Atom, target: ir.Var) -> bool:
 
 
 def _key(expr: ir.Expr, let: ir.Let) -> Hashable:
-    if not isinstance(expr, ir.Prim | ir.Unpack) or traits.is_op(expr, "show"):
+    if not isinstance(expr, ir.Prim | ir.Unpack) or traits.has_effect(expr):
         return None
     args = tuple(
         (a.value.dtype, a.value.tobytes()) if isinstance(a, ir.Const) else a for a in expr.args

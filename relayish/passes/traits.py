@@ -8,6 +8,7 @@ from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir import walk
 from relayish.ir.dims import ONE, UNKNOWN, Dim
+from relayish.ops.randomness import FRESH
 from relayish.ops.record import REGISTRY, Family, fails_on_values
 
 _ANY_SHAPE = {"transpose", "shape", "prepack", "sum", "prod", "any", "all", "len", "fake_quantize"}
@@ -39,6 +40,16 @@ def prints(program: ir.Program) -> bool:
     """If so, all its work stays in the order in which it is written."""
     exprs = (let.expr for f in program.functions.values() for let in walk.all_lets(f.body))
     return any(map(is_print, exprs))
+
+
+def draws(program: ir.Program) -> bool:
+    """If so, no two items or calls may share their work."""
+    exprs = (let.expr for f in program.functions.values() for let in walk.all_lets(f.body))
+    return any(is_op(expr, FRESH) for expr in exprs)
+
+
+def has_effect(expr: ir.Expr) -> bool:
+    return isinstance(expr, ir.Prim) and REGISTRY[expr.op].effect
 
 
 def is_print(expr: ir.Expr) -> bool:

@@ -49,7 +49,7 @@ class _Case:
 def batch_trees(program: ir.Program, notes: Notes, adding: bool = False) -> ir.Program:
     """With `adding`, floats are added into their tables' zeros, which has the simpler gradient."""
     functions = dict(program.functions)
-    for name, group in walk.recursive_groups(program).items():
+    for name, group in () if traits.draws(program) else walk.recursive_groups(program).items():
         function = functions[name]
         products = [
             x for x in walk.all_lets(function.body) if traits.family(x) is Family.CONTRACTION

@@ -93,7 +93,9 @@ class Variance:
             elif (row := self._row(expr, counters)) is not None:
                 cursor = self.cursor_of[let.targets[0]] = counters[row[0]]
                 cursor.rows[let.targets[0]] = (expr.args[0], row[1])
-            elif isinstance(expr, ir.Prim | ir.Unpack | ir.Pack | ir.Copy):
+            elif isinstance(
+                expr, ir.Prim | ir.Unpack | ir.Pack | ir.Copy
+            ) and not traits.has_effect(expr):
                 varying = [arg for arg in expr.args if not self.invariant(arg)]
                 cursors = {self.cursor_of.get(arg) for arg in varying}
                 if not cursors:

@@ -15,6 +15,7 @@ BUMP, END, CHUNKS, TOTAL, LIMIT, WANTED, CONSTANTS, DEPTH, FAULT, FAULT_A, FAULT
 PASSES, CLOCK, EXCEPTION = 11, 12, 13  # the exception takes three words
 BEGUN, NEXT_IDLE, APART, APART_BYTES = range(16, 20)
 POOL, WORK, PARTNER, TASKS, TASK, OFFERED, ROLE, FAILED = range(20, 28)
+DRAWS = 28  # counts fresh keys, from a number that chance chose
 ALLOCATED, SHOW, WAS_LARGE = 29, 30, 31  # the first counts the bytes of a call's blocks
 FREE_LISTS, CLASSES = 32, 192
 REGISTERS = FREE_LISTS + CLASSES

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import struct
 import weakref
 from collections.abc import Callable, Sequence
@@ -72,6 +73,7 @@ class Workspace:
         self.address = memory.ctypes.data + below
         self.words[abi.CONSTANTS] = constants
         self.words[abi.LIMIT] = limits.MEMORY.value
+        self.words[abi.DRAWS] = int.from_bytes(os.urandom(7))
         self.words[abi.POOL] = threads.pool_address()
         self.partner: Workspace | None = None
         """Where a task runs, beside this one."""

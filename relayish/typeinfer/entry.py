@@ -30,6 +30,7 @@ _MOST_GUESSED = 16
 _OF_DTYPES = {"dtype-mismatch", "loop-state", "branch-mismatch"}
 _OF_KINDS = _OF_DTYPES | {"type-mismatch", "rank-mismatch", "unknown-name"}
 _OPEN_DTYPES = {dt.PYTHON_FLOAT: ty.FLOATS, dt.PYTHON_INT: ty.NUMBERS}
+_OPEN_DTYPES |= dict.fromkeys((dt.COMPLEX64, dt.COMPLEX128), ty.COMPLEXES)
 
 
 class Reading(NamedTuple):
@@ -302,7 +303,10 @@ def _with_tensors_from_numbers(typed: Typed) -> Typed:
 
 
 def _with_python_ints(typed: Typed) -> Typed:
-    """An argument that is not known yet may be a Python int: an index here, and a float there."""
+    """An argument that is not known yet may be a Python int: an index here, and a float there.
+
+    In a program that has complex numbers, it may be one of those.
+    """
 
     def guesses(type_: ty.Type) -> Iterator[ty.Type]:
         if isinstance(type_, ty.TupleType):
@@ -313,6 +317,8 @@ def _with_python_ints(typed: Typed) -> Typed:
         elif isinstance(type_, ty.TensorType) and candidates(type_.dtype) & ty.NUMBERS:
             if isinstance(type_.extent, ty.ShapeVar) or not type_.rank:
                 yield ty.INT
+            if typed.solver.meets_complex:
+                yield ty.TensorType(ty.ShapeVar(), ty.complex64)
 
     untried = (
         (param, guess)

@@ -25,6 +25,7 @@ _KINDS = {
     ty.FLOATS: "a float",
     ty.INTS: "an integer",
     ty.NUMBERS: "a number",
+    ty.COMPLEXES: "a complex number",
     ty.BOOLS: dt.BOOL,
     ty.BOOLS | ty.INTS: "bool or an integer",
 }

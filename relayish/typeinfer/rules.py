@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from relayish.diagnostics import Origin
@@ -15,6 +15,7 @@ from relayish.ir.dims import UNKNOWN, Dim, DimVar, product
 from relayish.ir.linker import Linker
 from relayish.ir.lists import element_of, list_of
 from relayish.ir.lowering import Lowering, none
+from relayish.ops import complex_numbers
 from relayish.ops.record import REGISTRY, Element, Family, Operand, Static
 from relayish.typeinfer.instance import Inferred, Instance, Rewrite
 from relayish.typeinfer.reports import Reporter, describe_dtype
@@ -74,6 +75,8 @@ class Rule(Job):
         result: ty.Type | None = None
         try:
             self._validate()
+            if self.op.name in complex_numbers.CONCERNED:
+                complex_numbers.on_parts(self, self.op.name)
             result = self._with_origins(self.op.rule(self))
             self.instance.stuck.discard(self.let)
         except Wait as wait:
@@ -301,8 +304,24 @@ class Rule(Job):
         return candidates(dtype)
 
     def fresh(self, allowed: frozenset[str], default: str | None = None) -> Element:
+        self.solver.meets_complex |= allowed == ty.COMPLEXES
         self.made = self.made or ty.DTypeVar(allowed, self.origin(), default)
         return self.made
+
+    def paired(self, dtype: Element, table: Mapping[Any, Any]) -> Element:
+        self.solver.meets_complex = True
+        if isinstance(given := self.solver.head(dtype), ty.DType):
+            return ty.DType(table[given.name], self.origin())
+        made = self.solver.head(self.fresh(frozenset(table.values()), table.get(given.default)))
+        if isinstance(made, ty.DType):
+            name = next(key for key in table if table[key] == made.name)
+            self.solver.unify_dtypes(given, ty.DType(name, made.origin))
+            return made
+        for variable in (given, made):
+            if self not in self.solver.waiting[variable]:
+                self.solver.waiting[variable].append(self)
+        found: Element = made
+        return found
 
     def gives(self, dtype: Element) -> None:
         self.early = dtype

@@ -17,7 +17,7 @@ from relayish.ir import dtypes as dt
 from relayish.ir import types as ty
 from relayish.ir.dims import Dim, DimVar, Symbol
 
-_PREFERRED = (dt.FLOAT32, dt.FLOAT64, dt.INT64, dt.INT32, dt.BOOL)
+_PREFERRED = (dt.FLOAT32, dt.FLOAT64, dt.INT64, dt.INT32, dt.BOOL, dt.COMPLEX64, dt.COMPLEX128)
 NO_WISH = ""
 """As a variable's default: it only restricts a dtype, so a Python int that meets it stays one."""
 _VARIABLES = (ty.TypeVar, ty.DTypeVar)
@@ -107,7 +107,7 @@ def _raise(clash: Clash) -> None:
 class Solver:
     def __init__(self) -> None:
         self.bound: dict[Any, Any] = {}
-        self.knows_arguments = self.lenient = False
+        self.knows_arguments = self.lenient = self.meets_complex = False
         self.converts = True
         self.names: Iterator[str] = iter(())
         """For new sizes, where people will read them."""

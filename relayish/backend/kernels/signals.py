@@ -1,4 +1,4 @@
-"""Lets Python run during a native call: `print`, and the signal handlers, so that Ctrl-C works."""
+"""What a native call takes from outside: `print`, fresh keys, and Python's signal handlers."""
 
 from __future__ import annotations
 
@@ -36,3 +36,10 @@ def handle_signals(k: Code, ws: Value) -> None:
 def show(k: Code, ws: Value, site: Value) -> None:
     """Has Python show the values in the registers. Gives -1 if the call must stop."""
     k.give(k.call_address(k.load(ws, abi.SHOW), site))
+
+
+@routine()
+def fresh_key(k: Code, ws: Value) -> None:
+    """A built model's count starts at 0, and only its address tells it from another's."""
+    k.store(ws, abi.DRAWS, count := k.load(ws, abi.DRAWS) + 1)
+    k.give(count + (ws << 24))

@@ -1,4 +1,4 @@
-"""`print`, and the values in a failure's message. Python formats them, as the model waits."""
+"""Fresh keys, `print`, and the values in a failure's message, which Python formats."""
 
 from __future__ import annotations
 
@@ -20,3 +20,8 @@ def _show(use: Use) -> Held:
     b.do(w.apply("need", WS, site, b.call(signals.show, WS, site)))
     b.read(WS, b.registers(type_), type_, None)  # takes the references back
     return ()
+
+
+@lowers("fresh_key")
+def _fresh_key(use: Use) -> Held:
+    return use.b.let(use.b.call(signals.fresh_key, WS))

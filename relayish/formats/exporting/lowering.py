@@ -10,6 +10,7 @@ import numpy as np
 
 from relayish.boundary import flat, ports
 from relayish.boundary.flat import is_tree
+from relayish.boundary.pairs import is_complex
 from relayish.diagnostics import Error, error
 from relayish.driver.model import is_type
 from relayish.formats.exporting import lists, signature, values
@@ -30,7 +31,11 @@ from relayish.ir.prune import prune as prune_block
 from relayish.passes import traits
 from relayish.passes.forms.flatten import LAYER_OPERATORS, flatten, is_composite, repeats
 from relayish.passes.forms.recognise import rolled
+from relayish.passes.pairs import has_complex, pairs
 from relayish.transforms import recurrence
+
+_OWN = {"fourier_passes"}
+"""Operators that a format may have, and that are expanded for one that does not."""
 
 
 @dataclass(frozen=True)
@@ -72,10 +77,10 @@ def lower(
     program, guessed = signature.typed(module, request.inputs)
     examples = _shapes(tuple(request.inputs)) if request.inputs else attrs.get("examples", ())
     if guessed:
-        pairs = zip(module.inputs, program.main.params, strict=True)
+        named = zip(module.inputs, program.main.params, strict=True)
         made.report.notes.append(
             "the model leaves ranks open, so its inputs were taken to be "
-            + ", ".join(f"{name}: {param.type}" for name, param in pairs)
+            + ", ".join(f"{name}: {param.type}" for name, param in named)
             + "; annotate them to choose others, and bind any that are weights"
         )
     _refuse_trees(g, program)
@@ -86,6 +91,10 @@ def lower(
             # A Python number stays one, since it takes the dtype that it meets.
             numbers = {k: x for k, x in enumerate(request.inputs) if type(x) in (int, float)}
             program, _ = signature.typed(module, [numbers.get(*pair) for pair in enumerate(types)])
+    if has_complex(program):
+        tensors = (x for p in program.main.params for x, _ in signature.tensors_in(ir.type_of(p)))
+        examples = [(*s, *[2] * is_complex(x)) for s, x in zip(examples, tensors, strict=False)]
+        program = pairs(flatten(program, lambda composite: True, derived=_OWN))
     main, program = program.main, _with_whole_operators(program)
     counts = _list_lengths(main, examples, request.length) if unrolls or opens == "none" else {}
     if unrolls:
@@ -96,7 +105,7 @@ def lower(
         if repeats(program, program.entry):
             # Also for a loop: a layer's own is plainer than what a converter wrote.
             program = recurrence.with_recurrence(program, "fused", rolls=False)
-    program = flatten(program, lambda composite: True, derived=())
+    program = flatten(program, lambda composite: True, derived=_OWN & g.target.rules.keys())
     program = walk.map_functions(program, _without_unused_calls)
     walker = Walker(g, program, fuse=request.recurrence == "fused")
     shapes, args = iter(examples), []

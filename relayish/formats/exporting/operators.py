@@ -208,6 +208,14 @@ def _cumsum(g: Tensors, op: str, result: ty.TensorType, x: Tensor, axis: int) ->
     return g.apply(op, x.spec, x, axis=axis % x.rank)
 
 
+@_rule("fourier_passes", "fresh_key")
+def _own(g: Tensors, op: str, result: ty.Type, *operands: Tensor) -> Value:
+    """By the target's rule, and never shared."""
+    if op not in g.target.rules:
+        raise g.refuse("random numbers that differ from call to call")
+    return g.target.rules[op](g, spec_of(result), *operands)
+
+
 @_rule("argsort")
 def _argsort(g: Tensors, op: str, result: ty.Type, x: Tensor, axis: int, descending: bool) -> Value:
     x = g.cast(x, dt.INT32) if x.dtype == dt.BOOL else x

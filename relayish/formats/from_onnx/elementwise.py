@@ -180,17 +180,3 @@ def _shrink(n: Node, x: Traced, *, bias: float = 0.0, lambd: float = 0.5) -> Any
     real = x if x.element in ty.FLOATS else n.cast(x, dt.FLOAT64)
     shrunk = ops.where(real < -lambd, real + bias, ops.where(real > lambd, real - bias, 0))
     return n.cast(shrunk, x.element)
-
-
-@converts("Dropout")
-def _dropout(
-    n: Node, x: Traced, ratio: Any = None, training_mode: Traced | None = None, *, seed: int = 0
-) -> Any:
-    if training_mode is not None:
-        idle = ~n.scalar(training_mode)
-        idle = n.b.value(idle if ratio is None else ops.logical_or(idle, n.scalar(ratio) == 0))
-        message = "Dropout in training mode is random, which is not supported"
-        if idle.constant is not None and not idle.constant:
-            raise n.b.error("unsupported-operator", message, "export the model in eval mode")
-        n.b.check(idle, message)
-    return x, ops.full(n.b.sizes(x), True)

@@ -62,7 +62,8 @@ def _loop(n: Node, count: Traced | None, going: Traced | None, *initial: Any, bo
 
     def step(i: Traced, *carried: Traced) -> list[Any]:
         given = [_as_declared(n, v, d) for v, d in zip((i, True), body.input, strict=False)]
-        again, *results = emitted(b, call(n, "body", [*given, *carried[len(flags) :]]))
+        with b.counting(i):
+            again, *results = emitted(b, call(n, "body", [*given, *carried[len(flags) :]]))
         return [i + 1, *(n.scalar(again) for _ in flags), *results]
 
     length = None
@@ -109,7 +110,8 @@ def _sweep(n: Node, states: Sequence[Traced], xs: Sequence[Any], directions: Int
         n.b.check(x.shape[0] == length, "the inputs of this Scan differ in length")
 
     def step(i: Traced, *carried: Traced) -> list[Any]:
-        return [i + 1, *emitted(n.b, call(n, "body", [*carried, *(x[i] for x in inputs)]))]
+        with n.b.counting(i):
+            return [i + 1, *emitted(n.b, call(n, "body", [*carried, *(x[i] for x in inputs)]))]
 
     return n.b.loop([0, *states], lambda i, *_: i < length, step, length)[1:]
 

@@ -10,6 +10,7 @@ from typing import Any
 from relayish.boundary.ports import held_in
 from relayish.diagnostics import Error
 from relayish.formats.from_onnx import (  # noqa: F401  (each registers its converters)
+    chance,
     contributed,
     elementwise,
     functions,
@@ -23,6 +24,7 @@ from relayish.formats.from_onnx import (  # noqa: F401  (each registers its conv
     resizing,
     sequences,
     shapes,
+    signals,
     slices,
     structure,
     windows,

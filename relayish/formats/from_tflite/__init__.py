@@ -17,6 +17,7 @@ from relayish.formats.from_tflite import (
     shapes,
 )
 from relayish.formats.from_tflite.graphs import Handle, Importer, Node
+from relayish.formats.from_tflite import signals
 from relayish.formats.from_tflite.reading import File, Operator, Tensor, read
 from relayish.formats.from_tflite.support import check_support
 from relayish.formats.importing import Traced, notice
@@ -26,7 +27,7 @@ from relayish.ir.module import Module
 
 RULES = {
     name: rule
-    for family in (arithmetic, control, indexing, layers, recurrent, shapes)
+    for family in (arithmetic, control, indexing, layers, recurrent, shapes, signals)
     for name, rule in family.RULES.items()
 }
 

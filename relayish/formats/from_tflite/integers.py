@@ -174,7 +174,12 @@ def _on_codes(node: Node, rule: Rule) -> Any:
 
 def cast(node: Node) -> Any:
     if node.dtype not in dt.NARROW:
-        return ops.astype(node[0], node.dtype)
+        return ops.astype(
+            node[0]
+            if node.dtype == dt.COMPLEX64 or node[0].element != dt.COMPLEX64
+            else ops.real(node[0]),
+            node.dtype,
+        )
     return narrowed(node.builder.value(ops.astype(node[0], ty.int32)), node.dtype)
 
 

@@ -213,7 +213,7 @@ class _Reader:
             tensor.encoding = "compressed or external"
         elif table.quantization is not None and table.quantization.detailsType:
             tensor.encoding = "block-quantized"
-        elif dtype in (*flatbuffer.DTYPES.values(), *QUANTIZED, *HALVES):
+        elif dtype in (*flatbuffer.DTYPES.values(), *QUANTIZED, *HALVES, "complex64"):
             tensor.stored = _stored(tensor, self.buffer(table.buffer))
             _add_scale(tensor, table.quantization)
         return tensor

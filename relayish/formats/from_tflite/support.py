@@ -59,7 +59,7 @@ def _unusable(tensor: Tensor) -> str | None:
         return f"{tensor.encoding} tensors"
     if tensor.is_quantized and tensor.scale is not None and tensor.scale.size > 1:
         return "activations with a scale for each channel"
-    usable = tensor.dtype in (*flatbuffer.DTYPES.values(), *_INTEGERS, "resource")
+    usable = tensor.dtype in (*flatbuffer.DTYPES.values(), *_INTEGERS, dt.COMPLEX64, "resource")
     return None if usable else f"{tensor.dtype} tensors"
 
 

@@ -27,7 +27,7 @@ from relayish.ir import dtypes as dt
 DTYPES = {
     torch.float32: dt.FLOAT32, torch.float64: dt.FLOAT64, torch.int32: dt.INT32,
     torch.int64: dt.INT64, torch.bool: dt.BOOL, torch.float16: dt.FLOAT32,
-    torch.bfloat16: dt.FLOAT32,
+    torch.bfloat16: dt.FLOAT32, torch.complex64: dt.COMPLEX64, torch.complex128: dt.COMPLEX128,
 }  # fmt: skip
 HALVES = {torch.float16: dt.FLOAT16, torch.bfloat16: dt.BFLOAT16}
 
@@ -49,7 +49,7 @@ def element_of(tensor: Any) -> str:
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
         raise Refused("sparse, nested and meta tensors are not supported")
     if tensor.dtype not in DTYPES:
-        hint = "the dtypes are float16, bfloat16, float32, float64, int32, int64 and bool"
+        hint = "the dtypes are the four floats, int32, int64, bool, complex64 and complex128"
         raise Refused(f"{tensor.dtype} is not supported", hint, "dtype-mismatch")
     return DTYPES[tensor.dtype]
 

@@ -43,10 +43,10 @@ def results_of(returned: Any, opener: Opener) -> Results:
             for position, item in enumerate(value):
                 yield from parts(f"{path}[{position}]", item)
         elif isinstance(value, torch.Tensor):
-            yield (
-                path,
-                (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True),
-            )
+            wide = value.float() if value.dtype == torch.bfloat16 else value
+            yield from parts(path, wide.numpy(force=True))
+        elif np.iscomplexobj(value):
+            yield from parts(path, np.stack([value.real, value.imag], -1))
         elif value is not None:
             yield path, np.asarray(value)
 
@@ -188,7 +188,7 @@ def compare(plain: Callable[[], Results], got: Results) -> None:
         expected, again = plain(), plain()
     if unsteady := _differences(expected, again):
         message = "`forward` gives another result each time: `{}` is {} and then {}"
-        hint = "a call keeps no state and draws no random numbers: pass them as arguments"
+        hint = "a call keeps no state, and only torch's random numbers are followed"
         raise error(
             "unsupported-python", message.format(*_described(unsteady, expected, again)), hint=hint
         )

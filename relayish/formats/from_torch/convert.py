@@ -20,6 +20,7 @@ from relayish.diagnostics.spans import cached_source
 from relayish.driver.interpreted import Interpreted
 from relayish.formats.from_torch import (
     arguments,
+    chance,
     comparison,
     control,
     flags,
@@ -45,6 +46,7 @@ from relayish.ir.module import Module, program_in
 from relayish.ir.spelling import identifier
 from relayish.ir.state import with_state
 from relayish.ops.leaves import leaves as ry_leaves
+from relayish.ops.randomness import replaying
 from relayish.passes.quantization.narrow import narrow
 
 _ONE_AT_A_TIME = threading.RLock()  # A trace sets flags on the module, and on torch.
@@ -57,6 +59,7 @@ class _Trace:
     kept: list[str]
     """The attributes that `forward` assigned."""
     endless: bool
+    draws: bool
 
 
 def convert(module: Any, example: Any) -> Module:
@@ -145,7 +148,7 @@ def _checked(attempt: _Attempt) -> _Trace:
                     "a loop does not end on the example, so the model is not compared with PyTorch"
                 )
             else:
-                _verify(attempt, Interpreted(trace.model, None))
+                _verify(attempt, Interpreted(trace.model, None), trace.draws)
             return trace
         except Retrace:
             continue
@@ -178,13 +181,14 @@ def _settled(attempt: _Attempt) -> _Trace:
     return trace
 
 
-def _verify(attempt: _Attempt, run: Interpreted) -> None:
+def _verify(attempt: _Attempt, run: Interpreted, draws: bool) -> None:
     module, bound, opener = attempt.module, attempt.bound, attempt.opener
     floats = _floats(_weights(module))
 
     def plain() -> comparison.Results:
         try:
-            with state.restored(module, bound.arguments), control.InPython():
+            noise = chance.Replayed() if draws else contextlib.nullcontext()
+            with state.restored(module, bound.arguments), control.InPython(), noise:
                 args, kwargs = arguments.copied(bound, floats)
                 # A warning has been given by the trace.
                 with warnings.catch_warnings(action="ignore"):
@@ -194,7 +198,8 @@ def _verify(attempt: _Attempt, run: Interpreted) -> None:
             raise _torch_fails(cause) from cause
 
     try:
-        got = run(*arguments.for_model(bound, floats))
+        with replaying():
+            got = run(*arguments.for_model(bound, floats))
     except Error as failure:
         if all(problem.code == "limit" for problem in failure.diagnostics):
             notice(
@@ -354,7 +359,7 @@ def _trace(attempt: _Attempt, known: Findings) -> _Trace:
     if tracer.problems:
         raise Error(*tracer.problems.values())
     model = _with_examples(b.finish([result], name), inputs.shapes)
-    return _Trace(model, tracer.guards.findings(), kept, tracer.endless)
+    return _Trace(model, tracer.guards.findings(), kept, tracer.endless, tracer.chance.has_drawn)
 
 
 def _with_examples(model: Module, shapes: list[tuple[int, ...]]) -> Module:

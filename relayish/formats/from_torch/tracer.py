@@ -26,6 +26,7 @@ from relayish.formats.from_torch.aliases import (
     hollow,
     memory_of,
 )
+from relayish.formats.from_torch.chance import Chance
 from relayish.formats.from_torch.flow.lists import Growing
 from relayish.formats.from_torch.flow.plans import Plans
 from relayish.formats.from_torch.flow.regions import Flow
@@ -66,6 +67,7 @@ class Tracer(TorchFunctionMode):
         """Whether a loop had to be cut short on the example."""
         self.facts: dict[Any, Any] = {}
         """What a rule knows of its result, for a later rule."""
+        self.chance = Chance()
         self.watch, self._heap, self.flow = _Watch(self), Trimmer(), Flow(self, plans)
 
     def report(self, refusal: Refused) -> None:
@@ -135,6 +137,9 @@ class Tracer(TorchFunctionMode):
         kwargs, name = kwargs or {}, name_of(func)
         if name.base in control.RULES and isinstance(func, torch._ops.HigherOrderOperator):
             return control.RULES[name.base](self, *args, **kwargs)
+        if draw := self.chance.drawn(func, args, kwargs):
+            with self:
+                return draw()
         if args and isinstance(args[0], Growing) and not self.passive:
             return args[0].joined(func, *args[1:], **kwargs)
         if inspect.isfunction(func) and name.base not in _READS | _MEASURES | _HARMLESS:
@@ -202,6 +207,7 @@ class Tracer(TorchFunctionMode):
         traced = any(slot.traced for slot in slots) or any(
             True for _ in leaves((args, kwargs), Scalar)
         )
+        traced |= name.base == "noise_like"
         call, before = Call(self, name), None
         # A constant is copied before the call, which may change it.
         with self.building() if traced else contextlib.nullcontext():
@@ -270,8 +276,10 @@ class _Watch(TorchDispatchMode):
         tracer, name = self.tracer, func.overloadpacket.__name__
         with torch._C.DisableTorchFunction():
             if torch.Tag.nondeterministic_seeded in func.tags and "attention" not in name:
-                hint = "pass the noise as an argument; give F.dropout training=self.training"
-                tracer.report(Refused(f"`{name}` draws random numbers", hint))
+                hint = "pass the noise as an argument, or make it from torch.rand or torch.randn"
+                tracer.report(
+                    Refused(f"`{name}` draws random numbers of an unsupported kind", hint)
+                )
             elif not self._expected and not tracer.passive and name not in ("detach", "alias"):
                 operands = leaves((args, kwargs), torch.Tensor)
                 if any(tracer.aliases.slot(tensor).traced for tensor in operands):

@@ -57,6 +57,8 @@ class Builder:
         self._names: dict[ir.Atom, str] = {}
         self._traces = 0
         self._jumps: list[list[tuple[ir.Jump, list[ty.Type]]]] = []
+        self.passes: list[Traced] = []
+        """The counters of the loops around this point, as far as the importer has said."""
         self.narrow_inputs: dict[str, str] = {}
         self.narrow_outputs: dict[int, str] = {}
         """By position. Each must hold only values of that dtype."""
@@ -124,7 +126,7 @@ class Builder:
         array, span = array if type(array) is Quantized else as_array(array, self.span), self.span
         if span is self._whole and array.ndim:
             span = self._place(f"weight `{name}`: {ty.tensor(array.shape, array.dtype.name)}")
-        return self._wrap(ir.constant(array, name or "constant", span))
+        return self._wrap(self._folder.held(array, name or "constant", span))
 
     def stored(self, array: np.ndarray, name: str = "constant") -> Traced:
         """A constant as a file holds it. A narrow matrix stays so."""
@@ -392,6 +394,14 @@ class Builder:
         final = list(map(self._wrap, targets))
         stacked = zip(final[len(first) :], rows, strict=True)
         return final[: len(first)] + [self._stacked(ys, row, length) for ys, row in stacked]
+
+    @contextlib.contextmanager
+    def counting(self, number: Traced) -> Iterator[None]:
+        self.passes.append(number)
+        try:
+            yield
+        finally:
+            self.passes.pop()
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that forgets what is built and learnt from now on."""

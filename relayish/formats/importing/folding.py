@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from relayish import limits
+from relayish.boundary.pairs import holds_complex
 from relayish.diagnostics import Span, error
 from relayish.formats.importing.typer import Typer
 from relayish.ir import dtypes as dt
@@ -28,6 +29,7 @@ from relayish.ir.quantized import Quantized, widened
 from relayish.ops.folding import IN_A_FILE, OF_INDICES, elements, fold
 from relayish.ops.record import REGISTRY, Family
 from relayish.ops.structure import MEASURES
+from relayish.passes.traits import has_effect
 
 MOST_ITEMS = 64
 MOST_BINDINGS = 1_000_000
@@ -77,8 +79,15 @@ class Folder(Lowering):
 
     def leaf(self, value: Any, span: Span, name: str) -> ir.Atom:
         if isinstance(value, np.generic) or is_array(value):
-            return ir.constant(as_array(value, span), "constant", span)
+            return self.held(as_array(value, span), "constant", span)
         return super().leaf(value, span, name)
+
+    def held(self, array: Any, name: str, span: Span) -> ir.Atom:
+        """A complex constant is held as floats, with a last axis for its parts."""
+        if array.dtype.kind != "c":
+            return ir.constant(array, name, span)
+        pairs = ir.constant(np.stack([array.real, array.imag], -1), name, span)
+        return self.bind(ir.Prim((pairs,), "of_pairs"), span)
 
     def constant(self, atom: ir.Atom) -> Any:
         """The value of a tensor or a tuple, or None."""
@@ -121,7 +130,8 @@ class Folder(Lowering):
         let = self.emit(expr, span)
         (var,) = let.targets
         measures = isinstance(expr, ir.Prim) and expr.op in MEASURES
-        if measures or all(not isinstance(a, ir.Var) or a in self.of_sizes for a in expr.args):
+        of_sizes = all(not isinstance(a, ir.Var) or a in self.of_sizes for a in expr.args)
+        if measures or (of_sizes and not has_effect(expr)):
             self.of_sizes.add(var)
         if isinstance(expr, ir.Pack):
             self.fields[var] = expr.args
@@ -141,6 +151,8 @@ class Folder(Lowering):
             pieces = tuple(ir.constant(part, first.name, let.span) for part in parts)
             self.derived.update(pieces)
             return self.bind(ir.Pack(pieces), let.span)
+        if has_effect(expr) or holds_complex(type_):
+            return None
         if (count := _count(type_)) is None:
             return self._shortcut(expr, type_)
         assert isinstance(type_, ty.TensorType)

@@ -184,6 +184,31 @@ def _cumsum(g: Tensors, out: Spec, x: Tensor, axis: int) -> Tensor:
     return g.node("CumSum", [x, g.constant(axis, dt.INT64)], out)
 
 
+@ONNX.rule("fourier_passes")
+def _fourier(g: Tensors, out: Spec, re: Tensor, im: Tensor, roots: Tensor, count: Tensor) -> Tensor:
+    n, batch = g.size(roots, 1), g.sizes(re)[:-1]
+
+    def column(part: Tensor) -> Tensor:
+        widths = [0] * (2 * part.rank - 1) + [g.each("subtract", n, g.size(part, part.rank - 1))]
+        whole = g.node("Pad", [part, g.vector(widths)], Spec(out.dtype, (*part.shape[:-1], None)))
+        return g.reshape(whole, [-1, n, 1])
+
+    both = Spec(out.dtype, (None, roots.shape[1], 2))
+    pairs = g.node("Concat", [column(re), column(im)], both, axis=2)
+    bounds = map(g.vector, ([0], [count], [1]))
+    wanted = g.node(
+        "Slice", [g.node("DFT", [pairs], both, axis=1), *bounds], Spec(out.dtype, (None, None, 2))
+    )
+    parts = g.node("Transpose", [wanted], Spec(out.dtype, (None, 2, None)), perm=[0, 2, 1])
+    return g.node("Reshape", [parts, g.vector([*batch, 2, count])], out)
+
+
+@ONNX.rule("fresh_key")
+def _fresh_key(g: Tensors, out: Spec, stream: Tensor) -> Tensor:
+    drawn = g.node("RandomUniform", [], Spec(dt.FLOAT64, (1,)), shape=[1], dtype=11, high=2.0**53)
+    return g.squeeze(g.cast(drawn, dt.INT64), 0)
+
+
 @ONNX.rule("top_k_indices")
 def _top_k(g: Tensors, out: Spec, x: Tensor, k: Tensor, axis: int, largest: bool) -> Tensor:
     results = [Spec(x.dtype, out.shape), out]

@@ -18,16 +18,25 @@ from relayish.passes.gradient import prepare
 from relayish.passes.gradient.activity import Activity, Leaves
 from relayish.passes.gradient.closures import defunctionalise, holds_function
 from relayish.passes.gradient.cotangents import Cotangents
-from relayish.passes.gradient.custom import PARTS, Rules, renamed
+from relayish.passes.gradient.custom import DRAWS_AGAIN, PARTS, Rules, renamed
 from relayish.passes.gradient.residuals import Forward
 from relayish.passes.gradient.reverse import Context, Reverse
 from relayish.passes.hoist import hoist_from_recursion
 from relayish.passes.notes import Notes
+from relayish.passes.pairs import has_complex, pairs
 from relayish.passes.simplify import simplify
 
 
 def differentiate(program: ir.Program, notes: Notes | None = None) -> ir.Program:
     """With `notes`, what is differentiated is first hoisted and batched, and they say how."""
+    for _, let, closure in _requests(program) if traits.draws(program) else ():
+        # `jvp` and `vjp` differentiate an inner product, apart from the run that gives the value.
+        part = _part(program, closure.function)
+        lets = walk.all_lets(part.main.body)
+        if traits.draws(part) and any(traits.is_op(x.expr, "inner_product") for x in lets):
+            raise error("no-gradient", DRAWS_AGAIN, let.span)
+    if _requests(program) and has_complex(program):
+        program = pairs(manager.run(program, prepare.PRIMITIVE), keeps_signature=True)
     rules = Rules(program)
     program, is_new = rules.program, True
     while True:

@@ -21,6 +21,7 @@ from relayish.passes.code import Library
 from relayish.passes.expand import without_names
 from relayish.passes.gradient.closures import holds_function
 
+DRAWS_AGAIN = "this runs a model twice, and the model would draw other random numbers"
 PARTS = ("value", "forward", "backward")
 _MOST_COPIES = 64
 
@@ -128,6 +129,8 @@ class Rules:
     def _part(self, rule: int, part: str) -> ir.Program:
         names, recomputes = self._rules[rule]
         program = walk.reachable(ir.Program(self._source, names[part]))
+        if recomputes and part == "backward" and traits.draws(program):
+            raise error("no-gradient", DRAWS_AGAIN, program.main.span)
         if not recomputes or part != "backward" or not traits.prints(program):
             return program
         silent = lambda let: ir.Pack(()) if traits.is_print(let.expr) else None  # noqa: E731

@@ -19,7 +19,7 @@ from typing import Any
 from relayish import ops
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
-from relayish.ir.graph import wrap
+from relayish.ir.graph import prim, wrap
 from relayish.ops.create import typed
 from relayish.ops.indexing import keyed
 from relayish.ops.padding import pad_axis
@@ -330,6 +330,15 @@ def _cholesky(p: Pull, i: int) -> Any:
 def _log_determinant(p: Pull, i: int) -> Any:
     g = ops.astype(p.g[..., 1, None, None], p.type(0).dtype)
     return times(g, ops.linalg.inv(p.x[0]).mT)
+
+
+@rule("fourier_passes")
+def _fourier(p: Pull, i: int) -> Any:
+    """The adjoint is the inverse without its scale: the transform with its parts exchanged."""
+    if i == 2:
+        return p.zeros(p.sizes(2))
+    both = prim("fourier_passes", p.g[..., 1, :], p.g[..., 0, :], p.x[2], p.sizes(2)[1])
+    return both[..., 1 - i, : p.sizes(i)[-1]]
 
 
 RULES["prepack"] = lambda p, i: p.g

@@ -81,7 +81,7 @@ def sequence_shape(node: Node) -> Shape:
 
 class Numbering:
     def __init__(self, block: ir.Block, functions: Mapping[str, ir.Function]) -> None:
-        self._functions = functions
+        self._functions, self._draws = functions, traits.draws(ir.Program(functions, ""))
         self.nodes: list[Node] = []
         self.of: dict[ir.Atom, Node] = {}
         self.views: set[ir.Let] = set()
@@ -150,6 +150,8 @@ class Numbering:
         if isinstance(expr, ir.Unpack):
             return self._fields(self.node(expr.args[0]), let)
         if not isinstance(expr, ir.Prim | ir.Call | ir.Pack | ir.Copy | ir.Construct):
+            return ()
+        if traits.has_effect(expr) or (isinstance(expr, ir.Call) and self._draws):
             return ()
         type_ = ir.type_of(let.targets[0])
         if isinstance(expr, ir.Copy) and expr.args[0].type == type_:

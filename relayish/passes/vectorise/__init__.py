@@ -31,7 +31,7 @@ _FOR_ONE_TREE = 4  # times the smallest matrices, since it has fewer nodes at a 
 def vectorise(program: ir.Program, notes: Notes, whole: bool = False) -> ir.Program:
     """`whole` is for code that will be differentiated, which keeps every item's values anyway."""
     work = _Pass(program, notes, whole)
-    if not any(work.worth.functions.values()) and not has_maps(program):
+    if traits.draws(program) or not (any(work.worth.functions.values()) or has_maps(program)):
         return program
     done: set[str] = set()
     for name in (pending := [program.entry]):

@@ -29,7 +29,7 @@ FAILING = {
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "counts the overhang of a window, which onnxruntime does not"
     ),
-    r"training_dropout(_default)?(_mask)?": "is random",
+    r"training_dropout(_default)?(_mask)?|bernoulli.*": "is random",
     r"if_opt|optional_has_element_empty_optional_input": "has an optional with no value",
     r"loop16_seq_none": "has a sequence with items of two ranks",
 }

@@ -10,6 +10,7 @@ from relayish.formats.from_torch.rules import (  # noqa: F401
     recurrent,
     reductions,
     shapes,
+    signals,
 )
 from relayish.formats.from_torch.rules.call import RULES, Call, Operand
 

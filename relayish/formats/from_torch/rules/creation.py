@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from relayish import ops
+from relayish.formats.from_torch.aliases import Refused
 from relayish.formats.from_torch.nesting import leaves
 from relayish.formats.from_torch.rules.call import Call, Operand, listed, rule
 from relayish.formats.from_torch.scalars import Scalar
 from relayish.formats.importing import Traced
 from relayish.ir import dtypes as dt
+from relayish.ir.graph import prim
+from relayish.ops import randomness
 
 ZEROS = "zeros"
 """The fact about a value that it is all zeros, whatever its sizes."""
@@ -107,3 +110,11 @@ def strict(c: Call, positions: Traced, size: Any) -> Any:
         return positions
     positions = c.cast(positions, dt.INT64)
     return ops.where(positions < 0, positions - size, positions)
+
+
+@rule("noise_like", whole=True)
+def _noise(c: Call, like: Traced, kind: str, key: int, is_seeded: bool) -> Any:
+    if is_seeded and c.b.nested:
+        raise Refused("a seeded generator cannot be carried through a loop or a branch")
+    made = np.int64(key) if is_seeded else prim(randomness.FRESH, np.int64(key >> 32))
+    return getattr(randomness, kind)(made, tuple(c.b.sizes(like)), c.dtype)

@@ -63,7 +63,6 @@ _UNARY: dict[str, Callable[..., Any]] = {
     **{name: getattr(ops, name) for name in ("cos", "erf", "exp", "expm1", "log", "log1p")},
     **{name: getattr(ops, name) for name in ("relu", "sin", "sqrt", "tanh")},
     "sigmoid expit": ops.sigmoid,
-    "abs absolute": ops.abs,
     "neg negative": ops.negative,
     "sign sgn": lambda x: ops.where(ops.isnan(x), 0, ops.sign(x)) if _is_float(x) else ops.sign(x),
     "bitwise_not": ops.invert,
@@ -103,6 +102,9 @@ def _unary(function: Callable[..., Any]) -> Callable[..., Any]:
 
 for _names, _function in _UNARY.items():
     rule(_names)(_unary(_function))
+
+
+rule("abs absolute")(lambda c, x: ops.abs(x))
 
 
 def _is_float(x: Traced) -> bool:
@@ -305,10 +307,10 @@ def _to(c: Call, x: Operand, *target: Any, **named: Any) -> Any:
     return x if isinstance(c.result, torch.Tensor) else ()
 
 
-rule("clone detach data contiguous cpu cuda alias positive real")(lambda c, x, *device: x)
+rule("clone detach data contiguous cpu cuda alias positive")(lambda c, x, *device: x)
 
 
 @rule("dropout feature_dropout alpha_dropout feature_alpha_dropout")
 def _dropout(c: Call, x: Traced, p: Any, train: bool) -> Any:
-    """With `train`, the tracer refuses the random numbers."""
+    """With `train`, the first never gets here, and the tracer refuses the others' chance."""
     return x
