@@ -1,4 +1,4 @@
-"""Complex tensors as native code and files hold them: floats, with a last axis for the two parts."""
+"""Complex tensors as native code and files hold them: floats, with a last axis for the parts."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from relayish.boundary.describe import Misfit, as_declared, describe
 from relayish.diagnostics import Diagnostic, Error, Label, Origin, Span, error
 from relayish.driver import specialisation
 from relayish.driver.recall import Key, settings
-from relayish.ir import graph
+from relayish.ir import graph, walk
 from relayish.ir import nodes as ir
 from relayish.ir import types as ty
 from relayish.ir.data import as_type
@@ -53,7 +53,12 @@ class Outline(NamedTuple):
     annotations: Mapping[str, ty.Type | None]
     in_library: bool
     of_signals: bool
-    """Whether it makes complex numbers. A Fourier transform is much quicker at a fixed length."""
+    """Whether it has a Fourier transform, which is much quicker at a fixed length."""
+
+
+def _has_transform(program: ir.Program) -> bool:
+    lets = (let for function in program.functions.values() for let in walk.all_lets(function.body))
+    return any(isinstance(let.expr, ir.Prim) and let.expr.op in ("fft", "fftn") for let in lets)
 
 
 class _Analysis(NamedTuple):
@@ -131,7 +136,7 @@ class Model:
             annotations = {
                 n: t and specialisation.without_invented_names(n, t) for n, t in annotations.items()
             }
-        draft.outline = Outline({}, annotations, main.span.in_library, general.solver.meets_complex)
+        draft.outline = Outline({}, annotations, main.span.in_library, _has_transform(self.program))
         draft._read_as(general, _Analysis(general, {}, structural, broken))
         if self.weights:
             unknown = [None] * len(self.inputs)

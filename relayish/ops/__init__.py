@@ -6,11 +6,11 @@ Inside a model they describe work; on plain arrays they run at once. `__all__` i
 from relayish.ir import printer as _printer
 from relayish.ops import broadcasting as _broadcasting  # noqa: F401
 from relayish.ops import effects as _effects  # noqa: F401
+from relayish.ops import fft, linalg
 from relayish.ops import fixed_point as _fixed_point  # noqa: F401
 from relayish.ops import frames as _frames  # noqa: F401
 from relayish.ops import leafwise as _leafwise  # noqa: F401
 from relayish.ops import leaves as _leaves  # noqa: F401
-from relayish.ops import fft, linalg
 from relayish.ops import mapping as _mapping  # noqa: F401
 from relayish.ops import methods as _methods  # noqa: F401
 from relayish.ops import nested as _nested  # noqa: F401

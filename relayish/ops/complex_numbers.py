@@ -229,8 +229,7 @@ CONCERNED = {*_ARITHMETIC, *_REFUSED, "astype_like", "scatter"}
 
 def on_parts(c: Context, name: str) -> None:
     """If one of the `CONCERNED` operators meets a complex number, this says what it stands for."""
-    wanted = c.attrs.get("dtype") if name == "astype" else None
-    makes = wanted is not None and wanted.name in ty.COMPLEXES
+    makes = PART_OF.get(c.attrs["dtype"].name) if name == "astype" else None
     if not makes and not any(is_complex(c, i) for i in range(c.count)):
         return
 
@@ -247,7 +246,7 @@ def on_parts(c: Context, name: str) -> None:
         return joined(*(each.where(args[0], *side) for side in sides))
 
     if makes:
-        c.means(lambda x: cast(x, lambda part: each.astype(part, PART_OF[wanted.name])))
+        c.means(lambda x: cast(x, lambda part: each.astype(part, makes)))
     elif name == "astype_like" and is_complex(c, 1):
         c.means(lambda x, like: cast(x, lambda part: each.astype_like(part, real(like))))
     elif name == "scatter":
@@ -256,7 +255,7 @@ def on_parts(c: Context, name: str) -> None:
     elif name == "where":
         c.means(chosen)
     elif name == "power":
-        c.means(lambda a, b: _power(*split(a, b), b))  # type: ignore[call-arg]
+        c.means(lambda a, b: _power(parts(c, 0, a), parts(c, 1, b), b))
     elif name in _LINEAR:
         c.means(lambda z: joined(*(prim(name, part, **c.attrs) for part in parts(c, 0, z))))
     elif name in _ARITHMETIC:

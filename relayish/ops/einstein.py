@@ -16,8 +16,8 @@ from relayish.ir.dims import Dim
 from relayish.ir.graph import prim
 from relayish.ops import reduction
 from relayish.ops.arranging import diagonal
-from relayish.ops.elementwise import astype_like
 from relayish.ops.complex_numbers import is_complex
+from relayish.ops.elementwise import astype_like
 from relayish.ops.record import Context, is_text, macro, public
 from relayish.ops.view import reshape, squeeze, transpose
 

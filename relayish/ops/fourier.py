@@ -78,7 +78,7 @@ def _passes(re: Any, im: Any, n: Any, count: Any, dtype: ty.DType) -> Any:
 def _by_chirp(re: Any, im: Any, n: Any, count: Any, dtype: ty.DType) -> Any:
     """Bluestein's method: a convolution, whose length can be a power of 2."""
     if isinstance(n, int):
-        size = 1 << (2 * n - 2).bit_length()
+        size: Any = 1 << (2 * n - 2).bit_length()
     else:
         (size,) = control.while_loop(lambda m: m < 2 * n - 1, lambda m: [2 * m], typed(1, ty.int64))
 

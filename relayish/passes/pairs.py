@@ -25,8 +25,8 @@ _ON_EACH_PART = (
     "stretch", "sliding_window_view",
 )  # fmt: skip
 _ON_THE_WHOLE = (
-    "getitem", "len", "stack", "unstack", "concatenate", "split", "scatter", "show", "stop_gradient",
-    "custom_vjp", "value_and_grad",
+    "getitem", "len", "stack", "unstack", "concatenate", "split", "scatter", "show",
+    "stop_gradient", "custom_vjp", "value_and_grad",
 )  # fmt: skip
 
 
@@ -54,9 +54,9 @@ def pairs(program: ir.Program, keeps_signature: bool = False) -> ir.Program:
         return program
     out, params = Emitter(main.span), tuple(map(replace, main.params))
     args = tuple(_converted(out, param, paired(ir.type_of(param))) for param in params)
-    value = _converted(out, out.let(ir.Call(args, main.name), paired(result)), result)
+    returned = _converted(out, out.let(ir.Call(args, main.name), paired(result)), result)
     name = walk.unique(main.name, program.functions)
-    entry = replace(main, name=name, params=params, body=out.block(ir.Jump.RETURN, value))
+    entry = replace(main, name=name, params=params, body=out.block(ir.Jump.RETURN, returned))
     return ir.Program(
         {**program.functions, name: replace(entry, title=main.title or main.name)}, name
     )
@@ -100,6 +100,9 @@ class _Pairer(walk.Renamer):
         expr = let.expr
         if isinstance(expr, ir.Pack):
             self.fields[let.targets[0]] = expr.args
+        if isinstance(expr, ir.Copy) and expr.args[0] in self.parts:
+            if expr.args[0].type == let.targets[0].type:
+                self.parts[let.targets[0]] = self.parts[expr.args[0]]
         if not isinstance(expr, ir.Prim):
             return super().let(let)
         (target,), out = let.targets, Emitter(let.span)

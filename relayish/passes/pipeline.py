@@ -50,7 +50,7 @@ RESPELLING: Passes = [
 
 
 def required(for_backend: bool = False, keep: Collection[str] = ()) -> Passes:
-    """With `pairs` and `legalise`, all that the backend needs. Every other pass only makes its code faster."""
+    """With `pairs` and `legalise`, all that the backend needs. The others make its code faster."""
     return [
         Pass("expand", lambda program, notes: expand(program, for_backend, keep)),
         Pass("flatten_patterns", lambda program, notes: flatten_patterns(program)),

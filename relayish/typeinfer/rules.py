@@ -304,7 +304,6 @@ class Rule(Job):
         return candidates(dtype)
 
     def fresh(self, allowed: frozenset[str], default: str | None = None) -> Element:
-        self.solver.meets_complex |= allowed == ty.COMPLEXES
         self.made = self.made or ty.DTypeVar(allowed, self.origin(), default)
         return self.made
 

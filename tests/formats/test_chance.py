@@ -37,7 +37,8 @@ def loaded(tmp_path):
 
 
 EVERY = """(float[N] x, float[1, 2] scores)
-    => (float[N] a, float[N] b, double[4000] c, float[4000] d, float[N] e, int32[1, 4000] f, float[N] g) {
+    => (float[N] a, float[N] b, double[4000] c, float[4000] d,
+        float[N] e, int32[1, 4000] f, float[N] g) {
     a = RandomNormalLike<mean = 1.0, scale = 2.0 SEED>(x)
     b = RandomUniformLike<low = -1.0 SEED>(x)
     c = RandomNormal<shape = [4000], dtype = 11 SEED>()
@@ -47,7 +48,15 @@ EVERY = """(float[N] x, float[1, 2] scores)
     g = RandomNormalLike<mean = 1.0, scale = 2.0 SEED>(x)
 }"""
 ARGS = np.full(COUNT, 0.3, np.float32), np.log(np.float32([[2, 8]]))
-KINDS = stats.norm(1, 2), stats.uniform(-1, 2), stats.norm(), stats.uniform(), stats.bernoulli(0.3), stats.bernoulli(0.8), stats.norm(1, 2)  # fmt: skip
+KINDS = (
+    stats.norm(1, 2),
+    stats.uniform(-1, 2),
+    stats.norm(),
+    stats.uniform(),
+    stats.bernoulli(0.3),
+    stats.bernoulli(0.8),
+    stats.norm(1, 2),
+)
 
 
 @ENGINES
@@ -120,16 +129,22 @@ TORCHS = {
     "like": (lambda x: torch.randn_like(x) + torch.randn_like(x), stats.norm(0, 2**0.5)),
     "normal": (lambda x: torch.normal(x, 2.0), stats.norm(0.3, 2)),
     "randint": (lambda x: torch.randint(2, 5, x.shape), stats.randint(2, 5)),
-    "randperm": (lambda x: torch.randperm(x.size(0))[: x.size(0) // 2] / x.size(0), stats.uniform()),
+    "randperm": (lambda x: torch.randperm(len(x))[: len(x) // 2] / len(x), stats.uniform()),
     "bernoulli": (torch.bernoulli, stats.bernoulli(0.3)),
     "in place": (lambda x: torch.empty_like(x).uniform_(-1, 1), stats.uniform(-1, 2)),
     "exponential": (lambda x: x.clone().exponential_(2), stats.expon(0, 0.5)),
     "multinomial": (lambda x: torch.stack([1 - x, x], 1).multinomial(1), stats.bernoulli(0.3)),
-    "replaced": (lambda x: torch.multinomial(torch.stack([x[0], x[0] * 3]), COUNT, True), stats.bernoulli(0.75)),
+    "replaced": (
+        lambda x: torch.multinomial(torch.stack([x[0], x[0] * 3]), COUNT, True),
+        stats.bernoulli(0.75),
+    ),
     "dropout": (lambda x: torch.nn.functional.dropout(x, 0.7).round().long(), stats.bernoulli(0.3)),
     "a distribution": (lambda x: torch.distributions.Normal(x, 2.0).rsample(), stats.norm(0.3, 2)),
-    "a category": (lambda x: torch.distributions.Categorical(torch.stack([1 - x, x], 1)).sample(), stats.bernoulli(0.3)),
-}  # fmt: skip
+    "a category": (
+        lambda x: torch.distributions.Categorical(torch.stack([1 - x, x], 1)).sample(),
+        stats.bernoulli(0.3),
+    ),
+}
 
 
 @pytest.mark.parametrize("name", TORCHS)

@@ -93,8 +93,15 @@ def test_a_model_with_complex_constants_is_saved(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "f", [lambda z: z < z, lambda z: z.max(), lambda z: ops.sort(z), lambda z: z.astype(ry.float32), lambda z: ops.fft.rfft(z)],
-)  # fmt: skip
+    "f",
+    [
+        lambda z: z < z,
+        lambda z: z.max(),
+        lambda z: ops.sort(z),
+        lambda z: z.astype(ry.float32),
+        lambda z: ops.fft.rfft(z),
+    ],
+)
 def test_what_needs_real_numbers_says_so(f):
     with pytest.raises(ry.Error, match="complex|real"):
         ry.interpret(ry.Function([z := ry.var("z")], f(z)))(drawn(3))

@@ -223,6 +223,10 @@ class Code:
         b, fixed = self.builder, stride if isinstance(stride, int) else None
         if lanes and fixed == 0:
             return self.load(address, offset, dtype).splat(lanes)
+        if lanes and fixed == 2 and mask is None and not self.checked:
+            # The second vector ends at the last element that is wanted.
+            low, high = (self.load(address, offset + at, dtype, lanes) for at in (0, lanes - 1))
+            return low.picked(high, [2 * i + (2 * i >= lanes) for i in range(lanes)])
         if lanes and fixed is None and not gathers:
             # A size that may have been stretched seldom is.
             loaded = self.variable(self.number(0, dtype, lanes))
@@ -254,6 +258,11 @@ class Code:
     ) -> None:
         b, value = self.builder, self.number(value)
         dtype, lanes, dense = value.dtype, value.lanes, isinstance(stride, int) and stride == 1
+        if lanes and isinstance(stride, int) and stride == 2 and mask is None:
+            for start in (0, lanes // 2):
+                even = self.counting(lanes, dt.INT32) & 1 == 0
+                self.store(address, offset + 2 * start, value.interleaved(value, start), even)
+            return
         if self.checked:
             shadow().check(self, debug.WRITE, address, offset, dtype, lanes, mask, stride)
         pointer = self._pointer(address, offset, dtype, lanes)

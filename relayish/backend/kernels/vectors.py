@@ -108,11 +108,15 @@ class Value:
             self.builder, self.builder.extract_element(self.raw, ll.IntType(32)(index)), self.dtype
         )
 
+    def picked(self, other: Value, lanes: Sequence[int]) -> Value:
+        """Of this one's lanes followed by the other's."""
+        order = ll.Constant(ll.VectorType(ll.IntType(32), len(lanes)), list(lanes))
+        return self.like(self.builder.shuffle_vector(self.raw, other.raw, order))
+
     def interleaved(self, other: Value, start: int) -> Value:
         """Half the lanes of each, from `start` on, in turn."""
         picks = [start + i // 2 + i % 2 * self.lanes for i in range(self.lanes)]
-        order = ll.Constant(llvm_type(dt.INT32, self.lanes), picks)
-        return self.like(self.builder.shuffle_vector(self.raw, other.raw, order))
+        return self.picked(other, picks)
 
     def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
         """Combine the lanes pairwise into one scalar."""

@@ -25,7 +25,9 @@ def _fourier(use: Use) -> Held:
         w.most(1, w.least(rows, w.pick(w.compare(n, "<=", LONGEST_SIDE_BY_SIDE), lanes, 1)))
     )
     out, scratch = b.empty(re.dtype, (*batch, 2, count)), b.empty(re.dtype, (4, together, n))
-    kernel = Fourier(re.dtype, b.unit.vectors, radices_of(n) if isinstance(n, int) else RADICES)
+    is_known = isinstance(n, int) and isinstance(im.shape[-1], int)
+    radices = radices_of(n, im.shape[-1] == 0) if is_known else RADICES  # type: ignore[arg-type]
+    kernel = Fourier(re.dtype, b.unit.vectors, radices)
     parts = (word for x in (re, im) for word in (x.address, x.shape[-1]))
     call = b.call(
         kernel, rows, together, n, count, *parts, roots.address, out.address, scratch.address

@@ -15,9 +15,9 @@ from relayish.formats.from_tflite import (
     layers,
     recurrent,
     shapes,
+    signals,
 )
 from relayish.formats.from_tflite.graphs import Handle, Importer, Node
-from relayish.formats.from_tflite import signals
 from relayish.formats.from_tflite.reading import File, Operator, Tensor, read
 from relayish.formats.from_tflite.support import check_support
 from relayish.formats.importing import Traced, notice

@@ -45,6 +45,24 @@ def _randint(noise: Noise, *args: Any, dtype: Any = None, **options: Any) -> Any
     return _integers(noise, torch.zeros(size, dtype=dtype or torch.int64, **options), *bounds)
 
 
+def _randint_like(noise: Noise, input: Any, *bounds: Any, **options: Any) -> Any:
+    bounds += tuple(options.pop(key) for key in ("low", "high") if key in options)
+    return _integers(noise, torch.zeros_like(input, **options), *bounds)
+
+
+def _randperm(noise: Noise, n: Any, dtype: Any = torch.int64, **options: Any) -> Any:
+    return noise("uniform", torch.zeros(n, dtype=torch.float64, **options)).argsort().to(dtype)
+
+
+def _uniform(noise: Noise, x: Any, low: Any = 0.0, to: Any = 1.0, **named: Any) -> Any:
+    low = named.get("from", low)
+    return noise("uniform", x) * (to - low) + low
+
+
+def _cauchy(noise: Noise, x: Any, median: Any = 0.0, sigma: Any = 1.0) -> Any:
+    return (math.pi * (noise("uniform", x) - 0.5)).tan() * sigma + median
+
+
 def _waits(noise: Noise, like: Any) -> Any:
     """Exponentially distributed, and never 0."""
     return -noise("uniform", _floats(like)).clamp(min=2**-24).log()
@@ -73,22 +91,22 @@ DRAWS: dict[str, Callable[..., Any]] = {
     "rand_like": lambda noise, x, **kw: noise("uniform", torch.zeros_like(x, **kw)),
     "randn_like": lambda noise, x, **kw: noise("normal", torch.zeros_like(x, **kw)),
     "randint": _randint,
-    "randint_like": lambda noise, x, *bounds, **kw: _integers(noise, torch.zeros_like(x, **kw), *bounds),
-    "randperm": lambda noise, n, dtype=torch.int64, **kw: noise("uniform", torch.zeros(n, dtype=torch.float64)).argsort().to(dtype),
+    "randint_like": _randint_like,
+    "randperm": _randperm,
     "normal": _normal,
     "bernoulli": _bernoulli,
     "multinomial": _multinomial,
     "dropout": _dropout,
-}  # fmt: skip
+}
 _FILLS: dict[str, Callable[..., Any]] = {
     "normal": lambda noise, x, mean=0.0, std=1.0: noise("normal", x) * std + mean,
-    "uniform": lambda noise, x, low=0.0, to=1.0, **kw: noise("uniform", x) * (to - (low := kw.get("from", low))) + low,
+    "uniform": _uniform,
     "exponential": lambda noise, x, lambd=1.0: _waits(noise, x) / lambd,
     "log_normal": lambda noise, x, mean=1.0, std=2.0: (noise("normal", x) * std + mean).exp(),
-    "cauchy": lambda noise, x, median=0.0, sigma=1.0: (math.pi * (noise("uniform", x) - 0.5)).tan() * sigma + median,
+    "cauchy": _cauchy,
     "bernoulli": lambda noise, x, p=0.5: _bernoulli(noise, x, p),
     "dropout": _dropout,
-}  # fmt: skip
+}
 """The methods that fill their tensor."""
 
 

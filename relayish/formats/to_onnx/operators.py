@@ -195,7 +195,7 @@ def _fourier(g: Tensors, out: Spec, re: Tensor, im: Tensor, roots: Tensor, count
 
     both = Spec(out.dtype, (None, roots.shape[1], 2))
     pairs = g.node("Concat", [column(re), column(im)], both, axis=2)
-    bounds = map(g.vector, ([0], [count], [1]))
+    bounds = g.vector([0]), g.vector([count]), g.vector([1])
     wanted = g.node(
         "Slice", [g.node("DFT", [pairs], both, axis=1), *bounds], Spec(out.dtype, (None, None, 2))
     )

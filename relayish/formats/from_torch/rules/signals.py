@@ -64,8 +64,8 @@ def _stft(
 ) -> Any:  # fmt: skip
     if align_to_window:
         raise c.refuse("with `align_to_window`")
-    sizes, is_complex = c.fixed((n_fft, hop_length, win_length)), c.dtype in PART_OF
-    return ops.stft(x, *sizes, window, center, pad_mode, normalized, onesided, is_complex)
+    (size, hop, span), is_complex = c.fixed((n_fft, hop_length, win_length)), c.dtype in PART_OF
+    return ops.stft(x, size, hop, span, window, center, pad_mode, normalized, onesided, is_complex)
 
 
 @rule("istft")
@@ -74,7 +74,7 @@ def _istft(
     window: Any = None, center: bool = True, normalized: bool = False, onesided: bool | None = None,
     length: Any = None, return_complex: bool = False,
 ) -> Any:  # fmt: skip
-    sizes = c.fixed((n_fft, hop_length, win_length))
+    size, hop, span = c.fixed((n_fft, hop_length, win_length))
     return ops.istft(
-        x, *sizes, window, center, normalized, onesided, c.number(length), return_complex
+        x, size, hop, span, window, center, normalized, onesided, c.number(length), return_complex
     )
