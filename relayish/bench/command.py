@@ -30,6 +30,7 @@ _SUITES = (
     "threads",
     "published",
     "quantized",
+    "decoders",
     "start",
     "growth",
 )
@@ -85,8 +86,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--suite", choices=_SUITES,
         help="an LSTM at many sizes, and softmax; an LSTM written in many ways, and an invented "
         "cell; many examples at once; "
-        "several threads against one; published model files; int8 and float16; start-up and "
-        "memory; ten times the work",
+        "several threads against one; published model files; int8 and float16; "
+        "Whisper, distilgpt2, MiniLM and Piper; start-up and memory; ten times the work",
     )  # fmt: skip
     parser.add_argument(
         "--train", action="store_true",
@@ -214,8 +215,9 @@ def _cases(args: argparse.Namespace, resolve: Resolve) -> list[Case]:
         raise error("bad-argument", "--train times models or workloads, and not a --suite")
     if args.treebank and "tree_lstm" not in names and args.suite != "batching":
         raise error("bad-argument", "--treebank is for the tree_lstm workload, or --suite batching")
-    if args.assets and args.suite not in ("published", "quantized", "start"):
-        raise error("bad-argument", "--assets is for --suite published, quantized or start")
+    if args.assets and args.suite not in ("published", "quantized", "decoders", "start"):
+        message = "--assets is for --suite published, quantized, decoders or start"
+        raise error("bad-argument", message)
     if args.quantize and (args.train or args.suite):
         raise error("bad-argument", "--quantize is for models and workloads, as they infer")
     if args.args and not own_model:
@@ -248,6 +250,10 @@ def _suite(args: argparse.Namespace) -> list[Case]:
             return list(spellings.spellings(args.seed))
         case "batching":
             return list(batching.batching(args.seed, args.treebank))
+        case "decoders":
+            from relayish.bench.decoders import decoders
+
+            return list(decoders(args.assets, args.seed, say))
         case "growth":
             return list(starting.growth(args.seed))
         case "published" | "start":

@@ -19,6 +19,7 @@ from relayish.typeinfer import swaps
 from relayish.typeinfer.arguments import Argument
 from relayish.typeinfer.conversions import Floats
 from relayish.typeinfer.guard import Guard
+from relayish.typeinfer.growth import Growth, Place
 from relayish.typeinfer.infer import Inference
 from relayish.typeinfer.instance import Inferred, Instance
 from relayish.typeinfer.rules import Rule
@@ -38,6 +39,8 @@ class Reading(NamedTuple):
 
     lenient: bool = False
     peeled: frozenset[Span] = frozenset()
+    varying: frozenset[Place] = frozenset()
+    on_trial: bool = False
 
 
 _STRICT = Reading()
@@ -71,6 +74,7 @@ class Typed:
         self.inference = Inference(program, open_floats=open_floats, peeled=reading.peeled)
         self.solver = self.inference.solver
         self.solver.lenient = reading.lenient
+        self.inference.growth = Growth(self.solver, reading.varying, reading.on_trial)
         self.free: list[Dim] = []
         self._integers: list[ty.DTypeVar] = []
         self._doubles: list[ty.DTypeVar] = []
@@ -259,6 +263,8 @@ def infer(
     typed = Typed(program, arguments, site)
     if typed.problems:
         typed = _with_tensors_from_numbers(typed)
+    if typed.problems or typed.inference.growth.starts_empty:
+        typed = _with_growing_sizes(typed)
     again = functools.partial(Typed, program, arguments, site, reading=typed.reading)
     if any(d.code in _OF_DTYPES for d in typed.problems):
         relaxed = again(cast_integers=True)
@@ -300,6 +306,19 @@ def _with_tensors_from_numbers(typed: Typed) -> Typed:
     if not grown or (everywhere.problems and not certain):
         return typed
     return everywhere if grown == loops.keys() else peeling(grown)
+
+
+def _with_growing_sizes(typed: Typed) -> Typed:
+    def reading(places: Iterable[Place], on_trial: bool) -> Typed:
+        chosen = typed.reading._replace(varying=frozenset(places), on_trial=on_trial)
+        return Typed(typed.program, typed.arguments, typed.root.site, reading=chosen)
+
+    places, trial = set[Place](), typed
+    # One loop's growth may show another's, but there are only so many places.
+    while (trial.problems or trial is typed) and not trial.inference.growth.changes <= places:
+        trial = reading(places := places | trial.inference.growth.changes, on_trial=True)
+    confirmed = set(trial.inference.growth.confirmed())
+    return reading(confirmed, on_trial=False) if confirmed else typed
 
 
 def _with_python_ints(typed: Typed) -> Typed:

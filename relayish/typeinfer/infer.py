@@ -30,6 +30,7 @@ from relayish.ops.structure import MEASURES
 from relayish.typeinfer import rewrites
 from relayish.typeinfer.conversions import ARITHMETIC, PASSED, Conversion, Conversions, Floats
 from relayish.typeinfer.exhaustive import check_matches
+from relayish.typeinfer.growth import Growth
 from relayish.typeinfer.instance import Inferred, Instance, Rewrite
 from relayish.typeinfer.reports import Reporter
 from relayish.typeinfer.rules import Rule
@@ -76,7 +77,7 @@ class Inference:
         """The loops that start from numbers, and if `peeled`, what one step makes of those."""
         self.solver = solver or Solver()
         self.conversions = Conversions(self.solver, open_floats)
-        self.reporter = Reporter(self.solver)
+        self.reporter, self.growth = Reporter(self.solver), Growth(self.solver)
         self.cycles = walk.recursive_groups(program)
         self.walked: dict[str, None] = {}
         self._unchanged: dict[str, set[int]] = {}
@@ -560,6 +561,8 @@ class Inference:
                 join.numbers.append((exit_, i))
                 continue
             given = self._in_order(args, i, join.types[i])
+            if join.place == "loop":
+                given = self.growth.going_on(join.span, i, given, join.types[i])
             self._flow(given, join.types[i], join.place, instance, spans[-1], join.names[i], other)
         join.first = join.first or spans
 
@@ -608,10 +611,10 @@ class Inference:
             is_open = (
                 self.solver.lenient and not self.solver.knows_arguments and ty.TypeVar in types
             )
-            for arg, kind, wanted, name in zip(args, types, again.types, again.names, strict=True):
-                if is_open and kind is ty.TupleType:
-                    continue
-                self._flow(arg.type, wanted, "annotation", instance, let.span, name)
+            for i, (arg, wanted, name) in enumerate(zip(args, again.types, again.names, strict=True)):
+                if not is_open or types[i] is not ty.TupleType:
+                    given = self.growth.entering(let.span, i, arg.type)
+                    self._flow(given, wanted, "annotation", instance, let.span, name)
             again.first = [atom.span for atom in expr.args]
             inner = {ir.Jump.BREAK: after, ir.Jump.CONTINUE: again}
             yield from self._block(instance, expr.body, {**joins, **inner})

@@ -118,7 +118,7 @@ def test_the_path_inside_the_loop_state():
     def f(xs: Tensor[N, 3]):
         state = ops.zeros(2), ops.zeros(3)
         for x in xs:
-            state = state[0], ops.concatenate([state[1], x])
+            state = state[0], ops.concatenate([x, x])
         return state
 
     found = mistake(ry.infer, f)

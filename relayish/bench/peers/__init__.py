@@ -35,7 +35,7 @@ class Engine:
     def suits(self, job: Job) -> bool:
         if job["model"] == "file":
             return job["format"] in self.formats
-        if job.get("int8"):
+        if job.get("int8") or job["model"] == "transformers":
             return self.name == "onnxruntime"
         return not self.only or job["model"] in self.only
 

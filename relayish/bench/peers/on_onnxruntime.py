@@ -21,6 +21,10 @@ def version() -> str:
 def export(job: Job) -> Job:
     if job["model"] == "file":
         return {**job, "onnx": job["path"]}
+    if job["model"] == "transformers":
+        from .decoder_graphs import exported
+
+        return {**job, "graphs": exported(job)}
     from .onnx_models import export
 
     job = export(job)
@@ -47,15 +51,24 @@ def arrays(result: Any) -> list[np.ndarray]:
 
 
 def load(job: Job, threads: int, cache: str | None) -> tuple[Callable[..., Any], list[Any]]:
+    if job["model"] == "transformers":
+        from .decoder_loops import LOOPS
+
+        graphs = [_session(path, threads) for path in job["graphs"]]
+        return LOOPS[job["kind"]](job, *graphs), job["examples"]
+    return with_labels(job, _session(job["onnx"], threads)), job["examples"]
+
+
+def _session(model: bytes | str, threads: int) -> Callable[..., tuple[np.ndarray, ...]]:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(job["onnx"], options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     inputs = [value.name for value in session.get_inputs()]
     outputs = [value.name for value in session.get_outputs()]
 
     def call(*args: Any) -> tuple[np.ndarray, ...]:
         return tuple(session.run(outputs, dict(zip(inputs, args, strict=False))))
 
-    return with_labels(job, call), job["examples"]
+    return call
