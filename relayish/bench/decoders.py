@@ -30,11 +30,13 @@ WHISPER, GPT2 = "openai/whisper-tiny", "distilbert/distilgpt2"
 _MINILM = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
 _PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 _CLIP = "data/speech/librivox_0880.wav"
-_PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
+_PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."
 PROMPTS, TOKENS = (12, 512), 32
 
 
-def _both(name: str, sizes: str, model: Any, example: Sequence[Any], job: dict[str, Any]) -> Iterator[Case]:
+def _both(
+    name: str, sizes: str, model: Any, example: Sequence[Any], job: dict[str, Any]
+) -> Iterator[Case]:
     """In float32, and then quantized beside onnxruntime's int8. A worker starts from a file."""
     job = {**job, "model": "transformers", "examples": [tuple(map(cases.plain, example))]}
 
@@ -55,7 +57,9 @@ def whisper(folder: Path, samples: np.ndarray, name: str = WHISPER) -> Iterator[
 
     net = hf.WhisperForConditionalGeneration.from_pretrained(name).eval()
     front, config = hf.WhisperFeatureExtractor.from_pretrained(name), net.generation_config
-    encode = ry.from_torch(net.model.encoder, torch.zeros(1, front.feature_size, front.nb_max_frames))
+    encode = ry.from_torch(
+        net.model.encoder, torch.zeros(1, front.feature_size, front.nb_max_frames)
+    )
     heard = (torch.zeros(1, net.config.max_source_positions, net.config.d_model),)
     empty = hf.EncoderDecoderCache(hf.DynamicCache(), hf.DynamicCache())
     start = [config.decoder_start_token_id, config.lang_to_id["<|en|>"]]
@@ -84,10 +88,14 @@ def whisper(folder: Path, samples: np.ndarray, name: str = WHISPER) -> Iterator[
 
     job = {"kind": "whisper", "name": name, "folder": str(folder), "prompt": prompt, "bias": bias}
     job |= {"window": window, "filters": filters, "samples": length, "end": end, "count": count}
-    return _both(Path(name).name, f"{len(samples) / 16_000:.1f} s of speech", transcribe, [samples], job)
+    return _both(
+        Path(name).name, f"{len(samples) / 16_000:.1f} s of speech", transcribe, [samples], job
+    )
 
 
-def gpt2(folder: Path, seed: int, name: str = GPT2, prompts: Sequence[int] = PROMPTS) -> Iterator[Case]:
+def gpt2(
+    folder: Path, seed: int, name: str = GPT2, prompts: Sequence[int] = PROMPTS
+) -> Iterator[Case]:
     """Greedy tokens, from the cache that a prompt has left."""
     import torch
     import transformers as hf
@@ -127,7 +135,7 @@ def _files(folder: Path, seed: int) -> Iterator[Case]:
     ids = np.array([[n for sound in f"^{_PHONEMES}$" for n in (*table[sound], 0)]])
     path = Path(shutil.copy(_fetched(*_PIPER), folder / "piper.onnx"))
     # The noise is drawn, but scaled by 0, so that the engines can be compared.
-    example = ids, np.array([ids.size]), np.float32([0, 1, 0])
+    example = ids, np.array([ids.size]), np.array([0, 1, 0], np.float32)
     yield replace(cases.of_file("Piper", path, ry.load(path), [example]), tolerance=1e-3)
 
 

@@ -204,7 +204,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "subtract": lambda a, b: _sum("subtract", a, b),
     "divide": lambda a, b: joined(*_over(a, b)),
     **{
-        name: lambda a, b, name=name: joined(*times(a, b, name))  # type: ignore[misc]
+        name: lambda a, b, name=name: joined(*times(a, b, name))
         for name in ("multiply", "matmul", "dot", "dense")
     },
     "equal": _equal,

@@ -72,6 +72,11 @@ def expanded(let: ir.Let) -> list[ir.Let]:
     return _expanded(let, {}, {name for name, op in REGISTRY.items() if op.native})
 
 
+def all_expanded(lets: Iterable[ir.Let]) -> list[ir.Let]:
+    """`expanded`, also inside branches and loops."""
+    return _all_expanded(lets, {}, {name for name, op in REGISTRY.items() if op.native})
+
+
 def _expanded(let: ir.Let, unpacked: Unpacked, kept: Collection[str] = ()) -> list[ir.Let]:
     expr = let.expr
     if not isinstance(expr, ir.Prim):

@@ -74,8 +74,8 @@ def _converted(out: Emitter, value: ir.Atom, wanted: ty.Type) -> ir.Atom:
     own, other = element_of(given), element_of(wanted)
     if isinstance(own, ty.TensorType) and isinstance(other, ty.TensorType):
         rows = out.prim("stack", [value], traits.with_rows(own), axis=0)
-        rows = _converted(out, rows, traits.with_rows(other))
-        return out.prim("unstack", [rows], wanted, axis=0, reverse=False)
+        converted = _converted(out, rows, traits.with_rows(other))
+        return out.prim("unstack", [converted], wanted, axis=0, reverse=False)
     message = "a model that takes a gradient cannot take or give complex numbers in a data type"
     raise error("no-gradient", message, out.span, hint="pass them in tuples, records or lists")
 

@@ -33,6 +33,7 @@ from relayish.passes.seek import seek
 from relayish.passes.simplify import simplify
 from relayish.passes.sink_transposes import sink_transposes
 from relayish.passes.specialise import specialise
+from relayish.passes.tile import tile
 from relayish.passes.trees import batch_trees
 from relayish.passes.vectorise import vectorise
 from relayish.passes.write_rows import write_rows
@@ -97,6 +98,7 @@ def compiling(threads: int = 1) -> Passes:
         Pass("sink_transposes", lambda program, notes: sink_transposes(program)),
         SIMPLIFY,
         Pass("hoist_lazily", hoist_lazily),  # large invariant work
+        Pass("tile", tile),  # what attention holds between its products
         Group([Pass("overlap", overlap)], lambda program: threads > 1),  # independent loops
     ]
     return [

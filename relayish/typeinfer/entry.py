@@ -18,8 +18,8 @@ from relayish.ir.lists import list_of
 from relayish.typeinfer import swaps
 from relayish.typeinfer.arguments import Argument
 from relayish.typeinfer.conversions import Floats
-from relayish.typeinfer.guard import Guard
 from relayish.typeinfer.growth import Growth, Place
+from relayish.typeinfer.guard import Guard
 from relayish.typeinfer.infer import Inference
 from relayish.typeinfer.instance import Inferred, Instance
 from relayish.typeinfer.rules import Rule

@@ -37,7 +37,9 @@ def _with_sizes(type_: ty.Type, change: Callable[[int, Dim], Dim]) -> ty.Type:
 class Growth:
     """`varying` are the sizes to leave open, or in a `trial` to make variables."""
 
-    def __init__(self, solver: Solver, varying: Collection[Place] = (), trial: bool = False) -> None:
+    def __init__(
+        self, solver: Solver, varying: Collection[Place] = (), trial: bool = False
+    ) -> None:
         self.solver, self.varying, self.trial = solver, varying, trial
         self.changes: set[Place] = set()
         """The other sizes that a step was seen to change."""
@@ -47,7 +49,7 @@ class Growth:
 
     def entering(self, loop: Span, param: int, type_: ty.Type) -> ty.Type:
         def change(number: int, size: Dim) -> Dim:
-            if (place := Place(loop, param, number)) not in self.varying:
+            if Place(loop, param, number) not in self.varying:
                 return size
             return Dim.of(DimVar()) if self.trial else UNKNOWN.at(size.origin)
 
@@ -79,7 +81,8 @@ class Growth:
 
     def confirmed(self) -> Iterator[Place]:
         """After a trial: the sizes that no step fixes, in the loops where one builds on itself."""
-        steps = [(place, *map(self.solver.size, sizes)) for place, *sizes in self._steps]
+        size = self.solver.size
+        steps = [(place, size(old), size(new)) for place, old, new in self._steps]
         growing = {p.loop for p, old, new in steps if {*old.variables()} & {*new.variables()}}
         return (place for place, old, _ in steps if place.loop in growing and old.value is None)
 

@@ -611,7 +611,9 @@ class Inference:
             is_open = (
                 self.solver.lenient and not self.solver.knows_arguments and ty.TypeVar in types
             )
-            for i, (arg, wanted, name) in enumerate(zip(args, again.types, again.names, strict=True)):
+            for i, (arg, wanted, name) in enumerate(
+                zip(args, again.types, again.names, strict=True)
+            ):
                 if not is_open or types[i] is not ty.TupleType:
                     given = self.growth.entering(let.span, i, arg.type)
                     self._flow(given, wanted, "annotation", instance, let.span, name)

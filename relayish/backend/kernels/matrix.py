@@ -14,8 +14,8 @@ from relayish.backend.kernels.vectors import Value
 from relayish.backend.target import Vectors
 from relayish.ir import dtypes as dt
 
-_DEPTH = 256  # of a panel at a time, so that it stays near while the rows pass over it
-_BLOCK_ROWS = 192
+_DEPTH = 512  # of a panel at a time, so that it stays near while the rows pass over it
+_BLOCK_ROWS = 144
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,8 @@ class Product(_Typed):
         low, high = by_panels.select(low, 0), by_panels.select(high, panels)
         begin, end = (~by_panels).select(begin, 0), (~by_panels).select(end, rows)
         nearest, onward = in_turn(k, turn, low, high)
-        step = (rows > most_rows).select(k.number(_DEPTH), depth).maximum(1)
+        pieces = (rows > most_rows).select((depth + (_DEPTH - 1)) / _DEPTH, 1).maximum(1)
+        step = ((depth + pieces - 1) / pieces).maximum(1)
         with (
             k.loop(end, begin, _BLOCK_ROWS) as top,
             k.loop(depth.maximum(1), step=step) as start,

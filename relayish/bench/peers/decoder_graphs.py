@@ -33,12 +33,19 @@ def _tensors(cache: Any) -> list[Any]:
     return [x for layer in cache.layers for x in (layer.keys, layer.values)]
 
 
-def _write(job: Job, name: str, graph: _Graph, args: Sequence[Any], open_axes: Mapping[int, int]) -> str:
-    path, names = Path(job["folder"], f"{job['kind']}_{name}.onnx"), [f"x{i}" for i in range(len(args))]
+def _write(
+    job: Job, name: str, graph: _Graph, args: Sequence[Any], open_axes: Mapping[int, int]
+) -> str:
+    path, names = (
+        Path(job["folder"], f"{job['kind']}_{name}.onnx"),
+        [f"x{i}" for i in range(len(args))],
+    )
     axes = {names[i]: {axis: f"n{axis}"} for i, axis in open_axes.items()}
     if not path.exists():
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            torch.onnx.export(graph.eval(), tuple(args), path, dynamo=False, input_names=names, dynamic_axes=axes)
+            torch.onnx.export(
+                graph.eval(), tuple(args), path, dynamo=False, input_names=names, dynamic_axes=axes
+            )
     if not job.get("int8"):
         return str(path)
     from onnxruntime.quantization import quantize_dynamic
@@ -72,8 +79,10 @@ def _whisper(job: Job) -> list[str]:
 
     def step(token: Any, *tensors: Any) -> Any:
         cross, past = tensors[: len(heard)], tensors[len(heard) :]
-        cache = transformers.EncoderDecoderCache(_cache(past), _cache(cross))
-        for layer, keys, values in zip(cache.cross_attention_cache.layers, cross[::2], cross[1::2], strict=True):
+        cache: Any = transformers.EncoderDecoderCache(_cache(past), _cache(cross))
+        for layer, keys, values in zip(
+            cache.cross_attention_cache.layers, cross[::2], cross[1::2], strict=True
+        ):
             layer.keys, layer.values = keys, values  # `update` would copy them
         unused = (torch.zeros(1, 1, net.config.d_model),)
         out = net(decoder_input_ids=token, encoder_outputs=unused, cache=cache)
