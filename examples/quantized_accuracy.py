@@ -1,6 +1,6 @@
 """Counts the answers of two published models that each scheme of `ry.quantize` changes.
 
-    python -m examples.quantized_accuracy g2p_en-2.1.0-py3-none-any.whl words.txt \\
+    python examples/quantized_accuracy.py g2p_en-2.1.0-py3-none-any.whl words.txt \\
         silero_vad.onnx recording.wav ...
 
 `g2p.py` and `speech_segments.py` say where the models are published.
@@ -9,10 +9,11 @@
 import argparse
 from pathlib import Path
 
+import g2p
 import numpy as np
+import speech_segments
 
 import relayish as ry
-from examples import g2p, speech_segments
 
 SCHEMES = ("int8", "int8-weights", "float16", "bfloat16")
 

@@ -1,36 +1,21 @@
 """Prints where a WAV file holds speech, by streaming a published voice activity model over it.
 
 The model is Silero VAD, by the Silero Team (MIT). It is `silero_vad/data/silero_vad.onnx` in their
-PyPI package, `silero-vad`. Reading it needs the `onnx` extra.
+PyPI package, `silero-vad`. Reading it needs the `onnx` extra, and wav_files.py beside it.
 
     python examples/speech_segments.py silero_vad.onnx recording.wav
 """
 
 import argparse
 import sys
-import wave
 
 import numpy as np
+from wav_files import RATE, read_wav
 
 import relayish as ry
 
-RATE, HOP, CONTEXT = 16_000, 512, 64  # Each frame is 512 new samples, after 64 old ones.
+HOP, CONTEXT = 512, 64  # Each frame is 512 new samples, after 64 old ones.
 FRAMES_A_CALL = 2_000
-
-
-def read_wav(path):
-    """A PCM file of any width, rate and number of channels, as mono floats at 16 kHz."""
-    with wave.open(str(path)) as file:
-        width, channels, rate = file.getsampwidth(), file.getnchannels(), file.getframerate()
-        raw = np.frombuffer(file.readframes(file.getnframes()), np.uint8)
-    raw = raw[: len(raw) - len(raw) % (width * channels)].reshape(-1, width)
-    words = np.zeros((len(raw), 4), np.uint8)
-    words[:, 4 - width :] = raw ^ 0x80 if width == 1 else raw  # Only 8-bit samples are unsigned.
-    samples = words.view("<i4").reshape(-1, channels).mean(1) / 2**31
-    count = len(samples) * RATE // rate
-    if count and rate != RATE:
-        samples = np.fft.irfft(np.fft.rfft(samples), count) * (count / len(samples))
-    return samples[:count].astype(np.float32)
 
 
 def speech_probabilities(model, samples):
@@ -66,10 +51,7 @@ def main(argv=None):
     parser.add_argument("wav", help="a PCM WAV file")
     parser.add_argument("--threshold", type=float, default=0.5, help="from 0 to 1; default 0.5")
     args = parser.parse_args(argv)
-    try:
-        samples = read_wav(args.wav)
-    except (OSError, EOFError, ValueError, ZeroDivisionError, wave.Error) as cause:
-        sys.exit(f"cannot read {args.wav} as a PCM WAV file: {str(cause) or 'it is cut off'}")
+    samples = read_wav(args.wav)
     try:
         found = segments(speech_probabilities(ry.load(args.model), samples), args.threshold)
     except ry.Error as failure:

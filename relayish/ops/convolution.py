@@ -6,6 +6,7 @@ convolutions copies whole runs of channels and never transposes in memory.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -114,6 +115,13 @@ define(
 )  # fmt: skip
 
 
+def _has_few_outputs(weight: ty.TensorType, moves: Sequence[Slide]) -> bool:
+    """Too few to fill a vector, from channels enough to be worth a product for each tap."""
+    out, inner, *taps = (size.value or math.inf for size in weight.shape)
+    dense = all(move.stride == 1 for move in moves)
+    return dense and out < 4 and 8 <= inner < math.inf and 1 < math.prod(taps) <= _MOST_TAPS
+
+
 def _expand_conv(x: Any, weight: Any, *bias: Any, types: Any, groups: int, **attrs: Any) -> Any:
     batch, channels, *lengths = sizes(x, types[0])
     out, inner, *taps = sizes(weight, types[1])
@@ -121,9 +129,17 @@ def _expand_conv(x: Any, weight: Any, *bias: Any, types: Any, groups: int, **att
     x, shape = moveaxis(x, 1, -1), [batch, *lengths, channels]
     for axis, move in enumerate(moves, 1):
         x = pad_axis(x, shape, axis, *move.edges, typed(0, types[0].dtype))
+    area, counts = math.prod(taps), [move.count for move in moves]
+    if groups == 1 and _has_few_outputs(types[1], moves):
+        # The taps become the columns of one product, and its shifted columns are added.
+        matrix = reshape(moveaxis(weight, 0, -1), (inner, area * out))
+        x = reshape(x @ matrix, (*shape[:-1], *taps, out))
+        for axis, move in enumerate(moves, 1):
+            x = node_windows(x, axis, move)
+        shifted = (x[..., *at, :, *at] for at in itertools.product(*map(range, taps)))
+        return moveaxis(functools.reduce(operator.add, [*shifted, *bias]), -1, 1)
     for axis, move in enumerate(moves, 1):
         x = node_windows(x, axis, move)
-    area, counts = math.prod(taps), [move.count for move in moves]
     depthwise = types[1].shape[:2] == (groups, 1) and types[0].shape[1] == groups > 1
     if depthwise and isinstance(area, int) and area <= _MOST_TAPS:
         # A matrix for each channel would be a single column; shifted products fill the vectors.

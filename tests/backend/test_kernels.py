@@ -200,3 +200,17 @@ def test_a_transposed_matrix_is_packed(normal):
     for size in (20, 70, 128, 5):
         args = normal(3, 2, size), normal(2, size), normal(size, size) / size
         assert_same(run(*args), ry.interpret(model)(*args))
+
+
+def test_convolutions_to_few_channels(normal):
+    import torch
+
+    def model(library, x, w, b):
+        one, two = library
+        return one(x[:, :, 0], w[:1, :, 0], b[:1], padding=3), two(x, w, dilation=2, padding=(1, 0))
+
+    w, b = normal(3, 16, 3, 2), normal(3)
+    run = ry.compile(ry.Function([x := ry.var("x")], model([ops.conv] * 2, x, w, b)))
+    for x in normal(2, 16, 9, 11), normal(1, 16, 3, 40):
+        expected = model((torch.conv1d, torch.conv2d), *map(torch.tensor, (x, w, b)))
+        assert_same(run(x), tuple(y.numpy() for y in expected), 1e-4)
