@@ -1,5 +1,6 @@
 """Real models on each kind of processor: x86-64 under valgrind, Arm under qemu, and in Node."""
 
+import os
 import sys
 import zipfile
 
@@ -123,6 +124,10 @@ def test_other_systems_linkers_take_the_library(tmp_path, target):
     assert b"needs rank 3" in linked and made.params["head"].bias.tobytes() in linked
 
 
+@pytest.mark.skipif(
+    not os.environ.get("RELAYISH_THOROUGH"),
+    reason="the linker first builds Windows' C library, for minutes: set RELAYISH_THOROUGH",
+)
 def test_a_wheel_links_for_windows(tmp_path):
     made = workloads.gru(steps=3, input=8, hidden=8)
     module = ry.Module(made.module, made.params)

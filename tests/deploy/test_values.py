@@ -6,7 +6,7 @@ import torch
 
 import relayish as ry
 from relayish import Cons, List, Nil, Nothing, Option, Record, Some, Tensor, ops, prelude
-from tests.deploy.running import agrees
+from tests.deploy.running import agrees, package
 
 Switches = Record[{"on": Tensor[2, ry.bool]}]
 X = np.arange(12, dtype=np.float32).reshape(4, 3) / 7
@@ -98,3 +98,13 @@ def test_an_integer_model_takes_and_gives_bytes(assets, tmp_path, where):
 def test_a_half_precision_result(tmp_path):
     module = ry.from_torch(torch.nn.Linear(3, 2).half(), torch.ones(4, 3).half())
     agrees("wheel", tmp_path, module, [X], [((X,), ry.interpret(module)(X))], 1e-3)
+
+
+def test_complex_numbers_are_pairs(tmp_path, normal):
+    @ry.function
+    def transform(z: Tensor[None, ry.complex64]):
+        return ops.fft.fft(z * z)
+
+    pairs = normal(12, 2)
+    expected = np.fft.fft(pairs.view(np.complex64) ** 2, axis=0).view(np.float32)
+    np.testing.assert_allclose(package(tmp_path, transform).run(pairs), expected, atol=1e-5)

@@ -33,7 +33,6 @@ UNSUPPORTED = [
     ("return x.tanh()", "x.tanh()", "ops.tanh"),
     ("return isinstance(x, int)", "isinstance(x, int)", "match"),
     ("return x is n", "x is n", "=="),
-    ("return 1j * x", "1j", "real"),
     ("for c in 'ab':\n    x = x + 1\nreturn x", "'ab'", "List"),
     ("for y in (1, x):\n    break\nreturn x", "break", "range"),
     ("match x:\n    case 'a':\n        return x", "'a'", "constructors"),

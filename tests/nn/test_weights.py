@@ -66,7 +66,7 @@ def test_bad_files(tmp_path):
     [
         ([1.0], "", "not a list"),
         ({"a": "text"}, "", "`a` is a str"),
-        ({"a": np.array([1j])}, "", "`a`: .*complex"),
+        ({"a": np.array(["x"])}, "", "`a`: .*U1"),
         ({"a": 1.0, "a.b": 1.0}, "", "both a tensor and a group"),
         ({"a": {"b": 1.0}, "a.b": 1.0}, "", "two weights"),
         ({"encoder.w": 1.0}, "encodr", "did you mean `encoder`"),

@@ -97,7 +97,8 @@ def agree(body, *args, tolerance=2e-5):
 def test_every_operator_has_native_code_or_an_expansion():
     primitive = (op for op in REGISTRY.values() if not op.expand and op.family is not Family.MACRO)
     left = {op.name for op in primitive if op.name not in LOWERINGS}
-    assert left == {"field", "poison", "value_and_grad", "custom_vjp", "custom_call"}
+    paired = {"complex", "real_part", "imaginary_part", "as_pairs", "of_pairs"}  # by their pass
+    assert left == {"field", "poison", "value_and_grad", "custom_vjp", "custom_call", *paired}
 
 
 def chain(name, combine):

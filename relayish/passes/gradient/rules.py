@@ -152,6 +152,11 @@ _ELEMENTWISE: dict[str, Sequence[Callable[..., Any] | None]] = {
     "add": [lambda g, y, a, b: g] * 2,
     "subtract": [lambda g, y, a, b: g, lambda g, y, a, b: -g],
     "multiply": [lambda g, y, a, b: times(g, b), lambda g, y, a, b: times(g, a)],
+    "multiply_add": [
+        lambda g, y, a, b, c: times(g, b),
+        lambda g, y, a, b, c: times(g, a),
+        lambda g, y, a, b, c: g,
+    ],
     "divide": [lambda g, y, a, b: over(g, b), lambda g, y, a, b: -times(over(g, b), y)],
     "chain_multiply": [
         lambda g, y, a, b: times(g, unread.spared(b, a)),

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import relayish as ry
-from relayish.formats.from_tflite import RULES, control, recurrent
+from relayish.formats.from_tflite import RULES, control, recurrent, signals
 from tests.compare import assert_same
 from tests.formats.from_tflite.writing import RELU, RELU6, RELU_N1_TO_1, Graph, agrees, normal
 
@@ -174,6 +174,7 @@ def test_an_operator_gives_what_litert_gives(tmp_path, kind, operands, fields):
 
 def test_every_plain_operator_has_a_case():
     elsewhere = {*control.RULES, *recurrent.RULES, "DEQUANTIZE", "QUANTIZE", "RMS_NORM"}
+    elsewhere |= signals.RULES.keys()  # in ../test_signals.py and ../test_chance.py
     assert {found.id for found in CASES} == RULES.keys() - elsewhere
 
 

@@ -131,8 +131,7 @@ def test_a_check_of_the_data_stays_a_check():
         (lambda m, x: x * len(str(x.sum().item())), "elements of a traced tensor"),
         (lambda m, x: x + is_true(x.sum().item() > 9), "use torch.cond"),
         (lambda m, x: torch.from_numpy(x.numpy()), "what NumPy does"),
-        (lambda m, x: x + torch.randn(3), "`randn` draws random numbers"),
-        (lambda m, x: F.dropout(x), "training=self.training"),
+        (lambda m, x: F.alpha_dropout(x, training=True), "random numbers"),
         (lambda m, x: x.to(torch.int16), "int16 is not supported"),
         (lambda m, x: x.view(torch.int32), "with a dtype"),
         (lambda m, x: m.dense.bias.add_(x[0]), "changes the module's own `dense.bias`"),
@@ -147,7 +146,7 @@ def test_what_cannot_be_followed_is_refused(function, message):
 
 def test_one_error_lists_everything_unsupported():
     def forward(self, x):
-        spectrum = torch.fft.rfft(x).abs()
+        spectrum = torch.digamma(x).abs()
         for _ in range(3):
             spectrum = spectrum.lgamma() * spectrum.size(0)
         return spectrum
@@ -155,7 +154,7 @@ def test_one_error_lists_everything_unsupported():
     with pytest.raises(ry.Error) as caught:
         ry.from_torch(Forward(forward), (torch.ones(4),))
     assert len(caught.value.diagnostics) == 2
-    assert "rfft" in marked_line(caught, 0) and "lgamma" in marked_line(caught, 1)
+    assert "digamma" in marked_line(caught, 0) and "lgamma" in marked_line(caught, 1)
 
 
 def test_a_wrong_size_points_at_the_layers_call():

@@ -186,7 +186,7 @@ def test_every_primitive_that_can_give_floats_has_a_rule_and_a_case():
         _, typed = Binding(loss_of(name)).check(arguments(name, (3, 4, 2), 0))
         for function in manager.run(monomorphise(typed), prepare.PRIMITIVE).functions.values():
             met |= {x.expr.op for x in walk.all_lets(function.body) if isinstance(x.expr, ir.Prim)}
-    assert not {*RULES, *FLAT} - met
+    assert {*RULES, *FLAT} - met == set()
     tests = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "any", "all"}
     tests |= {"isnan", "isinf", "isfinite", "argmax", "argmin", "argsort", "top_k_indices"}
     left = {
