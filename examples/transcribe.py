@@ -79,7 +79,7 @@ def main(argv=None):
     parser.add_argument("wav", help="a PCM WAV file")
     parser.add_argument("--model", default="openai/whisper-tiny", help="a hub name, or a folder")
     parser.add_argument("--language", default="en", help="the code of the language that is spoken")
-    parser.add_argument("--int8", action="store_true", help="quantize the weights")
+    parser.add_argument("--int8", action="store_true", help="faster, but some words change")
     args = parser.parse_args(argv)
     samples = read_wav(args.wav)
     try:

@@ -126,7 +126,7 @@ class Run:
         exact = case.wide or case
         expected, flops = reference.interpret(exact.module, exact.params, case.examples)
         result = Result(case.name, case.sizes, flops, [])
-        tolerance = self.settings.tolerance or case.tolerance
+        tolerance, changed = self.settings.tolerance or case.tolerance, []
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self.starters.clear)
             ready: list[tuple[Worker, Entry]] = []
@@ -147,6 +147,8 @@ class Run:
                     )
                     if problem:
                         raise Refused("wrong", problem)
+                    if case.wide and reference.compare(outputs, wanted, tolerance)[1]:
+                        changed.append(entry.engine)
                     ready.append((worker, entry))
                 if not ready:
                     return result
@@ -158,6 +160,8 @@ class Run:
         elif case.wide:
             errors = (f"{e.engine} {e.error:.1e}" for e in result.entries if e.median and e.error)
             result.note = f"Largest error against float32: {'; '.join(errors) or 'none'}."
+            if changed:
+                result.note += f" Integer results differ from float32's in {', '.join(changed)}."
         elif result.fastest_peer is None:
             result.note = _NO_PEER_RAN if case.peer_job else _NO_PEER
         return result

@@ -61,11 +61,11 @@ def compare(
         if len(ours) != len(theirs):
             return None, f"it gives {len(ours)} outputs, not {len(theirs)}"
         for number, (actual, right) in enumerate(zip(map(np.asarray, ours), theirs, strict=True)):
-            if actual.shape != right.shape:
-                return None, f"output {number} has shape {actual.shape}, not {right.shape}"
             is_float = dt.of(right.dtype).is_float
             if not is_float and floats_only:
                 continue
+            if actual.shape != right.shape:
+                return None, f"output {number} has shape {actual.shape}, not {right.shape}"
             if not is_float and right.dtype.name in dt.NARROW:
                 actual = np.where(abs(actual.astype(np.int64) - right) <= 1, right, actual)
             close = np.isfinite(right) & is_float

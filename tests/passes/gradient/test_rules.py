@@ -180,13 +180,13 @@ def test_second_derivatives(name):
 
 
 def test_every_primitive_that_can_give_floats_has_a_rule_and_a_case():
-    met = {"astype"}  # below
+    met = {"astype", "fourier_passes"}  # below, and in tests/ops/test_signals.py
     met |= {"fake_quantize", "round_to_float16", "round_to_bfloat16"}  # with ry.quantize's tests
     for name in CASES:
         _, typed = Binding(loss_of(name)).check(arguments(name, (3, 4, 2), 0))
         for function in manager.run(monomorphise(typed), prepare.PRIMITIVE).functions.values():
             met |= {x.expr.op for x in walk.all_lets(function.body) if isinstance(x.expr, ir.Prim)}
-    assert {*RULES, *FLAT} - met == set()
+    assert not {*RULES, *FLAT} - met
     tests = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "any", "all"}
     tests |= {"isnan", "isinf", "isfinite", "argmax", "argmin", "argsort", "top_k_indices"}
     left = {
