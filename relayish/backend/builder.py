@@ -43,6 +43,8 @@ class Builder:
         self.count = [0]
         self.only_reader: dict[object, str] = {}
         """For an expression with one use, as an operator's first operand: that operator."""
+        self.spread: set[Word] = set()
+        """The owners of tensors that threads wrote together, which lie in several caches."""
         self._sizes: set[Term] = set()
         self._known: dict[object, Word] = {}
         """The terms named and the pairs of sizes compared on the way to the current line."""
@@ -120,10 +122,19 @@ class Builder:
         assert len(args) == kernel.arity, kernel
         return w.apply(self.unit.kernel(kernel), *args)
 
-    def shared(self, kernel: Kernel, work: Word, *args: Word, pieces: int = 1) -> Term:
+    def shared(
+        self,
+        kernel: Kernel,
+        work: Word,
+        *args: Word,
+        pieces: int = 1,
+        writes: Sequence[Tensor] = (),
+    ) -> Term:
         """A call that threads take parts of, if `work` multiply-adds or the like are worth it."""
         if self.unit.threads == 1 or (isinstance(work, int) and work < 2 * pool.LEAST_PART):
             return self.call(kernel, *args)
+        if isinstance(work, int):
+            self.spread.update(x.owner for x in writes)
         return self.call(
             pool.Shared(kernel, pool.LEAST_PART, pieces), *args, WS, work, self.unit.threads
         )
@@ -229,8 +240,11 @@ class Builder:
         ]
         sizes, operands, args = strided([shape[axis] for axis in order], turned)
         kernel = Map(self.unit.vectors, sizes, operands, tuple(steps), tuple(results))
-        work = 0 if can_fail else w.times(*shape, work_of(steps, len(operands)))
-        return self.shared(kernel, work, *args)
+        each = work_of(steps, len(operands))
+        if any(isinstance(x, Tensor) and x.owner in self.spread for x in inputs):
+            each = max(each, pool.FETCH)
+        work = 0 if can_fail else w.times(*shape, each)
+        return self.shared(kernel, work, *args, writes=outputs)
 
     def conform(self, value: Held, type_: ty.Type) -> Held:
         """Check the sizes that the type fixes, and from then on know them."""

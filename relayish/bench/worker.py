@@ -67,7 +67,8 @@ class Session:
             elapsed, busy = time.perf_counter() - start, time.process_time() - busy
         finally:
             gc.enable()
-        _wait_until_idle()
+        if self._threads > 1:
+            _wait_until_idle()
         return elapsed / len(calls), busy / len(calls)
 
     def memory(self) -> int | None:
@@ -84,10 +85,13 @@ class Session:
 
 
 def _wait_until_idle() -> None:
-    """Thread pools spin for a while after their work, which would slow the next engine."""
-    for _ in range(250):
+    """Thread pools spin for a while after their work, which would slow the next engine.
+
+    The system may count another thread's time only at its next tick, so each look outlasts one.
+    """
+    for _ in range(50):
         before = time.process_time()
-        time.sleep(0.002)
+        time.sleep(0.011)
         if time.process_time() - before < 0.0005:
             return
 

@@ -46,8 +46,8 @@ def pair(normal):
 def test_kernels_in_uneven_parts(normal):
     params = {"w": normal(300, 1031) / 17, "kernels": normal(21, 5, 3, 3)}
     alone, shared = (ry.compile(wide, params, threads=n) for n in (1, 3))
-    for rows in (2, 37, 200):
-        args = normal(rows, 300), normal(2, 5, 31, 29)
+    for rows, batch in (2, 2), (37, 1), (200, 13), (5, 3):
+        args = normal(rows, 300), normal(batch, 5, 31, 29)
         first = shared(*args)
         assert_same(first, alone(*args))
         assert_same(shared(*args), first, tolerance=0)

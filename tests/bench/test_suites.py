@@ -80,3 +80,25 @@ def test_the_quantized_suite_has_int8_peers_and_measures_errors(monkeypatch, ass
     skipped = []
     files = list(quantized.files(assets / "models", 0, skipped.append))
     assert len(files) + len(skipped) == len(quantized.FILES) and len(files) >= 6
+
+
+def test_onnxruntimes_loops_give_the_tokens_of_ours(tmp_path, normal):
+    from relayish.bench import decoders
+    from relayish.bench.peers import on_onnxruntime
+    from tests.examples.test_decoders import tiny_gpt2, tiny_whisper
+
+    tiny_gpt2(tmp_path / "gpt2", positions=40)
+    tiny_whisper(tmp_path / "whisper")
+    for case in (
+        next(decoders.gpt2(tmp_path, 0, str(tmp_path / "gpt2"), prompts=[5])),
+        next(decoders.whisper(tmp_path, normal(9000) / 8, str(tmp_path / "whisper"))),
+    ):
+        expected, _ = reference.interpret(case.module, {}, case.examples)
+        run, (example,) = on_onnxruntime.load(on_onnxruntime.export(case.peer_job), 1, None)
+        assert len(expected[0][0]) > 3 and reference.compare([run(*example)], expected, 0)[1] == ""
+
+
+def test_rounding_may_change_how_many_tokens_there_are():
+    got, expected = [[np.arange(2)]], [[np.arange(3)]]
+    assert reference.compare(got, expected, 0, floats_only=True)[1] == ""
+    assert "shape" in reference.compare(got, expected, 0)[1]

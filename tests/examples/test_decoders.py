@@ -19,10 +19,11 @@ LETTERS = {text: i for i, text in enumerate([END, "Ġ", *string.ascii_letters])}
 MARKS = "<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"
 
 
-def tiny_gpt2(folder):
+def tiny_gpt2(folder, positions=24):
     torch.manual_seed(0)
-    sizes = {"n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": 24, "initializer_range": 0.5}
-    config = hf.GPT2Config(vocab_size=len(LETTERS), bos_token_id=0, eos_token_id=0, **sizes)
+    sizes = {"n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": positions}
+    sizes |= {"vocab_size": len(LETTERS), "initializer_range": 0.5}
+    config = hf.GPT2Config(bos_token_id=0, eos_token_id=0, **sizes)
     net, tokenizer = hf.GPT2LMHeadModel(config).eval(), hf.GPT2Tokenizer(LETTERS, [])
     for part in net, tokenizer:
         part.save_pretrained(folder)

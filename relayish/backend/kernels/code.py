@@ -128,6 +128,24 @@ class Code:
         low, high = (units * (self.part + end) / self.parts * unit for end in (0, 1))
         return low.minimum(total), high.minimum(total)
 
+    def portions(self, sizes: Sequence[Int]) -> list[tuple[Int, Int]]:
+        """This thread's bounds for nested loops, of which one is parted.
+
+        It is the outermost, passing over open sizes that part badly, such as a batch of 1.
+        """
+        bounds: list[tuple[Int, Int]] = [(0, size) for size in sizes]
+        if isinstance(parts := self.parts, int):
+            return bounds
+        waiting = self.number(1, dt.BOOL)
+        for axis, size in enumerate(sizes):
+            last, whole = isinstance(size, int) or axis == len(sizes) - 1, self.number(size)
+            evenly = (whole >= parts * 4) | (whole.truncated_remainder(parts) == 0)
+            here, (low, high) = waiting if last else waiting & evenly, self.portion(size)
+            bounds[axis], waiting = (here.select(low, 0), here.select(high, whole)), waiting & ~here
+            if last:
+                break
+        return bounds
+
     def watch(self, address: Int, offset: int) -> Value:
         """A word that another thread writes."""
         return self.word(self.builder.load_atomic(self._word(address, offset), "seq_cst", 8))
@@ -306,9 +324,7 @@ class Code:
             yield [stack.enter_context(self.loop(stop, start)) for start, stop in bounds]
 
     def nest(self, sizes: Sequence[Int], shared: bool = False) -> Any:
-        """With `shared`, threads take parts of the outermost loop."""
-        parted = [self.portion(size) for size in sizes[:shared]]
-        return self.ranges([*parted, *((0, size) for size in sizes[shared:])])
+        return self.ranges(self.portions(sizes) if shared else [(0, size) for size in sizes])
 
 
 def shadow() -> Any:

@@ -18,6 +18,7 @@ from relayish.runtime.abi import MOST_THREADS, SLOT_BYTES
 
 # Work is counted in multiply-adds, or what else takes as long.
 LEAST_PART = 200_000
+FETCH = 100  # an element from another core's cache, and back again
 _LONG = 30  # least parts
 _WORTH_WAKING = 8_000_000
 _LOOKS, _ROUNDS = 512, 500  # between two offers to give up the core, and offers before sleeping

@@ -172,9 +172,7 @@ class Tiles(Strided):
         panels, whole = -(-self.columns // self.width), self.columns // self.width
         by_panels = split == 1 and isinstance(sizes[0], int) and sizes[0] < 2 * _TALLEST
         low, high = k.portion(panels) if by_panels else (k.number(0), k.number(panels))
-        ranges: list[tuple[Int, Int]] = [(0, n) for n in sizes[:split]]
-        if not by_panels and not isinstance(k.parts, int):
-            ranges[0] = k.portion(sizes[0])
+        ranges: list[tuple[Int, Int]] = [(0, sizes[0])] if by_panels else k.portions(sizes[:split])
         first, step = low, k.number(1)
         if panels > 1 and panels * panel_bytes > _NEAR_BYTES:
             first, step = in_turn(k, turn, low, high)

@@ -81,6 +81,6 @@ def product(
     )  # fmt: skip
     args = [*moving(sizes), left.address, *moving(strides), panels.address, out.address]
     amount = work(b, w.times(*sizes[: len(rows)]), w.times(*sizes[len(rows) :]), columns)
-    call = b.shared(kernel, amount, *args, first.address, lds, turn(b))
+    call = b.shared(kernel, amount, *args, first.address, lds, turn(b), writes=[out])
     b.do(call, [left.owner, panels.owner, first.owner, out.owner])
     return out
