@@ -265,6 +265,7 @@ def infer(
         typed = _with_tensors_from_numbers(typed)
     if typed.problems or typed.inference.growth.starts_empty:
         typed = _with_growing_sizes(typed)
+    typed = _open_from_the_start(typed)
     again = functools.partial(Typed, program, arguments, site, reading=typed.reading)
     if any(d.code in _OF_DTYPES for d in typed.problems):
         relaxed = again(cast_integers=True)
@@ -319,6 +320,20 @@ def _with_growing_sizes(typed: Typed) -> Typed:
         trial = reading(places := places | trial.inference.growth.changes, on_trial=True)
     confirmed = set(trial.inference.growth.confirmed())
     return reading(confirmed, on_trial=False) if confirmed else typed
+
+
+def _open_from_the_start(typed: Typed) -> Typed:
+    """A named size in a called function would otherwise keep what the loop's first step gave it."""
+    known, main = typed.reading.varying, typed.program.main
+    if typed.problems or not (places := {*typed.inference.growth.widened()} - known):
+        return typed
+    called = (f for f in typed.program.functions.values() if f is not main)
+    annotations = (param.type for f in called for param in f.params if param.type)
+    if not any(any(size.variables()) for type_ in annotations for size in ty.dims_in(type_)):
+        return typed
+    reading = typed.reading._replace(varying=known | places)
+    other = Typed(typed.program, typed.arguments, typed.root.site, reading=reading)
+    return typed if other.problems else other
 
 
 def _with_python_ints(typed: Typed) -> Typed:

@@ -46,8 +46,11 @@ class Growth:
         self.starts_empty = False
         """Whether one of those was 0. Inference may then conclude that what is added is empty."""
         self._steps: list[tuple[Place, Dim, Dim]] = []
+        self._entries: list[tuple[Span, int, ty.Type, ty.Type]] = []
 
-    def entering(self, loop: Span, param: int, type_: ty.Type) -> ty.Type:
+    def entering(self, loop: Span, param: int, type_: ty.Type, carried: ty.Type) -> ty.Type:
+        self._entries.append((loop, param, type_, carried))
+
         def change(number: int, size: Dim) -> Dim:
             if Place(loop, param, number) not in self.varying:
                 return size
@@ -85,6 +88,14 @@ class Growth:
         steps = [(place, size(old), size(new)) for place, old, new in self._steps]
         growing = {p.loop for p, old, new in steps if {*old.variables()} & {*new.variables()}}
         return (place for place, old, _ in steps if place.loop in growing and old.value is None)
+
+    def widened(self) -> Iterator[Place]:
+        """The sizes that began known and were found to be open only after a step had used them."""
+        for loop, param, *types in self._entries:
+            first, last = (_sizes(self.solver.resolve(type_)) for type_ in types)
+            for number, (a, b) in enumerate(zip(first, last, strict=False)):
+                if b.unknown and not a.unknown and len(first) == len(last):
+                    yield Place(loop, param, number)
 
     def _has(self, loop: Span, param: int) -> bool:
         return any(place[:2] == (loop, param) for place in self.varying)

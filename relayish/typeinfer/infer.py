@@ -615,7 +615,7 @@ class Inference:
                 zip(args, again.types, again.names, strict=True)
             ):
                 if not is_open or types[i] is not ty.TupleType:
-                    given = self.growth.entering(let.span, i, arg.type)
+                    given = self.growth.entering(let.span, i, arg.type, again.types[i])
                     self._flow(given, wanted, "annotation", instance, let.span, name)
             again.first = [atom.span for atom in expr.args]
             inner = {ir.Jump.BREAK: after, ir.Jump.CONTINUE: again}

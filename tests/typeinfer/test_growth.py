@@ -40,3 +40,20 @@ def test_a_step_that_takes_one_size_must_keep_it(normal):
         return h
 
     assert mistake(ry.infer, widen, normal(4), normal(4, 5), 3).code == "loop-state"
+
+
+def test_a_named_size_follows_what_becomes_open():
+    N = ry.dims("N")
+
+    @ry.function
+    def longer(x: Tensor[N], n):
+        return ops.concatenate([x + 1, ops.zeros(n)])
+
+    @ry.function
+    def thrice(n):
+        x = ops.zeros(1)
+        for _ in range(3):
+            x = longer(x, n)
+        return x
+
+    every_way(thrice, 1, expected=np.float32([3, 2, 1, 0]))

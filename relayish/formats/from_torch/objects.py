@@ -126,8 +126,9 @@ class Opener:
             empty = self._emptied(given, once, after(once))
         except Exception:  # The other arguments may not suit a second call.
             self.left_out.clear()
-            return given if _holds_tensors(given) else None
-        return given if _holds_tensors(given) else empty
+            empty = None
+        is_filled = any(isinstance(x, torch.Tensor) and x.dim() for x in _within(given))
+        return given if is_filled or (empty is None and _holds_tensors(given)) else empty
 
     def _emptied(self, start: Any, once: Any, twice: Any) -> Any:
         """What comes before `once` in the way that `twice` comes after it."""

@@ -17,7 +17,10 @@ ENDLESS = {"eos_token_id": None, "bos_token_id": 1, "pad_token_id": 0}
 DECODERS = {
     "gpt2": lambda: hf.GPT2Config(n_embd=16, n_layer=2, n_head=2, vocab_size=WORDS, **ENDLESS),
     "llama": lambda: hf.LlamaConfig(num_key_value_heads=2, **SIZES, **ENDLESS),
-    "gpt_neox": lambda: hf.GPTNeoXConfig(**SIZES, **ENDLESS),
+    "bloom": lambda: hf.BloomConfig(hidden_size=16, n_head=2, vocab_size=WORDS, **ENDLESS),
+    "mistral": lambda: hf.MistralConfig(
+        num_key_value_heads=2, sliding_window=8, **SIZES, **ENDLESS
+    ),
 }
 
 
@@ -34,12 +37,14 @@ def logits_of(net, *args, **options):
 @pytest.mark.parametrize("name", DECODERS)
 def test_one_import_serves_the_prompt_and_the_steps(name):
     net = seeded(hf.AutoModelForCausalLM.from_config(DECODERS[name]()))
-    step = ry.from_torch(net, {"input_ids": ids(1, 3), "cache": hf.DynamicCache()})
+    step = ry.from_torch(net, {"input_ids": ids(1, 3), "cache": hf.DynamicCache(config=net.config)})
 
     @ry.function
     def generate(tokens):
         batch, seen = len(tokens), []
-        cache = ry.map_leaves(lambda x: ops.zeros((batch, *x.shape[1:])), step.initial_state)
+        cache = ry.map_leaves(
+            lambda x: ops.zeros((batch, *x.shape[1:])) if x.ndim else x, step.initial_state
+        )
         for _ in range(STEPS):
             out = step(tokens, cache)
             tokens, cache = ops.argmax(out.logits[:, -1:], -1), out.cache

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -73,6 +74,18 @@ def listed(items: Sequence[Any], keyword: Any = None) -> list[Any]:
     return list(items[0] if len(items) == 1 and isinstance(items[0], tuple | list) else items)
 
 
+def _by_position(name: str, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """One rule serves functions whose parameters torch names differently."""
+    packet = getattr(torch.ops.aten, name, None)
+    for overload in packet.overloads() if packet else ():
+        rest = getattr(packet, overload)._schema.arguments[len(args) :]
+        given = itertools.takewhile(lambda x: x.name in kwargs and not x.kwarg_only, rest)
+        if moved := [parameter.name for parameter in given]:
+            left = {key: value for key, value in kwargs.items() if key not in moved}
+            return [*args, *(kwargs[key] for key in moved)], left
+    return args, kwargs
+
+
 class Call:
     def __init__(self, tracer: Tracer, name: Name) -> None:
         self.tracer, self.b, self.name = tracer, tracer.b, name
@@ -105,6 +118,8 @@ class Call:
             args[0] = Operand(first, args[0].example, args[0].example_shape)
         if self.name.swapped:
             args.reverse()
+        if kwargs.keys() - RULES[name].signature.parameters.keys():
+            args, kwargs = _by_position(name, args, kwargs)
         try:
             RULES[name].signature.bind(self, *args, **kwargs)
         except TypeError as cause:
