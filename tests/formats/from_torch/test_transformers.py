@@ -34,17 +34,18 @@ def logits_of(net, *args, **options):
     return torch.stack(net.generate(*args, do_sample=False, **options).logits).numpy()
 
 
+def empty_cache(step, batch):
+    return ry.map_leaves(lambda x: x.repeat(batch, 0) if np.ndim(x) else x, step.initial_state)
+
+
 @pytest.mark.parametrize("name", DECODERS)
 def test_one_import_serves_the_prompt_and_the_steps(name):
     net = seeded(hf.AutoModelForCausalLM.from_config(DECODERS[name]()))
     step = ry.from_torch(net, {"input_ids": ids(1, 3), "cache": hf.DynamicCache(config=net.config)})
 
     @ry.function
-    def generate(tokens):
-        batch, seen = len(tokens), []
-        cache = ry.map_leaves(
-            lambda x: ops.zeros((batch, *x.shape[1:])) if x.ndim else x, step.initial_state
-        )
+    def generate(tokens, cache):
+        seen = []
         for _ in range(STEPS):
             out = step(tokens, cache)
             tokens, cache = ops.argmax(out.logits[:, -1:], -1), out.cache
@@ -53,7 +54,8 @@ def test_one_import_serves_the_prompt_and_the_steps(name):
 
     run = (ry.compile if THOROUGH else ry.interpret)(generate)
     for prompt in ids(1, 3), ids(1, 1), ids(2, 9):
-        assert_same(run(prompt.numpy()), logits_of(net, prompt), 1e-4)
+        cache = empty_cache(step, len(prompt))
+        assert_same(run(prompt.numpy(), cache), logits_of(net, prompt), 1e-4)
 
 
 def test_bert_with_a_mask():
