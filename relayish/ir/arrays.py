@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ def as_array(value: Any, span: Span | None = None) -> np.ndarray:
         value = value.detach().cpu().resolve_conj()
         value = (value.float() if "bfloat" in str(value.dtype) else value).numpy()
     # Naming `np.ma` imports it, which a warm start has no time for.
-    if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
+    if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):  # a slow import
         raise error("bad-argument", "a masked array cannot enter a model", span, hint="fill it")
     array = np.asarray(value)
     if (given := dt.RECORDS.get(array.dtype.name)) is not None:
