@@ -46,7 +46,7 @@ def var(name: str, type: Any = None, *, shape: Any = None, dtype: Any = None) ->
     if shape is not None or dtype is not None:
         sizes = (...,) if shape is None else shape if isinstance(shape, tuple | list) else (shape,)
         if type is not None or (dtype is not None and ty.as_dtype(dtype) is None):
-            raise error("bad-annotation", "give a type, or else a shape and one of the five dtypes")
+            raise error("bad-annotation", "give a type, or else a shape and a dtype")
         type = ty.Tensor[(*sizes, dtype or ty.float32)]
     return Variable(name, None if type is None else as_type(type))
 

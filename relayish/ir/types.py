@@ -319,7 +319,7 @@ def as_dim(size: Any) -> Dim:
         return size
     raise error(
         "bad-annotation",
-        f"{size!r} is neither a size nor one of the five dtypes",
+        f"{size!r} is neither a size nor a dtype",
         hint="a size is a whole number, a name from ry.dims, or None; the dtype comes last",
     )
 
