@@ -38,7 +38,7 @@ def _squeeze(node: Node) -> Any:
 def _concatenation(node: Node) -> Any:
     parts = node.operands()
     axis = node.axis(node.option("axis"), parts[0].rank)
-    written = row_write(node, parts, axis)
+    written = parts[0] if len(parts) == 1 else row_write(node, parts, axis)
     return node.activated(ops.concatenate(parts, axis) if written is None else written)
 
 

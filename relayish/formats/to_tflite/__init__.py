@@ -21,6 +21,7 @@ from relayish.formats.to_tflite import (
     layers,
     quantized,
     recurrent,
+    sharing,
     structure,
     tables,
 )
@@ -53,6 +54,8 @@ def write(module: Module, path: Path, request: Request) -> Report:
     hybrid = functools.partial(quantized.on_integers, lowered.report.notes)
     Narrower(g, hybrid, quantized.widen, at_start=False).run(g.main)
     control.close(g, g.main)
+    if extension == ".tflite":
+        sharing.copy_shared(g.main)
     lowered.report.limits += devices.limits(g.main, extension)
     if extension == ".circle":
         circle.copy_outputs(g.main)

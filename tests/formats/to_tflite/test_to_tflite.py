@@ -105,3 +105,14 @@ def test_outputs_keep_their_signature_names_and_order(assets, tmp_path, normal, 
     assert len(wanted) == 3 and got.keys() == wanted.keys()
     assert_gives([got[name] for name in wanted], tuple(wanted.values()))
     assert_gives(runner(path)(x), ry.interpret(model)(x))
+
+
+def test_litert_does_not_overwrite_what_is_read_again(tmp_path):
+    @ry.function
+    def twice(x: ry.Tensor[6, ry.int64], n: int):
+        h, k = x * x + x, n * n + n
+        return (h.reshape(2, 3) * 3).sum(0), h - 1, (k[None] * 3 + 1) + x, k - 1
+
+    ry.save(twice, path := tmp_path / "m.tflite")
+    x = np.arange(6)
+    assert_gives(runner(path)(x, np.int64(2)), twice(x, 2))
