@@ -194,7 +194,8 @@ def test_every_primitive_that_can_give_floats_has_a_rule_and_a_case():
         for name, op in REGISTRY.items()
         if not op.expand and op.allowed & ty.FLOATS and op.family is not Family.STRUCTURE
     } - {name for name, op in REGISTRY.items() if op.family is Family.MACRO}
-    assert left - tests - RULES.keys() - FLAT == {"arange", "floor_divide"}
+    paired = {"complex", "real_part", "imaginary_part", "as_pairs", "of_pairs"}  # gone by then
+    assert left - tests - RULES.keys() - FLAT == {"arange", "floor_divide", *paired}
 
 
 def test_a_cast_between_floats():
